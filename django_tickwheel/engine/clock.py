@@ -1,0 +1,53 @@
+"""Waiting is measured on a monotonic clock; the time of day is that clock plus an offset."""
+
+import time
+from collections.abc import Callable
+
+from django_tickwheel.instants import Micros
+
+
+def system_time() -> Micros:
+    return time.time_ns() // 1000
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.offset: Micros = system_time() - self.monotonic()
+
+    def monotonic(self) -> Micros:
+        return time.monotonic_ns() // 1000
+
+    def now(self) -> Micros:
+        return time.monotonic_ns() // 1000 + self.offset
+
+    def follow(self, read_time: Callable[[], Micros]) -> None:
+        """Agree with an authority that takes a while to answer, erring towards late."""
+        asked = self.monotonic()
+        answer = read_time()
+        earliest, latest = answer - self.monotonic(), answer - asked
+        if not earliest <= self.offset <= latest:
+            self.offset = earliest
+
+
+class SettableClock(Clock):
+    """Moves only when told to."""
+
+    def __init__(self, now: Micros) -> None:
+        self._elapsed: Micros = 0
+        self.offset = now
+
+    def monotonic(self) -> Micros:
+        return self._elapsed
+
+    def now(self) -> Micros:
+        return self._elapsed + self.offset
+
+    def follow(self, read_time: Callable[[], Micros]) -> None:
+        pass
+
+    def advance(self, span: Micros) -> None:
+        self._elapsed += span
+
+    def step(self, span: Micros) -> None:
+        """Change the time of day, in either direction, while no time passes."""
+        self.offset += span

@@ -1,0 +1,66 @@
+"""One attempt at one instant, as the engine, the storages and the executors pass it around."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Final
+
+from django_tickwheel.instants import Micros
+
+if TYPE_CHECKING:
+    from django_tickwheel.engine.job import Job
+
+QUEUED: Final = "queued"
+RUNNING: Final = "running"
+SUCCEEDED: Final = "succeeded"
+FAILED: Final = "failed"
+TIMED_OUT: Final = "timed_out"
+CANCELLED: Final = "cancelled"
+SKIPPED: Final = "skipped"
+MISSED: Final = "missed"
+LOST: Final = "lost"
+SENT: Final = "sent"
+
+FAILURES: Final = frozenset({FAILED, TIMED_OUT, LOST})
+
+# What asked for a run.
+SCHEDULE: Final = "schedule"
+MANUAL: Final = "manual"
+BACKFILL: Final = "backfill"
+
+
+class Run:
+    # Defaults live on the class, so that the usual run costs only the few fields that it sets.
+    id: int = 0
+    attempt: int = 1
+    instants: int = 1
+    origin: str = SCHEDULE
+    node: str = ""
+    reason: str = ""
+    started_at: Micros | None = None
+    finished_at: Micros | None = None
+    error: str = ""
+    output: str = ""
+    result: str | None = None  # JSON text
+    progress: tuple[int, int | None] | None = None
+    remote_id: str = ""  # its id on the engine that it was handed to
+    cancel_requested: bool = False
+
+    # The rest exists only on the node that claimed the run.
+    job: Job
+    start_by: Micros = 0  # monotonic; past it the claim is too old to act on
+    cost: Micros = 0  # its share of an executor's capacity
+    routine: bool = False  # its success would change nothing about its task
+    exception: BaseException | None = None
+    capture: Any = None  # the executor's buffer of output so far; `str()` reads it from any thread
+
+    def __init__(
+        self, task_id: int | None, key: str, scheduled_for: Micros, ready_at: Micros, status: str
+    ) -> None:
+        self.task_id = task_id
+        self.key = key
+        self.scheduled_for = scheduled_for
+        self.ready_at = ready_at  # it may not start before this
+        self.status = status
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.key!r}: {self.status}>"

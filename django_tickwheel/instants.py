@@ -1,0 +1,30 @@
+"""Time as whole microseconds since 1970 UTC: exact, cheap to compare and free of daylight-saving folds."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TypeAlias
+
+Micros: TypeAlias = int
+
+MILLISECOND: Micros = 1_000
+SECOND: Micros = 1_000_000
+MINUTE: Micros = 60 * SECOND
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def to_micros(moment: datetime) -> Micros:
+    """`moment` must be aware."""
+    return (moment - EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: Micros, zone: tzinfo = UTC) -> datetime:
+    return (EPOCH + timedelta(0, 0, instant)).astimezone(zone)
+
+
+def span_to_micros(span: timedelta) -> Micros:
+    return span // _MICROSECOND
+
+
+def to_timedelta(span: Micros) -> timedelta:
+    return timedelta(0, 0, span)
