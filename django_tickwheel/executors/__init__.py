@@ -1,0 +1,1 @@
+"""What runs functions: threads, an event loop, child processes and other engines."""

@@ -1,0 +1,82 @@
+"""The registry. A path is looked up here and never imported, so only registered code can run."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions.function import Function
+from django_tickwheel.functions.targets import CELERY, engine_of, path_of, why_not_nameable, why_not_runnable
+from django_tickwheel.text import storable
+
+
+def clean_path(path: str) -> str:
+    return path.strip().replace(":", ".")
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.problems: list[str] = []  # for a system check to report
+        self._by_path: dict[str, Function] = {}  # aliases too
+        self._by_target: dict[int, Function] = {}  # by id, as hashing would evaluate a Celery proxy
+
+    def add(self, function: Function) -> None:
+        path = function.path
+        if (earlier := self._by_path.get(path)) and earlier.path == path:
+            function.aliases = tuple(dict.fromkeys(earlier.aliases + function.aliases))
+        for name in (path, *function.aliases):
+            holder = self._by_path.get(name, function)
+            if holder.path != path:
+                self.report(f"{name} names both {holder.path} and {path}. Remove it from the aliases.")
+            if holder.path == path or name == path:
+                self._by_path[name] = function
+        self._by_target.setdefault(id(function.target), function)
+
+    def report(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+    def find(self, path: str) -> Function | None:
+        return self._by_path.get(path)
+
+    def all(self) -> list[Function]:
+        return [function for path, function in sorted(self._by_path.items()) if path == function.path]
+
+    def paths(self) -> list[str]:
+        return sorted(self._by_path)
+
+    def resolve(self, function: Any) -> Function:
+        """The registered function for a callable or a path. Raises `InvalidTask`."""
+        if known := self._by_target.get(id(function)):
+            return self._by_path[known.path]
+        if issubclass(type(function), str):
+            path = clean_path(function)
+            if found := self._by_path.get(path):
+                return found
+            raise InvalidTask({"function": self._unknown(path)})
+        if fault := why_not_runnable(function) or why_not_nameable(function):
+            raise InvalidTask({"function": fault})
+        path = path_of(function)
+        found = self._by_path.get(path)
+        if found is None:
+            raise InvalidTask({"function": self._unknown(path)})
+        if found.runs_on == engine_of(function) == CELERY:  # a task and its proxy
+            return found
+        message = _("This is not the object registered as %(path)s. Put @register above other decorators.")
+        raise InvalidTask({"function": message % {"path": path}})
+
+    def _unknown(self, path: str) -> str:
+        path = storable(path, 200)
+        message = _(
+            "“%(path)s” is not a registered function. Decorate it with @register in an app's tasks.py, "
+            'or list it in TICKWHEEL["FUNCTIONS"].'
+        ) % {"path": path}
+        paths = {known.lower(): known for known in self.paths()}
+        same_name = [known for known in paths if known.endswith("." + path.lower().rpartition(".")[2])]
+        if close := same_name or get_close_matches(path.lower(), paths, n=1, cutoff=0.8):
+            message += " " + _("Did you mean %(path)s?") % {"path": paths[close[0]]}
+        return message
+
+
+registry = Registry()

@@ -1,0 +1,67 @@
+"""`@register` and `@periodic`."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, TypeVar, overload
+
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions.catalogue import clean_path, registry
+from django_tickwheel.functions.function import Function
+from django_tickwheel.functions.targets import definition_of, path_of, why_not_nameable, why_not_runnable
+
+Target = TypeVar("Target")
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    key: str
+    function: str  # its path
+    options: dict[str, Any]
+    source: str  # such as "shop/tasks.py:12"
+
+
+# Keyed by the place in the code, which is the same however often its module is imported.
+_declarations: dict[tuple[object, ...], Declaration] = {}
+
+
+def declarations() -> list[Declaration]:
+    return list(_declarations.values())
+
+
+@overload
+def register(target: Target, /, *, aliases: Iterable[str] = ()) -> Target: ...
+@overload
+def register(*, aliases: Iterable[str] = ()) -> Callable[[Target], Target]: ...
+def register(target: Any = ..., /, *, aliases: Iterable[str] = ()) -> Any:
+    """Let a function be scheduled under its import path. `aliases` are paths that it had before."""
+    if target is ...:
+        return lambda target: register(target, aliases=aliases)
+    if fault := why_not_runnable(target) or why_not_nameable(target):
+        raise InvalidTask({"function": fault})
+    old_paths = [aliases] if isinstance(aliases, str) else aliases
+    registry.add(Function(path_of(target), target, tuple(map(clean_path, old_paths))))
+    return target
+
+
+def periodic(
+    *, key: str | None = None, aliases: Iterable[str] = (), **options: Any
+) -> Callable[[Target], Target]:
+    """Register a function and declare a task for it, with the options of `scheduler.add`."""
+    caller = sys._getframe(1)
+    place, source = (caller.f_code.co_filename, caller.f_lineno, caller.f_lasti), _source(caller)
+
+    def declare(target: Target) -> Target:
+        register(target, aliases=aliases)
+        path = path_of(target)
+        declaration = Declaration(path if key is None else key, path, dict(options), source)
+        _declarations.setdefault((*place, definition_of(target).__qualname__, repr(key)), declaration)
+        return target
+
+    return declare
+
+
+def _source(frame: FrameType) -> str:
+    module = frame.f_globals.get("__name__", "").replace(".", "/")
+    return f"{module}{'/__init__' if '__path__' in frame.f_globals else ''}.py:{frame.f_lineno}"

@@ -1,0 +1,94 @@
+"""Registered code, and calls of it with stored arguments."""
+
+import inspect
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property, partial
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+from asgiref.sync import iscoroutinefunction
+
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions.arguments import Arguments, Signature
+from django_tickwheel.functions.parameters import Parameter, parameters_of
+from django_tickwheel.functions.targets import CELERY, LOCAL, TASKS, definition_of, engine_of
+
+_IMMUTABLE = (str, int, float, NoneType, bytes, date, datetime, time, timedelta, Decimal, UUID, Enum)
+_NOTHING: tuple[object, ...] = (None, (), [], {})
+
+
+class ArgumentMismatch(TypeError):
+    """The stored arguments no longer fit the function."""
+
+
+class Function:
+    def __init__(self, path: str, target: Any, aliases: tuple[str, ...] = ()) -> None:
+        self.path = path
+        self.target = target
+        self.aliases = aliases
+        self.runs_on = engine_of(target)
+        self.module: str = getattr(definition_of(target), "__module__", None) or ""
+        self.is_async: bool = self.runs_on == LOCAL and iscoroutinefunction(target)
+
+    def __repr__(self) -> str:
+        return f"<Function {self.path}>"
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        """The plain callable. A bound Celery task's is a method, so it has its `self` already."""
+        call: Callable[..., Any] = self.target.run if self.runs_on == CELERY else definition_of(self.target)
+        return call
+
+    @cached_property
+    def doc(self) -> str:
+        return inspect.cleandoc(definition_of(self.target).__doc__ or "")
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        takes_context = self.runs_on == TASKS and self.target.takes_context
+        return parameters_of(self.call)[1 if takes_context else 0 :]
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.parameters)
+
+    def check(self, args: Any, kwargs: Any) -> Arguments:
+        """The arguments as they are to be stored. Raises `InvalidTask`."""
+        if args in _NOTHING and kwargs in _NOTHING and not self._signature.required:
+            return [], {}
+        return self._signature.store(args, kwargs)
+
+    def convert(self, args: Any, kwargs: Any) -> Arguments:
+        """Stored arguments as the function takes them. Raises `ArgumentMismatch`."""
+        try:
+            return self._signature.load(args, kwargs)
+        except InvalidTask as error:
+            faults = " ".join(error.messages)
+            raise ArgumentMismatch(f"The stored arguments do not fit {self.path}. {faults}") from None
+
+    def bind(self, args: Any, kwargs: Any) -> Callable[[], Any]:
+        """A call with these stored arguments. If they no longer fit, it is that call that fails."""
+        if args in _NOTHING and kwargs in _NOTHING and self.runs_on == LOCAL:
+            return self.call
+        return _BoundCall(self, args, kwargs).call
+
+
+class _BoundCall:
+    __slots__ = ("args", "converted", "function", "kwargs")
+
+    def __init__(self, function: Function, args: Any, kwargs: Any) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.converted: Callable[[], Any] | None = None
+
+    def call(self) -> Any:
+        converted = self.converted
+        if converted is None:
+            args, kwargs = self.function.convert(self.args, self.kwargs)
+            converted = partial(self.function.call, *args, **kwargs)
+            if all(isinstance(value, _IMMUTABLE) for value in (*args, *kwargs.values())):
+                self.converted = converted
+        return converted()
