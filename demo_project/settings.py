@@ -1,9 +1,9 @@
 """Settings of the demo site. The environment, or a .env file, may set DATABASE_URL and the rest."""
 
+import secrets
 from pathlib import Path
 
 import environ
-from django.core.management.utils import get_random_secret_key
 
 BASE_DIR = Path(__file__).resolve().parent.parent
 
@@ -11,7 +11,7 @@ env = environ.Env()
 env.read_env(BASE_DIR / ".env")
 
 # Without a key of your own, logins last as long as the process.
-SECRET_KEY = env.str("SECRET_KEY", default=get_random_secret_key())
+SECRET_KEY = env.str("SECRET_KEY", default=secrets.token_urlsafe(50))
 DEBUG = env.bool("DEBUG", default=True)
 ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["127.0.0.1", "localhost"])
 DATABASES = {"default": env.db_url("DATABASE_URL", default=f"sqlite:///{BASE_DIR / 'demo.sqlite3'}")}
@@ -29,6 +29,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django_tickwheel",
+    "demo_project.shop",
 ]
 
 MIDDLEWARE = [
@@ -55,3 +56,12 @@ TEMPLATES = [
         },
     },
 ]
+
+TICKWHEEL = {"SHUTDOWN_GRACE": 5}
+
+# Keep the login on the screen: log only requests that went wrong.
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "loggers": {"django.server": {"level": "WARNING"}, "demo_project": {"level": "INFO"}},
+}

@@ -1,4 +1,9 @@
 from django.contrib import admin
 from django.urls import path
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from demo_project import views
+
+urlpatterns = [
+    path("", views.front_page, name="front-page"),
+    path("admin/", admin.site.urls),
+]

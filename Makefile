@@ -1,0 +1,40 @@
+# Needs Python 3.11 or later. Each target makes its own virtual environment.
+#
+#   make demo  PORT=8001
+#   make test  ARGS='-m "not slow"'  DATABASE_URL=postgres://...  TEST_VARIANT=naive
+#   make test  VENV=.venv-mysql  WITH='mysqlclient Django==5.2.*'
+#   make bench ARGS='burst --quick'
+
+PYTHON ?= python3
+VENV ?= .venv-dev
+PORT ?= 8000
+
+.PHONY: demo test lint bench venv
+
+demo: .venv-demo/installed
+	@exec .venv-demo/bin/python manage.py demo --port $(PORT)
+
+test: venv
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: venv
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: venv
+	@$(VENV)/bin/python -m benchmarks $(ARGS)
+
+venv: $(VENV)/installed
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet --editable '.[demo,postgres]'
+	@touch $@
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet uv
+	$(VENV)/bin/uv pip install --quiet --system-certs --python $(VENV) --editable '.[test,lint]' $(foreach package,$(WITH),'$(package)')
+	@touch $@

@@ -1,0 +1,90 @@
+"""The shop's background work. Chance and short sleeps play the outside services."""
+
+import asyncio
+import logging
+import random
+import time
+from datetime import timedelta
+from decimal import Decimal
+
+from django.db.models import Sum
+from django.utils import timezone
+
+from demo_project.shop.models import ExchangeRate, Order, Product
+from django_tickwheel import current_run, periodic, register
+
+logger = logging.getLogger(__name__)
+
+
+@register
+def import_orders(limit: int = 5) -> int:
+    """Fetch new orders from the marketplace."""
+    products = Product.objects.order_by("?")[: random.randint(0, limit)]
+    for product in products:
+        order = Order.objects.create(
+            product=product,
+            total=product.price * (100 - product.discount_percent) / 100,
+            status=random.choice([Order.Status.PAID, Order.Status.PAID, Order.Status.UNPAID]),
+        )
+        print(f"{order}: {product}, {order.status}")
+    return len(products)
+
+
+@register
+def expire_unpaid_orders(minutes: int = 30) -> int:
+    """Give up on orders that have stayed unpaid for this long."""
+    cutoff = timezone.now() - timedelta(minutes=minutes)
+    unpaid = Order.objects.filter(status=Order.Status.UNPAID, placed_at__lt=cutoff)
+    return unpaid.update(status=Order.Status.EXPIRED)
+
+
+@register
+def sync_stock(warehouse: str) -> None:
+    """Read stock levels from a warehouse, whose service is often down."""
+    logger.info("Asking %s for its stock levels", warehouse)
+    time.sleep(random.uniform(0.2, 1))
+    if random.random() < 0.4:
+        raise ConnectionError(f"The {warehouse} warehouse answered 503 Service Unavailable")
+    for product in Product.objects.all():
+        product.stock = random.randint(0, 200)
+        product.save(update_fields=["stock"])
+
+
+@register
+def rebuild_search_index(seconds_per_product: float = 4) -> str:
+    """Index every product, slowly. Reports its progress and stops when cancelled."""
+    run = current_run()
+    products = list(Product.objects.all())
+    for done, product in enumerate(products):
+        if run.cancel_requested:
+            return f"Stopped after {done} of {len(products)} products"
+        time.sleep(seconds_per_product)
+        product.search_terms = " ".join(sorted(product.name.lower().split()))
+        product.save(update_fields=["search_terms"])
+        print(f"Indexed {product}")
+        run.progress(done + 1, len(products))
+    return f"Indexed {len(products)} products"
+
+
+@register
+def report_sales(days: int = 1) -> None:
+    """Print each product's takings over the days before the run's instant."""
+    end = current_run().scheduled_for
+    paid = Order.objects.filter(status=Order.Status.PAID, placed_at__range=(end - timedelta(days), end))
+    for name, takings in paid.values_list("product__name").annotate(Sum("total")):
+        print(f"{name}: {takings:.2f} EUR")
+
+
+@register
+def set_discount(percent: int) -> int:
+    """Start or end a sale on every product."""
+    return Product.objects.update(discount_percent=percent)
+
+
+@periodic(cron="* * * * *", name="Refresh exchange rates")
+async def refresh_rates() -> None:
+    """Fetch the euro's exchange rates."""
+    await asyncio.sleep(0.3)
+    for currency, usual in {"USD": 1.1, "GBP": 0.85, "JPY": 165}.items():
+        rate = Decimal(f"{usual * random.uniform(0.99, 1.01):.4f}")
+        await ExchangeRate.objects.aupdate_or_create(currency=currency, defaults={"per_euro": rate})
