@@ -1,0 +1,35 @@
+"""When tasks are due. Pure: no ORM, and no clock but `preview`'s default for `after`."""
+
+from .calendars import CalendarRules, normalize_calendar_name, read_calendar
+from .catch_up import Elapsed
+from .custom import Trigger, register_trigger, trigger_types
+from .descriptions import describe
+from .durations import describe_duration, format_duration, parse_duration
+from .moments import parse_moment, parse_zone
+from .previews import preview
+from .schedule import Schedule
+from .series import BrokenTrigger, UnknownTrigger
+from .spec import SCHEDULE_OPTIONS, ScheduleSpec, read_schedule
+
+__all__ = [
+    "SCHEDULE_OPTIONS",
+    "BrokenTrigger",
+    "CalendarRules",
+    "Elapsed",
+    "Schedule",
+    "ScheduleSpec",
+    "Trigger",
+    "UnknownTrigger",
+    "describe",
+    "describe_duration",
+    "format_duration",
+    "normalize_calendar_name",
+    "parse_duration",
+    "parse_moment",
+    "parse_zone",
+    "preview",
+    "read_calendar",
+    "read_schedule",
+    "register_trigger",
+    "trigger_types",
+]

@@ -1,0 +1,103 @@
+"""The dates and windows of a calendar, as people type them."""
+
+import re
+from datetime import date, datetime, time
+from typing import Literal, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from .moments import LAST_YEAR
+from .refusals import short_text
+from .wall_clock import DAY_SECONDS, to_wall
+
+LEAP_YEAR = 2000  # Yearly entries are placed in it, so that 29 February has a place.
+
+_POINT = re.compile(
+    r"(?:(?:(?P<year>\d{4})[-/.])?(?P<month>\d\d?)(?(year)[-/.]|-)(?P<day>\d\d?)(?:$|[ t](?=\d)))?"
+    r"(?:(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?)?",
+    re.ASCII,
+)
+
+
+class Point(NamedTuple):
+    repeats: Literal["never", "yearly", "daily"]
+    moment: datetime
+    timed: bool
+
+    def __str__(self) -> str:
+        day = {"never": "%Y-%m-%d", "yearly": "%m-%d", "daily": ""}[self.repeats]
+        clock = "" if not self.timed else "%H:%M:%S" if self.moment.second else "%H:%M"
+        return self.moment.strftime(f"{day} {clock}".strip())
+
+
+class Window(NamedTuple):
+    start: Point
+    end: Point
+
+    def __str__(self) -> str:
+        return f"{self.start}..{self.end}"
+
+    def walls(self) -> tuple[int, int]:
+        """The first second inside and the first one after. An end without a time includes its day."""
+        return to_wall(self.start.moment), to_wall(self.end.moment) + (0 if self.end.timed else DAY_SECONDS)
+
+
+def parse_date(value: object) -> Point:
+    point = _parse_point(value)
+    if point.timed:
+        raise ValueError(_("%(text)r has a time of day: give it as a window.") % {"text": str(point)})
+    return point
+
+
+def parse_window(value: object) -> Window:
+    ends = (
+        re.split(r"\.{2,3}| to | - |\u2013", short_text(value, 100).lower())
+        if isinstance(value, str)
+        else value
+    )
+    if not isinstance(ends, list | tuple) or len(ends) != 2:
+        raise ValueError(_("A window needs a start and an end, like '2027-12-15..2028-01-05'."))
+    window = Window(_parse_point(ends[0]), _parse_point(ends[1]))
+    start, end = window.walls()
+    if window.start.repeats != window.end.repeats:
+        problem = _("Write both ends of %(window)r alike: with a year, without one, or as times of day.")
+    elif window.start.repeats == "never" and end <= start:
+        problem = _("The window %(window)r must end after it starts.")
+    elif window.end.timed and end == start:
+        problem = _("The window %(window)r could mean nothing or everything: its ends are the same.")
+    else:
+        return window
+    raise ValueError(problem % {"window": str(window)})
+
+
+def _parse_point(value: object) -> Point:
+    if isinstance(value, datetime | time):
+        if value.tzinfo is not None:
+            raise ValueError(_("A calendar is read in each task's time zone: give times without one."))
+        value = value.replace(microsecond=0)
+    text = " ".join(short_text(str(value) if isinstance(value, date | time) else value, 100).lower().split())
+    match = _POINT.fullmatch(text)
+    if not text or not match:
+        if re.match(r"\d\d?[-/.]\d\d?([-/.]\d*)?$", text.partition(" ")[0]):
+            raise ValueError(
+                _("%(text)r could be day or month first: write '2027-12-24', or '12-24' for every year.")
+                % {"text": text}
+            )
+        raise ValueError(
+            _("Cannot read %(text)r. Write it like '2027-12-24', '12-24', '2027-12-24 18:00' or '18:00'.")
+            % {"text": text}
+        )
+    given = {name: int(digits) for name, digits in match.groupdict().items() if digits}
+    if not 1970 <= given.get("year", LEAP_YEAR) <= LAST_YEAR:
+        raise ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
+    if "day" not in given and text == "24:00":
+        given["hour"] = 0
+    try:
+        moment = datetime(LEAP_YEAR, 1, 1).replace(**given, tzinfo=None)
+    except ValueError as error:
+        raise ValueError(
+            _("%(text)r is not a valid time: %(reason)s.") % {"text": text, "reason": error}
+        ) from error
+    return Point(
+        "never" if "year" in given else "yearly" if "day" in given else "daily", moment, "hour" in given
+    )

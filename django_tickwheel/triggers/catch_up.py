@@ -1,0 +1,87 @@
+"""Which instants went by in a gap, at a cost that does not grow with the gap."""
+
+from collections import deque
+from functools import lru_cache
+from itertools import islice, pairwise
+from statistics import median_low
+from typing import NamedTuple
+
+from django_tickwheel.instants import SECOND, Micros
+
+from .custom import CustomSeries
+from .series import Grid
+from .timeline import Timeline
+from .wall_clock import WallSeries
+
+_MOST_COUNTED = 1000
+_MOST_PER_WINDOW = 64
+_MOST_LEAPS = 10
+
+
+class Elapsed(NamedTuple):
+    count: int  # type: ignore[assignment]  # A lower bound unless `exact`.
+    exact: bool
+    latest: list[Micros]
+
+
+def find_elapsed(timeline: Timeline, first: Micros, now: Micros, keep: int) -> Elapsed:
+    series = timeline.series
+    if type(series) is Grid and timeline.exclusions is None:
+        later = range(series.next_after(first), now + 1, series.step)
+        return Elapsed(1 + len(later), True, [first, *later[-keep:]][-keep:])
+    if isinstance(series, WallSeries):
+        # Tasks with one schedule come back from an outage with one question, give or take a fraction
+        # of a second. Long answers are large, so fewer are kept.
+        remembered = _many_short if keep <= _MOST_PER_WINDOW else _few_long
+        count, exact, latest = remembered(timeline.until(now - now % SECOND), first, keep)
+        return Elapsed(count, exact, latest.copy())
+    return _search(timeline.until(now), first, keep)
+
+
+def _search(timeline: Timeline, first: Micros, keep: int) -> Elapsed:
+    most = max(keep, _MOST_COUNTED)
+    earliest = list(islice(timeline.walk(first), most + 1))
+    if len(earliest) <= most:
+        return Elapsed(len(earliest), True, earliest[-keep:])
+    series = timeline.series
+    if isinstance(series, CustomSeries) and series.is_relative(earliest[-1]):
+        return Elapsed(len(earliest), False, _leap_ahead(timeline, earliest, keep))
+    latest = _search_back(timeline, earliest[-1], keep)
+    return Elapsed(len(earliest) + len(latest), len(latest) < keep, (earliest + latest)[-keep:])
+
+
+_many_short = lru_cache(maxsize=8192)(_search)
+_few_long = lru_cache(maxsize=32)(_search)
+
+
+def _search_back(timeline: Timeline, after: Micros, keep: int) -> list[Micros]:
+    """At least the last `keep` instants later than `after`, or all, read in windows sized to suit."""
+    found: deque[Micros] = deque()
+    most = min(keep + 1, _MOST_PER_WINDOW)
+    end, width = timeline.end, SECOND
+    while end > after and len(found) < keep:
+        start = max(end - width, after)
+        window = timeline.until(end)
+        instants = list(islice(window.walk(window.next_after(start)), most + 1))
+        if len(instants) > most:
+            width = (end - instants[0]) // 2 + 1
+            continue
+        found.extendleft(reversed(instants))
+        end = start
+        if len(instants) * 2 <= most:
+            width *= 2
+    return list(found)
+
+
+def _leap_ahead(timeline: Timeline, walked: list[Micros], keep: int) -> list[Micros]:
+    """A trigger that counts from its argument cannot be read backwards: leap by its usual step instead."""
+    latest = deque(walked, maxlen=keep)
+    most = keep + _MOST_COUNTED
+    for _ in range(_MOST_LEAPS):
+        step = median_low(later - earlier for earlier, later in pairwise(walked))
+        leap = max(0, (timeline.end - walked[-1]) // step - keep - _MOST_PER_WINDOW)
+        walked = list(islice(timeline.walk(timeline.next_after(walked[-1] + leap * step)), most))
+        latest.extend(walked)
+        if len(walked) < most:
+            break
+    return list(latest)

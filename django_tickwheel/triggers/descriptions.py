@@ -1,0 +1,65 @@
+"""A schedule in words."""
+
+from functools import lru_cache
+
+from django.utils.translation import get_language
+from django.utils.translation import gettext as _
+
+from django_tickwheel.instants import Micros, to_datetime, to_timedelta
+
+from . import custom
+from .cron_words import describe_cron
+from .durations import describe_duration, parse_duration
+from .moments import parse_moment, parse_zone
+from .rrule_words import describe_rrule
+from .spec import ScheduleSpec
+
+
+def describe(spec: ScheduleSpec) -> str:
+    """Never raises: a schedule that is unknown or damaged is shown as it is stored."""
+    try:
+        if spec.trigger in custom.BUILT_IN:
+            return _remembered(spec, get_language())
+        return _describe(spec)
+    except (Exception, SystemExit):
+        return f"{spec.trigger} {spec.trigger_config}".strip()
+
+
+@lru_cache(maxsize=4096)
+def _remembered(spec: ScheduleSpec, language: str | None) -> str:
+    return _describe(spec)
+
+
+def _describe(spec: ScheduleSpec) -> str:
+    parts = [_trigger(spec)]
+    if spec.start_time is not None:
+        parts.append(_("from %(time)s") % {"time": _local(spec.start_time, spec)})
+    if spec.end_time is not None:
+        parts.append(_("until %(time)s") % {"time": _local(spec.end_time, spec)})
+    on_the_clock = len(parts) > 1 or spec.trigger in ("date", "cron", "rrule")
+    if spec.exclude:
+        parts.append(_("except %(calendars)s") % {"calendars": ", ".join(spec.exclude)})
+    if spec.jitter:
+        parts.append(_("up to %(span)s later") % {"span": describe_duration(to_timedelta(spec.jitter))})
+    return ", ".join(parts) + (f" ({spec.timezone})" if on_the_clock or spec.exclude else "")
+
+
+def _trigger(spec: ScheduleSpec) -> str:
+    config = spec.trigger_config
+    match spec.trigger:
+        case "date":
+            return _("Once at %(time)s") % {"time": _local(parse_moment(config, parse_zone("UTC")), spec)}
+        case "interval":
+            return _("Every %(span)s") % {"span": describe_duration(parse_duration(config))}
+        case "repeat_after":
+            return _("%(span)s after each run ends") % {"span": describe_duration(parse_duration(config))}
+        case "cron":
+            return describe_cron(config)
+        case "rrule":
+            return describe_rrule(config)
+    return str((custom.rebuild(spec.trigger, config) if spec.injected is None else spec.injected).describe())
+
+
+def _local(instant: Micros, spec: ScheduleSpec) -> str:
+    moment = to_datetime(instant, parse_zone(spec.timezone))
+    return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")

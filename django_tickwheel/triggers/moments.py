@@ -1,0 +1,90 @@
+"""Points in time and time zones as people type them."""
+
+import re
+from datetime import UTC, date, datetime, time, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from django.utils.dateparse import parse_datetime
+from django.utils.translation import gettext as _
+
+from django_tickwheel.instants import Micros, to_micros
+
+from .refusals import short_text
+
+# A year short of datetime's own end, so that any instant can be shown in any zone.
+LAST_YEAR = 9998
+LAST_INSTANT: Micros = to_micros(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC)) - 1
+
+
+def parse_zone(value: object) -> ZoneInfo:
+    """An IANA name in any case, or a tzinfo that has one."""
+    name = short_text(str(value) if isinstance(value, tzinfo) else value, 100)
+    known = _zone_names().get(_squeeze(name))
+    if known is None:
+        raise ValueError(
+            _("%(name)r is not a time zone. Use an IANA name such as 'Europe/Berlin' or 'UTC'.")
+            % {"name": name}
+        )
+    return ZoneInfo(known)
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" would mean something else on each node.
+    return {_squeeze(name): name for name in available_timezones() - {"localtime"}}
+
+
+def _squeeze(name: str) -> str:
+    return "".join(name.lower().replace("_", "").split())
+
+
+def parse_moment(value: object, zone: tzinfo) -> Micros:
+    """A datetime, a date (its first moment) or ISO 8601 text. Without an offset it is read in `zone`."""
+    if isinstance(value, str):
+        value = _parse_text(short_text(value, 100))
+    if not isinstance(value, date):
+        raise ValueError(
+            _("Expected a datetime, a date or text such as '2027-03-01 09:00', not %(type)s.")
+            % {"type": type(value).__name__}
+        )
+    if not isinstance(value, datetime):
+        # Where a gap swallows midnight, this is the end of the gap.
+        value = datetime.combine(value, time(), zone)
+    elif value.utcoffset() is None:
+        value = _place(value, zone)
+    instant = to_micros(value)
+    if not 0 <= instant <= LAST_INSTANT:
+        raise ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
+    return instant
+
+
+def _parse_text(typed: str) -> date:
+    text = re.sub(r" ?(UTC|Z)$", "Z", " ".join(typed.upper().split()))
+    try:
+        moment = parse_datetime(text)
+    except ValueError as error:
+        raise ValueError(
+            _("%(text)r is not a valid time: %(reason)s.") % {"text": typed, "reason": error}
+        ) from error
+    if moment is None:
+        raise ValueError(
+            _("%(text)r is not a time. Write the year first, like '2027-03-01 09:00'.") % {"text": typed}
+        )
+    return moment.date() if len(text) <= len("2027-03-01") else moment
+
+
+def _place(wall: datetime, zone: tzinfo) -> datetime:
+    first, second = wall.replace(tzinfo=zone, fold=0), wall.replace(tzinfo=zone, fold=1)
+    repeated_for = to_micros(second) - to_micros(first)
+    if repeated_for < 0:
+        raise ValueError(
+            _("%(time)s does not exist in %(zone)s: the clocks go forward over it.")
+            % {"time": wall, "zone": zone}
+        )
+    if repeated_for and not wall.fold:
+        raise ValueError(
+            _("%(time)s happens twice in %(zone)s, as the clocks go back: write %(first)s or %(second)s.")
+            % {"time": wall, "zone": zone, "first": first, "second": second}
+        )
+    return second

@@ -1,0 +1,125 @@
+"""A stored schedule put to work: its trigger, within its bounds, less its calendars."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+from django_tickwheel.instants import SECOND, Micros
+
+from . import custom
+from .calendars import CalendarRules
+from .catch_up import Elapsed, find_elapsed
+from .cron import cron_series
+from .durations import parse_span
+from .exclusions import exclusions_for
+from .moments import LAST_INSTANT, parse_moment, parse_zone
+from .rrule import rrule_series
+from .series import BrokenTrigger, Delay, Grid, Once, Series
+from .spec import SHORTEST_STEP, ScheduleSpec
+from .timeline import Timeline
+
+_64_BITS = 2**64 - 1
+_zone = lru_cache(maxsize=1024)(parse_zone)
+
+
+class Schedule:
+    """Immutable, so threads may share it. `anchor` is when it was set; `seed` is the task's key."""
+
+    __slots__ = (
+        "_earliest",
+        "_end",
+        "_origin",
+        "_seed",
+        "_step",
+        "_timeline",
+        "after_outcome",
+        "jitter",
+        "one_off",
+        "zone",
+    )
+
+    def __init__(
+        self, spec: ScheduleSpec, anchor: Micros, calendars: Sequence[CalendarRules] = (), seed: str = ""
+    ) -> None:
+        try:
+            self.zone: ZoneInfo = _zone(spec.timezone)
+            series = _series(spec, self.zone, anchor)
+            exclusions = exclusions_for(tuple(calendars), self.zone) if calendars else None
+        except ValueError as error:
+            raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
+        self.after_outcome = spec.trigger == "repeat_after"
+        self.one_off = spec.trigger == "date"
+        self.jitter = spec.jitter
+        self._seed = _hash(seed) if spec.jitter else 0
+        self._end = LAST_INSTANT if spec.end_time is None else spec.end_time
+        self._timeline = Timeline(series, spec.start_time or 0, self._end, exclusions)
+        counts_from_anchor = spec.start_time is None and spec.trigger in ("interval", "rrule")
+        self._earliest = anchor if counts_from_anchor else -1
+        # A plain interval is by far the busiest case, so `next_after` answers it without a call.
+        self._origin = self._step = 0
+        if type(series) is Grid and exclusions is None:
+            self._origin, self._step = series.origin, series.step
+
+    def first(self, now: Micros) -> Micros | None:
+        """The first instant owed when the schedule is set or resumed at `now`. A one-off's may be past."""
+        return self.next_after(-1 if self.one_off else now)
+
+    def next_after(self, instant: Micros) -> Micros | None:
+        """For `repeat_after`, `instant` is when the final outcome came."""
+        step = self._step
+        if step and instant >= self._origin:
+            instant += step - (instant - self._origin) % step
+            return instant if instant <= self._end else None
+        return self._timeline.next_after(instant if instant > self._earliest else self._earliest)
+
+    def delay(self, instant: Micros) -> Micros:
+        """This instant's jitter: two rounds of multiplicative hashing, scaled to [0, jitter)."""
+        mixed = (instant ^ self._seed) * 0x9E3779B97F4A7C15 & _64_BITS
+        return ((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & _64_BITS) * self.jitter >> 64
+
+    def excludes(self, instant: Micros) -> bool:
+        exclusions = self._timeline.exclusions
+        return exclusions is not None and exclusions.until(instant) is not None
+
+    def elapsed(self, first: Micros, now: Micros, keep: int) -> Elapsed:
+        """How many instants lie in [first, now], `first` being one, and the last `keep` of them."""
+        if self.one_off or self.after_outcome:
+            return Elapsed(1, True, [first])
+        return find_elapsed(self._timeline, first, min(now, self._end), keep)
+
+    def between(self, start: Micros, end: Micros, limit: int) -> list[Micros]:
+        """The instants in [start, end], even before the anchor: at most `limit` + 1, to show an excess."""
+        if self.after_outcome:
+            return []
+        timeline = self._timeline.until(end)
+        return list(islice(timeline.walk(timeline.first_from(start)), limit + 1))
+
+
+def _series(spec: ScheduleSpec, zone: ZoneInfo, anchor: Micros) -> Series:
+    kind, config = spec.trigger, spec.trigger_config
+    if kind == "interval":
+        return Grid(anchor if spec.start_time is None else spec.start_time, _step(config))
+    if kind == "cron":
+        return cron_series(config, zone)
+    if kind == "date":
+        return Once(parse_moment(config, zone))
+    if kind == "repeat_after":
+        return Delay(_step(config))
+    if kind == "rrule":
+        start = anchor if spec.start_time is None else spec.start_time
+        return rrule_series(config, zone, start // SECOND, spec.start_time is not None)
+    return custom.CustomSeries(custom.rebuild(kind, config) if spec.injected is None else spec.injected, zone)
+
+
+@lru_cache(maxsize=4096)
+def _step(config: str) -> Micros:
+    step = parse_span(config)
+    if step < SHORTEST_STEP:
+        raise ValueError(f"{config!r} is under 10 ms.")
+    return step
+
+
+def _hash(seed: str) -> int:
+    return int.from_bytes(blake2b(seed.encode(errors="replace"), digest_size=8).digest())

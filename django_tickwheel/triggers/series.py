@@ -1,0 +1,61 @@
+"""A series is a trigger made ready for arithmetic: its instants, before bounds and calendars."""
+
+from abc import ABC, abstractmethod
+
+from django_tickwheel.instants import Micros
+
+
+class UnknownTrigger(LookupError):
+    """This process has no trigger type of that name."""
+
+
+class BrokenTrigger(Exception):
+    """The schedule cannot say when it is next due."""
+
+
+class Series(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def next_after(self, instant: Micros) -> Micros | None: ...
+
+    def first_from(self, start: Micros) -> Micros | None:
+        return self.next_after(start - 1)
+
+    def skip(self, instant: Micros, until: Micros) -> Micros | None:
+        """Where the series goes on when `instant` and all else before `until` is left out."""
+        return self.first_from(until)
+
+
+class Once(Series):
+    __slots__ = ("at",)
+
+    def __init__(self, at: Micros) -> None:
+        self.at = at
+
+    def next_after(self, instant: Micros) -> Micros | None:
+        return self.at if self.at > instant else None
+
+
+class Grid(Series):
+    __slots__ = ("origin", "step")
+
+    def __init__(self, origin: Micros, step: Micros) -> None:
+        self.origin = origin
+        self.step = step
+
+    def next_after(self, instant: Micros) -> Micros:
+        return instant + self.step - (instant - self.origin) % self.step
+
+
+class Delay(Series):
+    __slots__ = ("delay",)
+
+    def __init__(self, delay: Micros) -> None:
+        self.delay = delay
+
+    def next_after(self, instant: Micros) -> Micros:
+        return instant + self.delay
+
+    def first_from(self, start: Micros) -> Micros:
+        return start

@@ -1,0 +1,161 @@
+"""A task's schedule options, validated and reduced to the one form that is stored."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros, to_datetime
+
+from . import custom
+from .calendars import normalize_calendar_name
+from .cron import cron_series, normalize_cron
+from .durations import format_span, parse_span
+from .moments import parse_moment, parse_zone
+from .refusals import short_text
+from .rrule import check_rrule
+
+LONGEST_CONFIG = 1000
+SHORTEST_STEP = 10 * MILLISECOND
+MOST_CALENDARS = 50
+
+_TRIGGER_OPTIONS = ("at", "interval", "repeat_after", "cron", "rrule", "trigger")
+SCHEDULE_OPTIONS = frozenset(
+    {*_TRIGGER_OPTIONS, "trigger_config", "start_time", "end_time", "timezone", "jitter", "exclude"}
+)
+
+
+class ScheduleSpec(NamedTuple):
+    trigger: str
+    trigger_config: str
+    start_time: Micros | None  # Both ends are inclusive.
+    end_time: Micros | None
+    timezone: str
+    jitter: Micros
+    exclude: tuple[str, ...]
+    injected: custom.Trigger | None = None  # An instance of an unregistered type, which cannot be stored.
+
+
+def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
+    """Validate the SCHEDULE_OPTIONS among `options`, where None means not given."""
+    get = options.get
+    chosen = _chosen_trigger(options)
+    start = end = injected = None
+    # One handler and a moving label, as a `blame` block for each option would triple the cost.
+    option = "timezone"
+    try:
+        zone = parse_zone(settings.TIME_ZONE if get(option) is None else get(option))
+        if (value := get(option := "start_time")) is not None:
+            start = parse_moment(value, zone)
+        if (value := get(option := "end_time")) is not None:
+            end = parse_moment(value, zone)
+            if start is not None and end < start:
+                raise ValueError(_("The end time is before the start time."))
+        jitter = 0 if (value := get(option := "jitter")) is None else parse_span(value)
+        exclude = () if (value := get(option := "exclude")) is None else _read_exclude(value)
+
+        value = options[option := chosen]
+        if isinstance(value, custom.Trigger) and chosen == "trigger":
+            kind, config, injected = _read_instance(value)
+        else:
+            kind = "date" if chosen == "at" else chosen
+            if chosen == "trigger":
+                kind = _read_type_name(value)
+                value = "" if get(option := "trigger_config") is None else get(option)
+            if kind == "rrule" and start is not None:
+                start -= start % SECOND
+            config = _read_config(kind, value, zone, start, end)
+    except ValueError as error:
+        raise InvalidTask({option: str(error)}) from error
+    return ScheduleSpec(kind, config, start, end, zone.key, jitter, exclude, injected)
+
+
+def _chosen_trigger(options: Mapping[str, Any]) -> str:
+    given = [name for name in _TRIGGER_OPTIONS if options.get(name) is not None]
+    if not given:
+        raise InvalidTask(
+            {"trigger": _("Give one of %(options)s.") % {"options": ", ".join(_TRIGGER_OPTIONS)}}
+        )
+    if len(given) > 1:
+        message = _("Give exactly one trigger, not %(options)s.") % {"options": " + ".join(given)}
+        raise InvalidTask(dict.fromkeys(given, message))
+    if options.get("trigger_config") is not None and not isinstance(options.get("trigger"), str):
+        raise InvalidTask({"trigger_config": _("This goes only with a type name given as trigger.")})
+    return given[0]
+
+
+def _read_type_name(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(_("Expected a trigger's type name or an instance of Trigger."))
+    name = custom.find_type_name(short_text(value, 200))
+    if name is None:
+        raise ValueError(
+            _("Unknown trigger type %(name)r. The known ones are %(known)s.")
+            % {"name": value, "known": ", ".join(custom.trigger_types())}
+        )
+    return name
+
+
+def _read_config(kind: str, value: object, zone: ZoneInfo, start: Micros | None, end: Micros | None) -> str:
+    if kind in ("interval", "repeat_after"):
+        step = parse_span(value)
+        if step < SHORTEST_STEP:
+            raise ValueError(_("Too short: the minimum is 10 ms."))
+        return format_span(step)
+    if kind == "date":
+        at = parse_moment(value, zone)
+        if (start is not None and at < start) or (end is not None and at > end):
+            raise ValueError(_("This never fires: it lies outside the start and end times."))
+        return to_datetime(at).isoformat()
+    text = short_text(value, LONGEST_CONFIG)
+    if kind == "cron":
+        return _read_cron(text, zone)
+    if kind == "rrule":
+        return check_rrule(text, zone, start)
+    return _config_of(custom.rebuild(kind, text), must_rebuild=True)
+
+
+@lru_cache(maxsize=8192)
+def _read_cron(text: str, zone: ZoneInfo) -> str:
+    text = normalize_cron(text)
+    cron_series(text, zone)
+    return text
+
+
+def _read_instance(trigger: custom.Trigger) -> tuple[str, str, custom.Trigger | None]:
+    name = short_text(custom.type_name_of(trigger), custom.LONGEST_TYPE_NAME)
+    if custom.registered.get(name) is type(trigger):
+        return name, _config_of(trigger, must_rebuild=True), None
+    if custom.find_type_name(name):
+        raise ValueError(_("The trigger type name %(name)r belongs to another class.") % {"name": name})
+    return name, _config_of(trigger, must_rebuild=False), trigger
+
+
+def _config_of(trigger: custom.Trigger, *, must_rebuild: bool) -> str:
+    config = getattr(trigger, "config", None if must_rebuild else "")
+    if not isinstance(config, str) or re.search("[\0\ud800-\udfff]", config):
+        raise ValueError(_("The trigger's config must be text that a database can store."))
+    short_text(config, LONGEST_CONFIG)
+    if must_rebuild and custom.rebuild(trigger.type_name, config).config != config:
+        raise ValueError(
+            _("from_config(%(config)r) gives a trigger with another config, so this one cannot be stored.")
+            % {"config": config}
+        )
+    return config
+
+
+def _read_exclude(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [name for name in short_text(value, 10_000).split(",") if name.strip()]
+    if not isinstance(value, Iterable):
+        raise ValueError(_("Expected a list of calendar names."))
+    names = list(islice(value, MOST_CALENDARS + 1))
+    if len(names) > MOST_CALENDARS:
+        raise ValueError(_("Too many calendars: the limit is %(limit)s.") % {"limit": MOST_CALENDARS})
+    return tuple(sorted({normalize_calendar_name(name) for name in names}))

@@ -1,0 +1,62 @@
+"""The instants of a series that lie within a schedule's bounds and outside its calendars."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django_tickwheel.instants import Micros, to_datetime
+
+from .durations import DAY
+from .exclusions import Exclusions
+from .series import BrokenTrigger, Series
+
+# The search for an instant that no calendar excludes gives up after this many years of real effort
+# (one long blackout is a single skip), or after so many skips that it would hold up other tasks.
+_MOST_YEARS = 10
+_FEW_SKIPS = 100
+_MOST_SKIPS = 20_000
+
+
+class Timeline(NamedTuple):
+    series: Series
+    start: Micros
+    end: Micros
+    exclusions: Exclusions | None
+
+    def next_after(self, instant: Micros) -> Micros | None:
+        found = self.series.next_after(instant)
+        if found is not None and found < self.start:
+            found = self.series.first_from(self.start)
+        return self._allowed_from(found)
+
+    def first_from(self, start: Micros) -> Micros | None:
+        return self._allowed_from(self.series.first_from(max(start, self.start)))
+
+    def until(self, end: Micros) -> "Timeline":
+        return Timeline(self.series, self.start, min(end, self.end), self.exclusions)
+
+    def walk(self, instant: Micros | None) -> Iterator[Micros]:
+        """`instant` itself and all that follow it."""
+        while instant is not None:
+            yield instant
+            instant = self.next_after(instant)
+
+    def _allowed_from(self, first: Micros | None) -> Micros | None:
+        if first is None or first > self.end:
+            return None
+        if self.exclusions is None:
+            return first
+        instant: Micros | None = first
+        skips = 0
+        while instant is not None and instant <= self.end:
+            until = self.exclusions.until(instant)
+            if until is None:
+                return instant
+            skips += 1
+            if skips > _FEW_SKIPS and instant - first > _MOST_YEARS * 366 * DAY:
+                raise BrokenTrigger(f"The calendars leave out every instant for {_MOST_YEARS} years or more.")
+            if skips > _MOST_SKIPS:
+                raise BrokenTrigger(
+                    f"The calendars leave out every instant until {to_datetime(instant):%Y-%m-%d} or later."
+                )
+            instant = self.series.skip(instant, until)
+        return None
