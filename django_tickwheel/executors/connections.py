@@ -31,7 +31,7 @@ class Upkeep:
         if now >= self._check_at:
             self._check_at = now + _TRUSTED_SECONDS
             for connection in self.open:
-                # Django then pings, and reconnects if need be, on first use. Work that makes none pays nothing.
+                # Django then pings, and reconnects if need be, on first use: other work pays nothing.
                 connection.health_check_enabled, connection.health_check_done = True, False
 
     def after(self) -> bool:

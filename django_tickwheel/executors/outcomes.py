@@ -22,11 +22,10 @@ _OWN_FILES = (str(_PACKAGE / "executors"), str(_PACKAGE / "functions"))
 
 
 def begin(run: Run, reporter: Reporter) -> bool:
-    """Report the run as started or, if it may not start any more, end it."""
+    """Report the run as started, if it may still start."""
     clock = reporter.clock
     now = clock.monotonic()
     if now > run.start_by or run.cancel_requested:
-        end_unstarted(run, reporter)
         return False
     run.started_at = now + clock.offset
     reporter.started(run)

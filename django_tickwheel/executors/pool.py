@@ -23,6 +23,16 @@ logger = logging.getLogger("django_tickwheel")
 CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
 
 
+def withdraw(runs: Sequence[Run], queue: deque[Run], reporter: Reporter) -> None:
+    """End, unstarted, those of the runs that no other thread has taken from the queue."""
+    for run in runs:
+        try:
+            queue.remove(run)
+        except ValueError:
+            continue
+        end_unstarted(run, reporter)
+
+
 class Worker(threading.Thread):
     def __init__(self, name: str, work: Callable[["Worker"], None]) -> None:
         super().__init__(name=name, target=work, args=(self,), daemon=True)
@@ -78,12 +88,7 @@ class Pool(Executor):
                 worker.join(0.01)
 
     def _withdraw(self, runs: Sequence[Run]) -> None:
-        for run in runs:
-            try:
-                self._queue.remove(run)
-            except ValueError:  # a thread has it
-                continue
-            end_unstarted(run, self._reporter)
+        withdraw(runs, self._queue, self._reporter)
 
     def _wake(self) -> None:
         with self._lock:

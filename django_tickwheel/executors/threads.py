@@ -7,7 +7,7 @@ from django_tickwheel.engine.executor import Reporter
 from django_tickwheel.engine.run import Run
 from django_tickwheel.executors import capture
 from django_tickwheel.executors.connections import Upkeep
-from django_tickwheel.executors.outcomes import begin, call_with_upkeep, end, thread_context
+from django_tickwheel.executors.outcomes import begin, call_with_upkeep, end, end_unstarted, thread_context
 from django_tickwheel.executors.pool import Pool, Worker
 
 
@@ -37,6 +37,8 @@ class ThreadExecutor(Pool):
                 call_with_upkeep(run, context, upkeep)
                 worker.in_function = False
                 end(run, reporter)
+            else:
+                end_unstarted(run, reporter)
 
         with closing(Upkeep()) as upkeep:
             yield serve

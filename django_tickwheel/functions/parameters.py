@@ -23,7 +23,7 @@ _SCALARS = frozenset({str, int, float, bool, NoneType})
 
 @dataclass(frozen=True)
 class Parameter:
-    """`annotation` is `Any` where there is none; `default` is `inspect.Parameter.empty` where there is none."""
+    """Where there is none, `annotation` is `Any` and `default` is `inspect.Parameter.empty`."""
 
     name: str
     kind: inspect._ParameterKind

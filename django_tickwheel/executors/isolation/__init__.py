@@ -1,0 +1,1 @@
+"""Child processes for isolated runs: node (`child.Child`) -> `guard` -> `worker`."""

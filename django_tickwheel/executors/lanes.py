@@ -1,0 +1,135 @@
+"""Threads for the `sync_to_async` calls of coroutines, and so for Django's async ORM.
+
+Left alone, asgiref puts all such calls on one thread, where a slow one holds up the rest; or it starts a
+thread, and so a connection, for each run. Here a run borrows a lasting thread, a lane, on its first call
+and keeps it to its end. Runs share a lane only when all are taken.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any, NamedTuple
+
+from django_tickwheel.executors import connections
+from django_tickwheel.executors.connections import Upkeep
+
+MAX_LANES = 16
+
+
+class _Call(NamedTuple):
+    lease: "Lease"
+    future: "Future[Any]"
+    work: Callable[[], Any] | None  # None ends the lease
+
+
+class Lane(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="tickwheel-lane", daemon=True)
+        self.calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self.leases = 0
+        self.in_function = False
+        self.free_since = 0.0
+        self._in_transaction_of: Lease | None = None
+
+    def run(self) -> None:
+        held_back: deque[_Call] = deque()
+        with closing(Upkeep()) as upkeep:
+            while call := self.calls.get():
+                # One run's queries must not slip into a transaction that another holds across an await.
+                if self._in_transaction_of not in (None, call.lease):
+                    held_back.append(call)
+                    continue
+                self._serve(call, upkeep)
+                while held_back and (call := self._next_allowed(held_back)):
+                    held_back.remove(call)
+                    self._serve(call, upkeep)
+
+    def _next_allowed(self, calls: deque[_Call]) -> _Call | None:
+        return next((call for call in calls if self._in_transaction_of in (None, call.lease)), None)
+
+    def _serve(self, call: _Call, upkeep: Upkeep) -> None:
+        if call.work is None:
+            self._in_transaction_of = None
+            call.future.set_running_or_notify_cancel()
+            left_open = upkeep.after()
+            if not call.future.cancelled():
+                call.future.set_result(left_open)
+        elif call.future.set_running_or_notify_cancel():
+            if self._in_transaction_of is None:
+                upkeep.before()
+            self.in_function = True
+            try:
+                answer = partial(call.future.set_result, call.work())
+            except BaseException as error:
+                answer = partial(call.future.set_exception, error)
+            self.in_function = False
+            self._in_transaction_of = call.lease if upkeep.in_transaction() else None
+            answer()
+
+
+class Lanes:
+    """Used only from the event loop's thread."""
+
+    def __init__(self) -> None:
+        self._lanes: list[Lane] = []
+
+    def borrow(self) -> Lane:
+        # The first of equals wins, so light load stays on one lane and one connection.
+        lane = min(self._lanes, key=lambda lane: (lane.leases, lane.in_function), default=None)
+        if lane is None or (lane.leases and len(self._lanes) < MAX_LANES):
+            lane = Lane()
+            lane.start()
+            self._lanes.append(lane)
+        lane.leases += 1
+        return lane
+
+    def retire_idle(self) -> None:
+        long_ago = monotonic() - connections.IDLE_SECONDS
+        for lane in [lane for lane in self._lanes if not lane.leases and lane.free_since < long_ago]:
+            self._lanes.remove(lane)
+            lane.calls.put(None)
+
+    def close(self, timeout: float) -> None:
+        deadline = monotonic() + timeout
+        for lane in self._lanes:
+            lane.calls.put(None)
+        for lane in self._lanes:
+            if not lane.in_function:
+                lane.join(deadline - monotonic())
+
+
+class Lease(Executor):
+    """One run's claim to a lane, in the form that asgiref takes."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self._lanes = lanes
+        self.lane: Lane | None = None
+        self.ended = False
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        if self.ended:
+            raise RuntimeError("The run has ended. Await the tasks that it creates before it returns.")
+        self.lane = self.lane or self._lanes.borrow()
+        return self._send(self.lane, partial(fn, *args, **kwargs))
+
+    async def end(self) -> bool:
+        """Wait for the calls under way, and say whether they left a transaction open."""
+        self.ended = True
+        if self.lane is None:
+            return False
+        try:
+            return bool(await asyncio.wrap_future(self._send(self.lane, None)))
+        finally:
+            self.lane.leases -= 1
+            self.lane.free_since = monotonic()
+
+    def _send(self, lane: Lane, work: Callable[[], Any] | None) -> "Future[Any]":
+        call = _Call(self, Future(), work)
+        lane.calls.put(call)
+        return call.future
