@@ -15,7 +15,7 @@ from .wall_clock import WallSeries
 
 _MOST_COUNTED = 1000
 _MOST_PER_WINDOW = 64
-_MOST_LEAPS = 10
+_MOST_LEAPS = 24
 
 
 class Elapsed(NamedTuple):
@@ -75,13 +75,16 @@ def _search_back(timeline: Timeline, after: Micros, keep: int) -> list[Micros]:
 
 def _leap_ahead(timeline: Timeline, walked: list[Micros], keep: int) -> list[Micros]:
     """A trigger that counts from its argument cannot be read backwards: leap by its usual step instead."""
-    latest = deque(walked, maxlen=keep)
-    most = keep + _MOST_COUNTED
+    margin = keep + _MOST_PER_WINDOW
     for _ in range(_MOST_LEAPS):
         step = median_low(later - earlier for earlier, later in pairwise(walked))
-        leap = max(0, (timeline.end - walked[-1]) // step - keep - _MOST_PER_WINDOW)
-        walked = list(islice(timeline.walk(timeline.next_after(walked[-1] + leap * step)), most))
-        latest.extend(walked)
-        if len(walked) < most:
-            break
-    return list(latest)
+        leap = max(0, (timeline.end - walked[-1]) // step - margin)
+        most = 2 * keep + _MOST_COUNTED
+        found = list(islice(timeline.walk(timeline.next_after(walked[-1] + leap * step)), most))
+        if len(found) == most:  # Fell short of the end.
+            walked, margin = found, keep + _MOST_PER_WINDOW
+        elif leap and len(found) < keep:  # Landed too near the end, or in a blackout.
+            margin *= 2
+        else:
+            return (walked + found)[-keep:]
+    return walked[-keep:]

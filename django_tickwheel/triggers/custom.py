@@ -120,14 +120,18 @@ class CustomSeries(Series):
         # Asked with a fixed offset, `instant + step` is elapsed time.
         offset = moment.utcoffset()
         changed = answer.tzinfo is self.zone and answer.utcoffset() != offset
-        if changed and offset is not None and (to_micros(answer) <= instant or self.is_relative(instant)):
+        if changed and offset is not None and (to_micros(answer) <= instant or self._adds_a_step(instant)):
             answer = self._ask(moment.astimezone(timezone(offset)))
         if answer is not None and to_micros(answer) <= instant:
             raise self._broken(f"returned {answer}, which is not later than {moment}")
         return None if answer is None else to_micros(answer)
 
     def is_relative(self, instant: Micros) -> bool:
-        """Whether the answer moves with the question, as `instant + step` does."""
+        """Whether the instants depend on where a walk starts. Otherwise asking later changes nothing."""
+        following = self.next_after(instant)
+        return following is not None and self.next_after(following - 1) != following
+
+    def _adds_a_step(self, instant: Micros) -> bool:
         answers = [self._ask(to_datetime(instant + nudge, self.zone)) for nudge in range(3)]
         return len(set(answers)) == 3
 

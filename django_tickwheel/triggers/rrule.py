@@ -10,6 +10,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from django_tickwheel.instants import SECOND, Micros, to_micros
 
@@ -35,10 +36,12 @@ _SECONDS = {"WEEKLY": 7 * DAY_SECONDS, "DAILY": DAY_SECONDS, "HOURLY": 3600, "MI
 _MONTHS = {"YEARLY": 12, "MONTHLY": 1}
 _END: Wall = (LAST_DAY + 1) * DAY_SECONDS
 _MOST_STEPS = 5000
+_MOST_STEPS_FOR_COUNT = 30_000
+_TOO_RARE = gettext_lazy("This rule never fires, or so rarely that its next time cannot be found quickly.")
 # Stand-ins for a start that is not known yet. They differ in every field, and include a 31st.
 _SAMPLE_STARTS = [
     to_wall(datetime(2028, 1, 31) + turn * timedelta(days=397, hours=1, minutes=1, seconds=1))
-    for turn in range(6)
+    for turn in range(12)
 ]
 
 
@@ -57,25 +60,26 @@ class Recurrence:
             rule.byminute or (range(60) if length <= 60 else (moment.minute,)),
             rule.bysecond or (range(60) if length == 1 else (moment.second,)),
         )
+        self._positions = lru_cache(maxsize=2)(self._find_positions) if rule.bysetpos else None
+        self.steps = 0
         self.fixed_time = bool((rule.byhour or length > 3600) and (rule.byminute or length > 60))
 
     def first_from(self, wall: Wall) -> Wall | None:
         for _step in range(_MOST_STEPS):
+            self.steps += 1
             match = first_match(self._days, self._times, wall)
             if match is None:
                 return None
             period = self._period(match)
             if ahead := (self._first_period - period) % self._rule.interval:
                 wall = self._start_of(period + ahead)
-            elif not self._rule.bysetpos:
+            elif self._positions is None:
                 return match
-            elif chosen := [time for time in self._positions(period) if time >= match]:
-                return min(chosen)
+            elif (chosen := self._positions(period)) and chosen[-1] >= match:
+                return chosen[bisect_left(chosen, match)]
             else:
                 wall = self._start_of(period + 1)
-        raise BrokenTrigger(
-            _("This rule never fires, or so rarely that its next time cannot be found quickly.")
-        )
+        raise BrokenTrigger(_TOO_RARE)
 
     def _period(self, wall: Wall) -> int:
         if not self._months:
@@ -89,7 +93,7 @@ class Recurrence:
         year, month = divmod(period * self._months, 12)
         return to_day(date(year, month + 1, 1)) * DAY_SECONDS if year <= LAST_YEAR else _END
 
-    def _positions(self, period: int) -> list[Wall]:
+    def _find_positions(self, period: int) -> list[Wall]:
         """What BYSETPOS picks from all the matches of one period."""
         first_day, time = divmod(self._start_of(period), DAY_SECONDS)
         times, skipped, per_day = self._times, 0, len(self._times)
@@ -101,7 +105,7 @@ class Recurrence:
         total, wanted = len(days) * per_day, self._rule.bysetpos
         reachable = wanted[bisect_left(wanted, -total) : bisect_right(wanted, total)]
         picks = (divmod(position - (position > 0), per_day) for position in reachable)
-        return [days[day] * DAY_SECONDS + times[skipped + index] for day, index in picks]
+        return sorted(days[day] * DAY_SECONDS + times[skipped + index] for day, index in picks)
 
 
 class RuleSeries(WallSeries):
@@ -110,23 +114,26 @@ class RuleSeries(WallSeries):
     __slots__ = ("last",)
 
     def __init__(self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool) -> None:
-        super().__init__(Recurrence(rule, wall_at(start, zone)), zone)
+        recurrence = Recurrence(rule, wall_at(start, zone))
+        super().__init__(recurrence, zone)
         self.last = LAST_INSTANT
         if rule.until:
             until = rule.until_moment()
             self.last = to_micros(until if until.tzinfo else until.replace(tzinfo=zone))
         elif rule.count:
-            self.last = self._nth_after(start - start_is_due, rule.count)
+            self.last = self._nth_after(recurrence, start - start_is_due, rule.count)
 
     def next_after(self, instant: Micros) -> Micros | None:
         found = super().next_after(instant) if instant < self.last else None
         return found if found is not None and found <= self.last else None
 
-    def _nth_after(self, second: int, count: int) -> Micros:
+    def _nth_after(self, recurrence: Recurrence, second: int, count: int) -> Micros:
         for _turn in range(count):
             found = self.search(second)
             if found is None:
                 break
+            if recurrence.steps > _MOST_STEPS_FOR_COUNT:
+                raise ValueError(_("This rule is too sparse to COUNT that far quickly: use UNTIL instead."))
             second = found // SECOND
         return second * SECOND
 
@@ -141,20 +148,23 @@ def rrule_series(text: str, zone: ZoneInfo, start: int, start_is_due: bool) -> R
 def check_rrule(text: str, zone: ZoneInfo, start: Micros | None) -> str:
     """The stored spelling of a rule that is sure to fire."""
     rule = parse_rule(text)
-    if start is None:
-        fires = (_fires(rule._replace(count=0, until=""), zone, sample) for sample in _SAMPLE_STARTS)
-        if all(fires):
-            return str(rule)
-        if any(_fires(rule._replace(interval=1, count=0, until=""), zone, at) for at in _SAMPLE_STARTS[:2]):
-            raise ValueError(_("This rule never fires from some starting points: give it a start time."))
-    elif _fires(rule, zone, start // SECOND):
+    if start is not None:
+        if not _fires(rule, zone, start // SECOND):
+            raise ValueError(_TOO_RARE)
         return str(rule)
-    raise ValueError(_("This rule never fires, or so rarely that its next time cannot be found quickly."))
+    endless = rule._replace(count=0, until="")
+    if not all(_fires(endless, zone, sample) for sample in _SAMPLE_STARTS):
+        if any(_fires(endless._replace(interval=1), zone, sample) for sample in _SAMPLE_STARTS[:2]):
+            raise ValueError(_("This rule never fires from some starting points: give it a start time."))
+        raise ValueError(_TOO_RARE)
+    if rule.count and not _fires(rule, zone, _SAMPLE_STARTS[0]):
+        raise ValueError(_TOO_RARE)
+    return str(rule)
 
 
 def _fires(rule: Rule, zone: ZoneInfo, start: int) -> bool:
     try:
-        series = RuleSeries(rule, zone, start, True)
+        series = rrule_series(str(rule), zone, start, True)
         first = series.first_from(start * SECOND)
         # A rule that matches its own start may still be too sparse to search from there on.
         if first is not None:

@@ -1,0 +1,81 @@
+import random
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import pytest
+from cronsim import CronSim
+
+from django_tickwheel.triggers import preview
+
+from .helpers import BERLIN, refusal, shown
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("0 12 * * * 2028", "cannot be a year"),
+        ("0 0 12 ? * 2", "Quartz"),
+        ("0 0 12 ? * 6#3 2030", "Quartz"),
+        ("0 0 */2 * mon", "both match or either"),
+        ("0 0 1 * */2", "both match or either"),
+        ("*/60 * * * *", "maximum of 59"),
+        ("0 */24 * * *", "maximum of 23"),
+        ("0 22-2/2 * * *", "wraps"),
+        ("0 0 * * 1/2", "where it ends"),
+        ("0 0 30 2 *", "never fires"),
+        ("0 0 31W 4,6 *", "never fires"),
+        ("0 0 0 29 2 * 2027", "never fires"),
+        ("R * * * *", "jitter"),
+        ("H(0-29) * * * *", "jitter"),
+        ("@reboot", "not a time"),
+        ("0 5 * * * /usr/bin/backup", "without the command"),
+        ("0 0 0 * * * 2030-2028", "backwards"),
+        ("0 0 * * L", "missing"),
+        ("? * * * *", "as the minute"),
+    ],
+)
+def test_refusals_name_the_cause(text, says):
+    assert says in refusal("cron", cron=text)
+
+
+def test_times_that_only_fall_in_a_gap_are_refused():
+    assert "go forward" in refusal("cron", cron="*/15 2 * 3 0L", timezone=BERLIN)
+
+
+@pytest.mark.parametrize(
+    ("text", "days"),
+    [
+        ("0 0 31W * *", ["2027-03-31", "2027-05-31", "2027-07-30"]),
+        ("0 0 29W 2 *", ["2028-02-29", "2032-02-27", "2036-02-29"]),
+        ("0 0 * 2 1#5", ["2044-02-29", "2072-02-29", "2112-02-29"]),
+        ("0 0 * * sat-tues", ["2027-02-02", "2027-02-06", "2027-02-07"]),
+    ],
+)
+def test_rare_days(text, days):
+    assert shown(3, "2027-02-01", "%Y-%m-%d", cron=text) == days
+
+
+def random_field(chance, low, high, *extras):
+    a, b = sorted(chance.sample(range(low, high + 1), 2))
+    return chance.choice(["*", "*", f"{a}", f"{a},{b}", f"{a}-{b}", f"{a}-{b}/2", *extras])
+
+
+@pytest.mark.parametrize("zone", ["UTC", BERLIN, "America/New_York", "Asia/Kathmandu"])
+def test_it_agrees_with_cronsim(zone):
+    chance = random.Random(zone)
+    for _ in range(150):
+        fields = [
+            random_field(chance, 0, 59, "*/15"),
+            random_field(chance, 0, 23, "*/2", "2", "1-3"),
+            random_field(chance, 1, 28, "*", "L", "LW"),
+            random_field(chance, 1, 12, "*", "*", "*/3"),
+            random_field(chance, 0, 7, "*", "5L", "1#2"),
+        ]
+        # Mostly just before a clock change in Europe or America.
+        day = datetime.fromisoformat(chance.choice(["2027-03-14", "2027-03-28", "2027-10-31", "2027-11-07"]))
+        after = day.replace(tzinfo=ZoneInfo(zone)) - timedelta(minutes=chance.randrange(600))
+        text = " ".join(fields)
+        ours = preview(12, after, cron=text, timezone=zone)
+        theirs = islice(CronSim(text, after), 12)
+        assert [t.astimezone(UTC) for t in ours] == [t.astimezone(UTC) for t in theirs], (text, after)

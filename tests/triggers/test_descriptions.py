@@ -1,0 +1,48 @@
+import pytest
+from django.utils import translation
+
+from django_tickwheel.triggers import describe, read_schedule
+
+from .helpers import BERLIN, Step
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"interval": "90m", "jitter": 30}, "Every 1 hour 30 minutes, up to 30 seconds later"),
+        ({"repeat_after": 30}, "30 seconds after each run ends"),
+        ({"at": "2027-03-01T08:00Z", "timezone": BERLIN}, "Once at 2027-03-01 09:00 (Europe/Berlin)"),
+        (
+            {"interval": "2d", "start_time": "2027-01-01", "end_time": "2028-01-01", "exclude": "freeze"},
+            "Every 2 days, from 2027-01-01 00:00, until 2028-01-01 00:00, except freeze (UTC)",
+        ),
+        ({"cron": "0 30 9 * * monday-friday"}, "At 09:30, Monday through Friday (UTC)"),
+        ({"cron": "0 3 * april fridayL"}, "At 03:00, on the last Friday of the month, only in April (UTC)"),
+        ({"cron": "0 0 * * 1-5/2"}, "At 00:00, only on Monday, Wednesday, and Friday (UTC)"),
+        ({"cron": "0 0 13 2 5"}, "At 00:00, on day 13 of the month, or on Friday, only in February (UTC)"),
+        (
+            {"cron": "0 0 13 * 5#3"},
+            "At 00:00, on day 13 of the month, or on the third Friday of the month (UTC)",
+        ),
+        ({"rrule": "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,TH"}, "Every 2 weeks, on Monday and Thursday (UTC)"),
+        (
+            {"rrule": "FREQ=MONTHLY;BYDAY=-1FR;BYHOUR=9;BYMINUTE=0;COUNT=3"},
+            "Every month, on the last Friday, at 09:00, 3 times (UTC)",
+        ),
+        ({"trigger": Step("30s")}, "test-step 30s"),
+    ],
+)
+def test_words(options, words):
+    assert describe(read_schedule({"timezone": "UTC", **options})) == words
+
+
+@pytest.mark.parametrize("kind", ["gone", "cron", "rrule", "date", "interval"])
+def test_what_cannot_be_read_is_shown_as_stored(kind):
+    assert describe(read_schedule({"interval": 1})._replace(trigger=kind, trigger_config="?")) == f"{kind} ?"
+
+
+def test_words_follow_the_active_language():
+    spec = read_schedule({"cron": "0 9 * * mon"})
+    assert "Monday" in describe(spec)
+    with translation.override("de"):
+        assert "Montag" in describe(spec)
