@@ -8,10 +8,8 @@ from django.utils.translation import gettext as _
 from django_tickwheel.instants import Micros, to_datetime, to_timedelta
 
 from . import custom
-from .cron_words import describe_cron
 from .durations import describe_duration, parse_duration
 from .moments import parse_moment, parse_zone
-from .rrule_words import describe_rrule
 from .spec import ScheduleSpec
 
 
@@ -45,6 +43,10 @@ def _describe(spec: ScheduleSpec) -> str:
 
 
 def _trigger(spec: ScheduleSpec) -> str:
+    # These load locale data and Django's templates, which most processes never need.
+    from .cron_words import describe_cron
+    from .rrule_words import describe_rrule
+
     config = spec.trigger_config
     match spec.trigger:
         case "date":
