@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -18,7 +19,9 @@ _FORMATTER = logging.Formatter("%(levelname)s %(name)s: %(message)s")
 
 _lock = RLock()
 _users: set[object] = set()
-_handling = ContextVar("tickwheel_handling", default=False)  # what log handlers print is recorded already
+# print() holds no reference to sys.stdout, so freeing one that another thread is using crashes CPython.
+_recent_tees: "deque[_Tee]" = deque(maxlen=16)
+_handling = ContextVar("tickwheel_handling", default=False)  # passing on what is recorded already
 _log_hook: tuple[Callable[..., None], Callable[..., None]] | None = None  # ours, and the one it wraps
 
 
@@ -29,7 +32,7 @@ def install(user: object) -> None:
         for name in _STREAMS:
             stream = getattr(sys, name)
             if stream is not None and type(stream) is not _Tee:
-                setattr(sys, name, _Tee(stream))
+                setattr(sys, name, _tee_for(stream))
         if _log_hook is None:
             _hook_logging()
 
@@ -53,6 +56,13 @@ def remove(user: object) -> None:
         if _log_hook and logging.Logger.callHandlers is _log_hook[0]:
             logging.Logger.callHandlers = _log_hook[1]  # type: ignore[method-assign]
             _log_hook = None
+
+
+def _tee_for(stream: object) -> "_Tee":
+    tee = next((tee for tee in _recent_tees if tee.wrapped is stream), None)
+    if tee is None:
+        _recent_tees.append(tee := _Tee(stream))
+    return tee
 
 
 def _record(run: Run, text: str) -> None:
@@ -105,15 +115,22 @@ class _Tee:
         run = active_run.get()
         if run is None or _handling.get():
             return self.wrapped.write(data)
+        muted = _handling.set(True)  # what it wraps may wrap another of ours
+        try:
+            self._pass_on(data)
+        finally:
+            _handling.reset(muted)
+        if data:
+            _record(run, data if isinstance(data, str) else str(data, errors="replace"))
+        return len(data)
+
+    def _pass_on(self, data: Any) -> None:
         # The run has its copy, so it does not fail for a console that is gone or lacks a character.
         with suppress(OSError):
             try:
                 self.wrapped.write(data)
             except UnicodeEncodeError:
                 self.wrapped.write(data.encode("ascii", "backslashreplace").decode())
-        if data:
-            _record(run, data if isinstance(data, str) else str(data, errors="replace"))
-        return len(data)
 
     def writelines(self, lines: Iterable[Any]) -> None:
         for line in lines:

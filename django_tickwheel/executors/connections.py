@@ -72,8 +72,15 @@ class Upkeep:
 def _note_connection(connection: Any, **kwargs: object) -> None:
     upkeep = getattr(_local, "upkeep", None)
     # One made by create_connection() belongs to its maker.
-    if upkeep and connection not in upkeep.open and connection in connections.all(initialized_only=True):
+    if upkeep is None or connection not in connections.all(initialized_only=True):
+        return
+    if connection not in upkeep.open:
         upkeep.open.append(connection)
+    # Without CONN_HEALTH_CHECKS a pool hands out connections that the server has dropped.
+    settings = connection.settings_dict
+    if settings["OPTIONS"].get("pool") and not settings["CONN_HEALTH_CHECKS"] and not connection.is_usable():
+        connection.close()
+        connection.connect()
 
 
 def _in_transaction(connection: Any) -> bool:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import Context
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 
@@ -71,7 +72,6 @@ class CoroutineExecutor(Executor):
 
     def _run_loop(self) -> None:
         assert self._loop
-        self._context = outcomes.thread_context()
         self._loop.call_soon(self._retire_lanes)
         while not self._stopping:
             # asyncio lets these out of the loop when a task that a function has created raises one.
@@ -100,7 +100,7 @@ class CoroutineExecutor(Executor):
     def _fill_slots(self) -> None:
         # Runs stay in the queue until the last moment, where a blocked loop cannot keep them from going back.
         for _ in range(min(len(self._queue), self.slots - len(self._tasks))):
-            self._tasks.add(asyncio.create_task(self._serve_next(), context=self._context.copy()))
+            self._tasks.add(asyncio.create_task(self._serve_next(), context=Context()))
 
     def _cancel(self, run: Run) -> None:
         if task := self._cancellable.pop(run, None):
@@ -125,7 +125,7 @@ class CoroutineExecutor(Executor):
                 self._fill_slots()
 
     async def _call(self, run: Run, task: asyncio.Task[None]) -> None:
-        lease, scope = Lease(self._lanes), ThreadSensitiveContext()  # type: ignore[no-untyped-call]
+        lease, scope = Lease(self._lanes), ThreadSensitiveContext()
         SyncToAsync.context_to_thread_executor[scope] = lease
         SyncToAsync.thread_sensitive_context.set(scope)
         active_run.set(run)

@@ -81,7 +81,7 @@ class Lanes:
 
     def borrow(self) -> Lane:
         # The first of equals wins, so light load stays on one lane and one connection.
-        lane = min(self._lanes, key=lambda lane: (lane.leases, lane.in_function), default=None)
+        lane = min(self._lanes, key=lambda lane: (lane.in_function, lane.leases), default=None)
         if lane is None or (lane.leases and len(self._lanes) < MAX_LANES):
             lane = Lane()
             lane.start()

@@ -8,7 +8,7 @@ from time import monotonic
 from django_tickwheel.engine.executor import Reporter
 from django_tickwheel.engine.run import FAILED, TIMED_OUT, Run
 from django_tickwheel.executors import connections
-from django_tickwheel.executors.isolation.child import OUTCOME_FIELDS, Child, StartError
+from django_tickwheel.executors.isolation.child import EXIT_SECONDS, OUTCOME_FIELDS, Child, StartError
 from django_tickwheel.executors.outcomes import begin, end, end_unstarted, set_cancelled
 from django_tickwheel.executors.output import Output
 from django_tickwheel.executors.pool import Pool, Worker
@@ -88,8 +88,13 @@ class ProcessExecutor(Pool):
             self._listen(run, child, None if job.timeout is None else monotonic() + job.timeout / SECOND)
             return True
         except TimeoutError:
+            child.kill()
+            try:  # its last words, which may be that it had finished after all
+                self._listen(run, child, monotonic() + EXIT_SECONDS)
+            except Exception:
+                run.status = TIMED_OUT
+                run.reason = f"Killed at its timeout of {(job.timeout or 0) / SECOND:g} s"
             self._discard(run, child)
-            run.status, run.reason = TIMED_OUT, f"Killed at its timeout of {(job.timeout or 0) / SECOND:g} s"
         except Exception:  # it is gone, or has stopped making sense
             how = self._discard(run, child)
             if run.cancel_requested or self._closed:

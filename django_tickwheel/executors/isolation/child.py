@@ -24,7 +24,7 @@ START_SECONDS = 120.0
 
 _ADDRESS = ("ENGINE", "NAME", "HOST", "PORT", "USER", "PASSWORD")
 _GUARD = str(Path(__file__).with_name("guard.py"))
-_EXIT_SECONDS = 5.0
+EXIT_SECONDS = 5.0
 
 
 class StartError(Exception):
@@ -50,7 +50,7 @@ class Child:
         self.send(_configured_settings(), _databases())
 
     def send(self, *message: Any) -> None:
-        self.channel.socket.settimeout(_EXIT_SECONDS)
+        self.channel.socket.settimeout(EXIT_SECONDS)
         try:
             self.channel.send(*message)
         except OSError:  # the next receive will find it dead
@@ -91,7 +91,7 @@ class Child:
         """Kill it if it lives, wait until it is gone, and say how it went."""
         self.kill()
         try:
-            self._guard.wait(_EXIT_SECONDS)
+            self._guard.wait(EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self._guard.kill()
             self._guard.wait()
@@ -131,7 +131,7 @@ def _configured_settings() -> dict[str, Any] | None:
     configured = {}
     for name in dir(settings):
         with suppress(Exception):  # such as a lambda, which cannot be sent
-            if name.isupper() and settings.is_overridden(name):
+            if name.isupper() and settings.is_overridden(name):  # type: ignore[misc]
                 pickle.dumps(value := getattr(settings, name))
                 configured[name] = value
     return configured

@@ -1,0 +1,115 @@
+import asyncio
+import threading
+import time
+
+import pytest
+from asgiref.sync import sync_to_async
+from django.contrib.auth.models import Group
+from django.db import connection, transaction
+from django.db.backends.signals import connection_created
+
+from django_tickwheel.executors import lanes
+from tests.executors import samples
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+POOLED = bool(connection.settings_dict["OPTIONS"].get("pool"))
+needs_a_server = pytest.mark.skipif(connection.vendor == "sqlite", reason="needs a database server")
+
+
+@pytest.fixture(params=["threads", "coroutines", "processes"])
+def run(request, open_bench):
+    """Runs a plain function in the way that each executor meets the ORM."""
+    bench = open_bench(request.param, workers=1)
+    wrap = sync_to_async if request.param == "coroutines" else lambda function: function
+    return lambda function, *args: bench.run(wrap(function), *args)
+
+
+def names():
+    return sorted(Group.objects.values_list("name", flat=True))
+
+
+def drop(session):
+    with connection.cursor() as cursor:
+        kill = "SELECT pg_terminate_backend(%s, 5000)" if connection.vendor == "postgresql" else "KILL %s"
+        cursor.execute(kill, [int(session)])
+
+
+def test_a_transaction_left_open_is_rolled_back(run):
+    # The MySQL driver cannot say whether plain SQL has begun a transaction.
+    for how in ["stay in atomic", "stay in manual", *["stay in sql"] * (connection.vendor != "mysql")]:
+        left = run(samples.add_group, "lost", how)
+        assert left.status == "failed" and "transaction open" in left.reason
+    assert run(samples.add_group, "kept despite", "bad sql").status == "failed"
+    assert run(samples.add_group, "kept").status == "succeeded"
+    assert names() == ["kept", "kept despite"]
+
+
+@needs_a_server
+def test_a_connection_dropped_while_idle_is_replaced(run):
+    own_session = samples.session()
+    session = run(samples.session).result
+    if session == str(own_session):
+        pytest.skip("a pooler shares the session")
+    drop(session)
+    time.sleep(0.03)
+    assert run(samples.echo).status == "succeeded"
+    again = run(samples.session)
+    assert again.status == "succeeded" and again.result != session
+
+
+@needs_a_server
+def test_a_connection_broken_during_a_run_harms_no_other(open_bench):
+    bench = open_bench("threads", workers=1)
+    assert bench.run(lambda: (drop(samples.session()), samples.session())).status == "failed"
+    assert bench.run(samples.session).status == "succeeded"
+
+
+@pytest.mark.parametrize("kind", ["threads", "coroutines"])
+def test_connections_are_kept_between_runs_and_closed_at_the_end(open_bench, settings, kind):
+    settings.DEBUG = True
+    bench, made = open_bench(kind, workers=1), []
+
+    def note(connection, **kwargs):
+        made.append(connection)
+
+    connection_created.connect(note)
+    try:
+        for _ in range(5):
+            assert (
+                bench.run(Group.objects.all().acount if kind == "coroutines" else names).status == "succeeded"
+            )
+            assert (made[0].connection is None) == POOLED and not made[0].queries_log
+    finally:
+        connection_created.disconnect(note)
+    assert len(made) == (5 if POOLED else 1)
+    bench.close()
+    assert made[0].connection is None
+
+
+def test_coroutines_that_share_a_thread_do_not_share_a_transaction(open_bench, monkeypatch):
+    monkeypatch.setattr(lanes, "MAX_LANES", 1)
+    bench, inside = open_bench("coroutines"), threading.Event()
+
+    async def careless():
+        await sync_to_async(samples.add_group)("lost", "stay in atomic")
+        inside.set()
+        await asyncio.sleep(0.1)
+
+    async def careful():
+        await Group.objects.acreate(name="kept")
+
+    first = bench.submit(careless)
+    inside.wait(10)
+    assert (bench.run(careful).status, bench.wait(first).status, names()) == ("succeeded", "failed", ["kept"])
+
+
+def test_inline_runs_join_the_callers_transaction_and_cannot_break_it(open_bench):
+    bench = open_bench("inline")
+    with transaction.atomic():
+        for name in ("raise", "duplicate", "bad sql", "stay in atomic"):
+            assert bench.run(samples.add_group, name, name).status == "failed"
+        assert bench.run(sync_to_async(samples.add_group), "async").status == "succeeded"
+        assert set(names()) - {"bad sql"} == {"async", "raise"}
+        transaction.set_rollback(True)
+    assert names() == []

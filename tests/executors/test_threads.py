@@ -1,0 +1,100 @@
+import random
+import threading
+import time
+
+import pytest
+from django.core.cache import caches
+
+from django_tickwheel.executors import connections
+from django_tickwheel.executors.context import current_run
+from tests.executors import samples
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name == "tickwheel-worker"]
+
+
+def test_a_batch_of_slow_runs_takes_every_worker_and_no_more(open_bench, release):
+    bench = open_bench("threads", workers=8)
+    assert not workers()
+    runs = [bench.make(release.wait) for _ in range(12)]
+    bench.executor.submit(runs)
+    wait_until(lambda: len(bench.started) == 8)
+    assert set(bench.started) == set(runs[:8]) and len(workers()) == 8
+    release.set()
+    assert {bench.wait(run).status for run in runs} == {"succeeded"}
+
+
+def test_no_run_waits_behind_a_busy_one(open_bench, release):
+    def spin():
+        while not release.is_set():
+            pass
+
+    bench = open_bench("threads")
+    runs = [bench.make(spin), bench.make(samples.echo)]
+    bench.executor.submit(runs)
+    assert bench.wait(runs[1]).status == "succeeded"
+
+
+def test_light_load_stays_on_one_thread_with_one_cache_client(open_bench):
+    bench, seen = open_bench("threads", workers=4), []
+    barrier = threading.Barrier(4)
+    for run in [bench.submit(barrier.wait) for _ in range(4)]:
+        bench.wait(run)
+    for _ in range(5):
+        wait_until(lambda: len(bench.executor._idle) == 4, interval=0.001)
+        bench.run(lambda: seen.append((threading.get_ident(), caches["default"])))
+    assert len(set(seen)) == 1
+
+
+def test_waiting_runs_can_be_handed_back_or_cancelled(open_bench, release):
+    bench = open_bench("threads", workers=1)
+    bench.submit(release.wait)
+    fresh, stale, unwanted = (bench.submit(samples.echo, within=within) for within in (60, -1, 60))
+    bench.executor.hand_back_stale()
+    bench.cancel(unwanted)
+    assert [(run, run.status) for run in bench.ended] == [(stale, "queued"), (unwanted, "cancelled")]
+    release.set()
+    assert bench.wait(fresh).status == "succeeded"
+
+
+@pytest.mark.parametrize(("looks", "status"), [(True, "cancelled"), (False, "succeeded")])
+def test_a_run_is_cancelled_only_if_it_noticed(open_bench, release, looks, status):
+    bench = open_bench("threads")
+    run = bench.submit(lambda: release.wait() and looks and current_run().cancel_requested)
+    wait_until(lambda: bench.started)
+    bench.cancel(run)
+    release.set()
+    assert bench.wait(run).status == status
+
+
+def test_closing_abandons_running_runs_and_hands_back_the_rest(open_bench, release):
+    bench = open_bench("threads", workers=1)
+    running, waiting = bench.submit(release.wait), bench.submit(samples.echo)
+    wait_until(lambda: bench.started)
+    bench.close()
+    assert (bench.ended, waiting.status) == ([waiting], "queued")
+    assert bench.run(samples.echo).status == "queued"
+    release.set()
+    assert bench.wait(running).status == "succeeded"
+
+
+def test_idle_threads_end_and_every_run_ends_once(open_bench, monkeypatch):
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.001)
+    bench, dice, runs = open_bench("threads", workers=4), random.Random(1), []
+    for _ in range(300):
+        batch = [bench.make(time.sleep, 0) for _ in range(dice.randint(1, 6))]
+        bench.executor.submit(batch)
+        bench.cancel(dice.choice(batch))
+        runs += batch
+        time.sleep(dice.random() / 500)
+    wait_until(lambda: len(bench.ended) == len(runs) and not workers())
+    assert set(bench.ended) == set(runs)
