@@ -38,13 +38,13 @@ class Upkeep:
         """Tidy up, and say whether a transaction had been left open and was rolled back."""
         left_open = False
         for connection in tuple(self.open):
-            if connection.queries_log:
-                connection.queries_log.clear()
             if _in_transaction(connection):
                 left_open = True
-            elif _can_stay(connection):
-                continue
-            self._release(connection)
+                self._release(connection)
+            elif not _can_stay(connection):
+                self._release(connection)
+            if connection.queries_log:
+                connection.queries_log.clear()
         return left_open
 
     def in_transaction(self) -> bool:

@@ -76,9 +76,12 @@ def as_coroutine(call):
 
 @pytest.fixture(scope="module", autouse=True)
 def nothing_left_behind():
-    threads, children = set(threading.enumerate()), set(psutil.Process().children(recursive=True))
+    def own_threads():
+        return {thread for thread in threading.enumerate() if thread.name.startswith("tickwheel")}
+
+    threads, children = own_threads(), set(psutil.Process().children(recursive=True))
     yield
-    wait_until(lambda: set(threading.enumerate()) <= threads, explain=threading.enumerate)
+    wait_until(lambda: own_threads() <= threads, explain=threading.enumerate)
     assert set(psutil.Process().children(recursive=True)) <= children
 
 

@@ -54,8 +54,9 @@ def test_a_connection_dropped_while_idle_is_replaced(run):
     drop(session)
     time.sleep(0.03)
     assert run(samples.echo).status == "succeeded"
-    again = run(samples.session)
-    assert again.status == "succeeded" and again.result != session
+    for _ in range(8):  # a pool takes its connections in turn
+        again = run(samples.session)
+        assert again.status == "succeeded" and again.result != session
 
 
 @needs_a_server
