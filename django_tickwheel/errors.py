@@ -1,4 +1,7 @@
+from collections.abc import Container, Iterable
+
 from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
 
 
 class InvalidTask(ValidationError):
@@ -7,6 +10,16 @@ class InvalidTask(ValidationError):
 
 class TaskExists(InvalidTask):
     """The key belongs to another task."""
+
+    @classmethod
+    def check(cls, keys: Iterable[str], taken: Container[str]) -> None:
+        seen = set()
+        for key in keys:
+            if key in taken:
+                raise cls({"key": _("A task with the key %(key)r exists already.") % {"key": key}})
+            if key in seen:
+                raise cls({"key": _("The key %(key)r is given twice.") % {"key": key}})
+            seen.add(key)
 
 
 class TaskNotFound(LookupError):

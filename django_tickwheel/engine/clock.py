@@ -1,7 +1,8 @@
 """Waiting is measured on a monotonic clock; the time of day is that clock plus an offset."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from django_tickwheel.instants import Micros
 
@@ -51,3 +52,24 @@ class SettableClock(Clock):
     def step(self, span: Micros) -> None:
         """Change the time of day, in either direction, while no time passes."""
         self.offset += span
+
+
+_substitutes: list[Clock] = []
+
+
+@contextmanager
+def substitute_clock(clock: Clock) -> Iterator[None]:
+    """Make every storage in this process, and every report, tell the time by this clock."""
+    _substitutes.append(clock)
+    try:
+        yield
+    finally:
+        _substitutes.remove(clock)
+
+
+def clock_or_substitute(clock: Clock) -> Clock:
+    return _substitutes[-1] if _substitutes else clock
+
+
+def current_time() -> Micros:
+    return _substitutes[-1].now() if _substitutes else system_time()

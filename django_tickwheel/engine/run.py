@@ -21,6 +21,7 @@ LOST: Final = "lost"
 SENT: Final = "sent"
 
 FAILURES: Final = frozenset({FAILED, TIMED_OUT, LOST})
+ALL_STATUSES: Final = FAILURES | {QUEUED, RUNNING, SUCCEEDED, CANCELLED, SKIPPED, MISSED, SENT}
 
 # What asked for a run.
 SCHEDULE: Final = "schedule"
@@ -61,6 +62,30 @@ class Run:
         self.scheduled_for = scheduled_for
         self.ready_at = ready_at  # it may not start before this
         self.status = status
+
+    @property
+    def duration(self) -> Micros:
+        if self.started_at is None or self.finished_at is None:
+            return 0
+        return max(0, self.finished_at - self.started_at)
+
+    @property
+    def summary(self) -> str:
+        """Why it ended as it did, in one line."""
+        return (self.reason or self.error.rstrip().rpartition("\n")[2])[:300]
+
+    def close(self, status: str, reason: str, now: Micros) -> Run:
+        self.status, self.reason, self.finished_at = status, reason, now
+        return self
+
+    def copy(self) -> Run:
+        """Its identity and state, without its texts or anything that the claiming node attached."""
+        twin = Run(self.task_id, self.key, self.scheduled_for, self.ready_at, self.status)
+        twin.id, twin.attempt, twin.origin, twin.node = self.id, self.attempt, self.origin, self.node
+        twin.started_at, twin.finished_at, twin.reason = self.started_at, self.finished_at, self.reason
+        twin.instants, twin.remote_id = self.instants, self.remote_id
+        twin.cancel_requested = self.cancel_requested
+        return twin
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.key!r}: {self.status}>"

@@ -50,7 +50,7 @@ def periodic(
 ) -> Callable[[Target], Target]:
     """Register a function and declare a task for it, with the options of `scheduler.add`."""
     caller = sys._getframe(1)
-    place, source = (caller.f_code.co_filename, caller.f_lineno, caller.f_lasti), _source(caller)
+    place, source = (caller.f_code.co_filename, caller.f_lineno, caller.f_lasti), source_of(caller)
 
     def declare(target: Target) -> Target:
         register(target, aliases=aliases)
@@ -62,6 +62,6 @@ def periodic(
     return declare
 
 
-def _source(frame: FrameType) -> str:
+def source_of(frame: FrameType) -> str:
     module = frame.f_globals.get("__name__", "").replace(".", "/")
     return f"{module}{'/__init__' if '__path__' in frame.f_globals else ''}.py:{frame.f_lineno}"

@@ -1,0 +1,272 @@
+"""The one door: code, the admin, the command line and the importers all manage tasks through it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import datetime
+from threading import Lock
+from typing import Any, Self
+
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.utils.translation import gettext as _
+
+from django_tickwheel import triggers
+from django_tickwheel.conf import READERS, get_config
+from django_tickwheel.engine import calendar_edits, run_edits, task_edits
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.engine.definition import Definition, define
+from django_tickwheel.engine.edit import Edit, clean_key, editing, not_found
+from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.job import upcoming_instants
+from django_tickwheel.engine.storage import Limit, Storage, StoredCalendar
+from django_tickwheel.errors import InvalidTask, SchedulerNotRunning, TaskExists, TaskNotFound
+from django_tickwheel.instants import to_datetime
+from django_tickwheel.runner import Observer, Runner
+from django_tickwheel.snapshots import Backfill, RunSnapshot, Stats, TaskSnapshot, snapshots_of, stats_of
+from django_tickwheel.storage import open_storage
+
+
+class Scheduler:
+    """Manages tasks from any process, and between `start` and `stop` also runs them."""
+
+    def __init__(
+        self,
+        storage: str | None = None,
+        *,
+        tick: Any = None,
+        wheel_size: int | None = None,
+        workers: int | None = None,
+        max_concurrency: int | None = None,
+        concurrency_policy: str | None = None,
+    ) -> None:
+        self._opening, self._starting = Lock(), Lock()
+        self._events = Events(self)
+        self.runner: Runner | None = None
+        self.observers: list[Observer] = []
+        self.configure(
+            storage=storage,
+            tick=tick,
+            wheel_size=wheel_size,
+            workers=workers,
+            max_concurrency=max_concurrency,
+            concurrency_policy=concurrency_policy,
+        )
+
+    def configure(self, **overrides: Any) -> None:
+        """Replace the constructor's arguments. `None` leaves a value to the settings."""
+        self._overrides = _read({name: value for name, value in overrides.items() if value is not None})
+        self._storage: Storage | None = None
+
+    @property
+    def storage(self) -> Storage:
+        with self._opening:
+            if self._storage is None:
+                self._storage = open_storage(replace(get_config(), **self._overrides))
+            return self._storage
+
+    @property
+    def mode(self) -> str:
+        """`"database"` or `"memory"`."""
+        return self.storage.config.storage
+
+    # Tasks
+
+    def add(self, key: str, function: Any, **options: Any) -> TaskSnapshot:
+        return self._add([define({**options, "key": key, "function": function})])[0]
+
+    def add_many(self, specs: Iterable[Mapping[str, Any]]) -> list[TaskSnapshot]:
+        return self._add([_define_item(index, spec) for index, spec in enumerate(specs)])
+
+    def reset(self, key: str, function: Any, **options: Any) -> TaskSnapshot:
+        definition = define({**options, "key": key, "function": function})
+        if not self.storage.tasks.find([definition.key]):
+            try:
+                return self._add([definition])[0]
+            except TaskExists:
+                pass  # another process was quicker
+        with self._editing() as edit:
+            task_edits.redefine(edit, edit.lock(key), definition)
+        return self.get(key)
+
+    def remove(self, key: str) -> None:
+        with self._editing() as edit:
+            task_edits.remove(edit, [edit.lock(key)])
+
+    def pause(self, key: str, note: str = "") -> None:
+        with self._editing() as edit:
+            task_edits.pause(edit, edit.lock(key), note)
+
+    def resume(self, key: str) -> None:
+        with self._editing() as edit:
+            task_edits.resume(edit, edit.lock(key))
+
+    # Runs
+
+    def run_now(self, key: str) -> RunSnapshot:
+        with self._editing() as edit:
+            return RunSnapshot.of(run_edits.run_now(edit, edit.lock(key)))
+
+    def run_again(self, run_id: int) -> RunSnapshot:
+        """Like `run_now`, but for the instant of an earlier run."""
+        with self._editing() as edit:
+            run, task = run_edits.lock_run(edit, run_id)
+            if task is None:
+                raise TaskNotFound(_("The task of this run has been removed."))
+            return RunSnapshot.of(run_edits.run_now(edit, task, run.scheduled_for))
+
+    def cancel(self, run_id: int) -> RunSnapshot:
+        """A queued run is cancelled at once; a running one is asked to stop; an ended one stays as it is."""
+        with self._editing() as edit:
+            run, task = run_edits.lock_run(edit, run_id)
+            run_edits.cancel(edit, run, task)
+            return RunSnapshot.of(run)
+
+    def backfill(
+        self,
+        key: str,
+        start: Any,
+        end: Any,
+        *,
+        rerun: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Backfill:
+        with self._editing() as edit:
+            task = edit.lock(key)
+            instants, left_out = run_edits.backfill_instants(edit, task, start, end, rerun=rerun, force=force)
+            if not dry_run:
+                run_edits.backfill(edit, task, instants)
+        zone = triggers.parse_zone(task.definition.schedule.timezone)
+        return Backfill([to_datetime(instant, zone) for instant in instants], left_out)
+
+    # Looking
+
+    def get(self, key: str) -> TaskSnapshot:
+        for snapshot in snapshots_of(self.storage, self.storage.tasks.find([clean_key(key)])):
+            return snapshot
+        raise not_found(key)
+
+    def state(self) -> dict[str, TaskSnapshot]:
+        return {task.key: task for task in snapshots_of(self.storage, self.storage.tasks.find())}
+
+    def stats(self) -> Stats:
+        return stats_of(self.storage)
+
+    def upcoming(self, key: str, count: int = 5) -> list[datetime]:
+        """A stored task's next instants, in its zone."""
+        for task in self.storage.tasks.find([clean_key(key)]):
+            return upcoming_instants(
+                task, self.storage.calendars.find(task.definition.schedule.exclude), count
+            )
+        raise not_found(key)
+
+    def preview(self, count: int = 5, after: Any = None, **schedule: Any) -> list[datetime]:
+        """The next instants of a task that was added at `after`, which is now by default."""
+        return triggers.preview(
+            count,
+            to_datetime(current_time()) if after is None else after,
+            find_calendars=lambda names: list(self.storage.calendars.find(names).values()),
+            **schedule,
+        )
+
+    # The cluster
+
+    def set_max_concurrency(self, n: int | None, policy: str | None = None) -> None:
+        given = _read({"max_concurrency": n} | ({} if policy is None else {"concurrency_policy": policy}))
+        with self._editing() as edit:
+            nodes = edit.storage.nodes
+            nodes.lock_cluster(wait=True)
+            old = nodes.read_limit()
+            new = Limit(given["max_concurrency"], given.get("concurrency_policy", old.policy))
+            nodes.write_limit(new)
+            edit.urgent = True
+            changes: dict[str, list[Any]] = {
+                "max_concurrency": [old.runs, new.runs],
+                "concurrency_policy": [old.policy, new.policy],
+            }
+            edit.audit("limit", "", {name: pair for name, pair in changes.items() if pair[0] != pair[1]})
+
+    def set_calendar(self, name: str, *, holidays: Any = (), dates: Any = (), windows: Any = ()) -> None:
+        rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)
+        with self._editing() as edit:
+            calendar_edits.put(edit, StoredCalendar(rules))
+
+    # Running
+
+    @property
+    def running(self) -> bool:
+        return self.runner is not None and not self.runner.stopping
+
+    def start(self) -> None:
+        storage = self.storage
+        with self._starting:
+            if self.running:
+                return
+            if self.runner and not storage.shared:
+                self.runner.wait()  # memory storage serves one engine at a time
+            # A private in-memory scheduler starts from a clean slate.
+            self.runner = Runner(storage, self, self.observers, declares=storage.shared or self is scheduler)
+            self.runner.start()
+
+    def stop(self, wait: bool = False) -> None:
+        """Take no more work. Runs under way get `SHUTDOWN_GRACE` to end; `wait` blocks until then."""
+        if runner := self.runner:
+            runner.stop()
+            if wait:
+                runner.wait()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop(wait=True)
+
+    def _add(self, definitions: list[Definition]) -> list[TaskSnapshot]:
+        with self._editing() as edit:
+            tasks = [task_edits.new_task(edit, definition) for definition in definitions]
+            task_edits.add(edit, tasks)
+        return [TaskSnapshot(task) for task in tasks]
+
+    def _editing(self) -> AbstractContextManager[Edit]:
+        storage = self.storage
+        if self is scheduler and not storage.shared and not storage.nodes.heartbeats():
+            raise SchedulerNotRunning(
+                "The shared scheduler is on memory storage and is not started in this process, so nothing "
+                "would ever see this change. Call scheduler.start() first, or use database storage."
+            )
+        return editing(storage, self._events)
+
+
+def _read(given: Mapping[str, Any]) -> dict[str, Any]:
+    clean = {}
+    for name, value in given.items():
+        try:
+            clean[name] = READERS[name](value)
+        except ValueError as error:
+            raise InvalidTask({name: str(error)}) from error
+    return clean
+
+
+def _define_item(index: int, spec: Mapping[str, Any]) -> Definition:
+    if not isinstance(spec, Mapping):
+        raise InvalidTask(
+            {"specs": _("Item %(index)d is not a dict of add()'s arguments.") % {"index": index}}
+        )
+    try:
+        return define(spec)
+    except InvalidTask as error:
+        which = _("Item %(index)d (%(key)s):") % {"index": index, "key": clean_key(spec.get("key"))[:200]}
+        faults = {name: [f"{which} {text}" for text in texts] for name, texts in error.message_dict.items()}
+        raise InvalidTask(faults) from None
+
+
+scheduler = Scheduler()
+preview = scheduler.preview
+
+
+@receiver(setting_changed)
+def _follow_settings(*, setting: str, **kwargs: Any) -> None:
+    if setting == "TICKWHEEL" and not scheduler.running:
+        scheduler.configure()

@@ -1,0 +1,97 @@
+"""The `TICKWHEEL` setting, validated."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_tickwheel import values
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
+
+DAY: Micros = 24 * 60 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    storage: str = "database"
+    workers: int = 16
+    max_concurrency: int | None = None
+    concurrency_policy: str = "block"
+    tick: Micros = MILLISECOND
+    wheel_size: int = 4096
+    shutdown_grace: Micros = 25 * SECOND
+    lost_after: Micros = 30 * SECOND
+    overdue_after: Micros = MINUTE
+    keep_runs: Micros | None = 30 * DAY
+    keep_audit: Micros | None = 365 * DAY
+    keep_finished: Micros | None = None
+    functions: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    monitoring_token: str = ""
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple | set) or not all(isinstance(name, str) for name in value):
+        raise ValueError("Give a list of names.")
+    return tuple(name.strip() for name in value)
+
+
+_retention = values.optional(values.span(SECOND))
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "storage": values.one_of("database", "memory"),
+    "workers": values.whole_number(1, 1000),
+    "max_concurrency": values.limit,
+    "concurrency_policy": values.one_of("block", "skip"),
+    "tick": values.span(10, SECOND),
+    "wheel_size": values.whole_number(2, 1 << 20),
+    "shutdown_grace": values.span(0),
+    "lost_after": values.span(SECOND),
+    "overdue_after": values.span(SECOND),
+    "keep_runs": _retention,
+    "keep_audit": _retention,
+    "keep_finished": _retention,
+    "functions": _names,
+    "commands": _names,
+    "monitoring_token": lambda token: values.line(1000)(token or ""),
+}
+
+
+def read_settings() -> tuple[Config, list[str]]:
+    """The valid part of the setting, and a message for each entry that is not."""
+    given = getattr(settings, "TICKWHEEL", {})
+    if not isinstance(given, Mapping):
+        return Config(), ["TICKWHEEL must be a dict."]
+    known = [name.upper() for name in READERS]
+    valid, problems = {}, []
+    for name, value in given.items():
+        if name not in known:
+            guess = get_close_matches(str(name).upper(), known, n=1)
+            hint = f"Did you mean {guess[0]!r}?" if guess else f"The keys are {', '.join(known)}."
+            problems.append(f"TICKWHEEL has an unknown key {name!r}. {hint}")
+            continue
+        try:
+            valid[name.lower()] = READERS[name.lower()](value)
+        except ValueError as error:
+            problems.append(f"TICKWHEEL[{name!r}]: {error}")
+    return Config(**valid), problems
+
+
+@cache
+def get_config() -> Config:
+    config, problems = read_settings()
+    if problems:
+        raise ImproperlyConfigured(" ".join(problems))
+    return config
+
+
+@receiver(setting_changed)
+def _forget_config(*, setting: str, **_: Any) -> None:
+    if setting == "TICKWHEEL":
+        get_config.cache_clear()

@@ -1,0 +1,67 @@
+"""Threads that deliver events, so that no receiver or log handler can hold up a run."""
+
+import logging
+from collections.abc import Callable
+from queue import SimpleQueue
+from threading import Lock, Thread
+from time import monotonic
+
+from django_tickwheel.executors.connections import Upkeep
+
+logger = logging.getLogger("django_tickwheel")
+
+# Per lane. An observer's item is a whole batch of runs.
+_BACKLOG = {"observers": 2_000}
+_USUAL_BACKLOG = 200_000
+
+Work = Callable[[], object]
+
+
+class Courier:
+    def __init__(self) -> None:
+        self._lanes: dict[str, tuple[SimpleQueue[Work | None], Thread]] = {}
+        self._overflowing: set[str] = set()
+        self._lock = Lock()
+        self._closed = False
+
+    def deliver(self, lane: str, work: Work) -> None:
+        if self._closed:
+            return
+        queue, _ = self._lanes.get(lane) or self._open(lane)
+        if queue.qsize() < _BACKLOG.get(lane, _USUAL_BACKLOG):
+            queue.put(work)
+        elif lane not in self._overflowing:
+            self._overflowing.add(lane)
+            if lane != "log":  # a stalled handler would stall this thread too
+                message = "Dropping events: the %s are not keeping up. The run history is complete."
+                self.deliver("log", lambda: logger.error(message, lane))
+
+    def close(self, seconds: float) -> None:
+        """Deliver what is left, for up to this long."""
+        self._closed, deadline = True, monotonic() + seconds
+        lanes = list(self._lanes.values())
+        for queue, _ in lanes:
+            queue.put(None)
+        for _, thread in lanes:
+            thread.join(max(0, deadline - monotonic()))
+
+    def _open(self, lane: str) -> tuple[SimpleQueue[Work | None], Thread]:
+        with self._lock:
+            if lane not in self._lanes:
+                queue: SimpleQueue[Work | None] = SimpleQueue()
+                thread = Thread(target=_serve, args=(queue,), name=f"tickwheel-{lane}", daemon=True)
+                thread.start()
+                self._lanes[lane] = queue, thread
+            return self._lanes[lane]
+
+
+def _serve(queue: SimpleQueue[Work | None]) -> None:
+    upkeep = Upkeep()
+    while work := queue.get():
+        upkeep.before()
+        try:
+            work()
+        except BaseException:
+            logger.exception("An event could not be delivered.")
+        upkeep.after()
+    upkeep.close()

@@ -1,0 +1,61 @@
+"""Changing a calendar reschedules the tasks that exclude it."""
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel.engine.edit import Edit
+from django_tickwheel.engine.rescheduling import reschedule
+from django_tickwheel.engine.storage import StoredCalendar
+from django_tickwheel.engine.task_edits import release_waiting
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.triggers import CalendarRules
+
+_PARTS = ("holidays", "dates", "windows")
+
+
+def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> None:
+    storage, rules = edit.storage, calendar.rules
+    stored = next(iter(storage.calendars.stored([rules.name])), None)
+    if stored and not deploying:
+        _refuse_if_declared(stored.declared_in)
+    old = stored.rules if stored else None
+    if old == rules:
+        storage.calendars.put(calendar)
+        return
+    edit.calendars[rules.name] = rules
+    for task in storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock=True):
+        awaits_outcome = task.definition.schedule.trigger == "repeat_after" and task.position.next_at is None
+        if awaits_outcome:
+            task.position.revise()
+        else:
+            try:
+                reschedule(edit, task, keep_place=True)
+            except InvalidTask as error:
+                raise InvalidTask({"name": f"{task.key}: {' '.join(error.messages)}"}) from error
+        release_waiting(edit, task)
+        edit.save(task)
+    storage.calendars.put(calendar)
+    edit.audit("calendar", "", _changes(old, rules), rules.name)
+
+
+def delete(edit: Edit, name: str, declared_in: str) -> None:
+    refuse_if_needed(edit, name, declared_in)
+    edit.audit("calendar", "", _changes(edit.storage.calendars.find([name]).get(name), None), name)
+    edit.storage.calendars.delete(name)
+
+
+def refuse_if_needed(edit: Edit, name: str, declared_in: str) -> None:
+    _refuse_if_declared(declared_in)
+    if keys := edit.storage.tasks.keys_excluding(name):
+        message = _("The calendar %(name)s is still excluded by tasks: %(keys)s.")
+        raise InvalidTask({"name": message % {"name": name, "keys": ", ".join(keys[:10])}})
+
+
+def _refuse_if_declared(declared_in: str) -> None:
+    if declared_in:
+        message = _("This calendar is declared in code, at %(source)s. Change it there.")
+        raise InvalidTask({"name": message % {"source": declared_in}})
+
+
+def _changes(old: CalendarRules | None, new: CalendarRules | None) -> dict[str, list[object]]:
+    pairs = {part: [getattr(old, part, None), getattr(new, part, None)] for part in _PARTS}
+    return {part: pair for part, pair in pairs.items() if (pair[0] or None) != (pair[1] or None)}

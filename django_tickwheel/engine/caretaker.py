@@ -1,0 +1,128 @@
+"""The chores that must not hold up dispatch, and that go on if it hangs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from django_tickwheel.engine import alerts
+from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.run import RUNNING
+from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.workload import Workload
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
+
+logger = logging.getLogger("django_tickwheel")
+
+_OVERDUE_BATCH = 1000
+
+
+@dataclass(slots=True)
+class _Chore:
+    do: Callable[[], Micros]  # returns how long until it is next due
+    due_at: Micros
+    failures: int = 0
+
+
+class Caretaker:
+    def __init__(
+        self,
+        storage: Storage,
+        me: NodeInfo,
+        events: Events,
+        workload: Workload,
+        unrunnable: dict[int, Job],
+        reconcile: Callable[[], None],
+    ) -> None:
+        self._storage = storage
+        self._clock = storage.clock
+        self._me = me
+        self._events = events
+        self._workload = workload
+        self._unrunnable = unrunnable
+        self._reconcile = reconcile
+        self._parking = Parking(storage, me, events)
+        self._reported: dict[int, object] = {}
+        self._pruning: Iterator[tuple[str, int]] | None = None
+        self._reconcile_wanted = False
+        self._check_interval = min(5 * SECOND, storage.config.overdue_after // 2)
+        now = self._clock.monotonic()
+        self._chores = [
+            _Chore(self._report_live_runs, now),
+            _Chore(self._respond_to_changes, now),
+            _Chore(self._review_parked, now),
+            _Chore(self._find_overdue, now + self._check_interval),  # the dispatcher gets to catch up first
+            _Chore(self._prune, now + 5 * SECOND),
+        ]
+
+    def request_reconcile(self) -> None:
+        self._reconcile_wanted = True
+
+    def step(self) -> Micros:
+        for chore in self._chores:
+            if chore.due_at <= self._clock.monotonic():
+                try:
+                    wait, chore.failures = chore.do(), 0
+                except Exception:
+                    wait, chore.failures = SECOND, chore.failures + 1
+                    if chore.failures == 3:
+                        logger.warning("Housekeeping keeps failing.", exc_info=True)
+                    self._storage.recover()
+                chore.due_at = self._clock.monotonic() + wait
+        return max(0, min(chore.due_at for chore in self._chores) - self._clock.monotonic())
+
+    def _report_live_runs(self) -> Micros:
+        before, self._reported = self._reported, {}
+        for run in list(self._workload.claimed.values()):
+            capture = run.capture
+            if run.status != RUNNING or (capture is None and run.progress is None and not run.remote_id):
+                continue
+            output = "" if capture is None else str(capture)
+            state = self._reported[run.id] = (hash(output), run.progress, run.remote_id)
+            if state != before.get(run.id) and self._clock.now() - (run.started_at or 0) > SECOND // 4:
+                self._storage.runs.report_live(run, output)
+            elif run.id not in before:
+                del self._reported[run.id]
+        return SECOND // 2
+
+    def _respond_to_changes(self) -> Micros:
+        if self._unrunnable:
+            self._parking.park(self._unrunnable)
+        if self._reconcile_wanted:
+            self._reconcile_wanted = False
+            try:
+                self._reconcile()
+            except Exception:
+                self._reconcile_wanted = True
+                raise
+        return SECOND // 2
+
+    def _review_parked(self) -> Micros:
+        self._parking.review()
+        return 5 * SECOND
+
+    def _find_overdue(self) -> Micros:
+        storage, ledger = self._storage, Ledger(self._storage, self._me.name)
+        if not storage.tasks.newly_overdue(ledger.now, 1):
+            return self._check_interval
+        with storage.dispatching():
+            positions = storage.tasks.try_lock(storage.tasks.newly_overdue(ledger.now, _OVERDUE_BATCH))
+            for task in storage.tasks.load(positions):
+                position = ledger.moved[task.position.id] = positions[task.position.id]
+                reason = task.problem or "No node has started it."
+                ledger.events += alerts.raise_overdue(task.definition, position, reason)
+            ledger.complete()
+        ledger.announce(self._events)
+        return SECOND // 2 if len(positions) == _OVERDUE_BATCH else self._check_interval
+
+    def _prune(self) -> Micros:
+        """One small batch, and then a rest that leaves the database mostly to the runs."""
+        started = self._clock.monotonic()
+        pruning, self._pruning = self._pruning or self._storage.prune(), None
+        if next(pruning, None) is None:
+            kept = self._storage.config.keep_runs
+            return 60 * MINUTE if kept is None else min(60 * MINUTE, max(SECOND, kept // 10))
+        self._pruning = pruning
+        return 2 * (self._clock.monotonic() - started) + MILLISECOND

@@ -1,0 +1,196 @@
+"""What a task is to do and when, validated."""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel import values
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions import registry
+from django_tickwheel.instants import (
+    MILLISECOND,
+    SECOND,
+    Micros,
+    span_to_micros,
+    to_datetime,
+    to_micros,
+    to_timedelta,
+)
+from django_tickwheel.triggers import SCHEDULE_OPTIONS, ScheduleSpec, format_duration, read_schedule
+
+OVERLAP_POLICIES = ("skip", "queue", "queue_one", "replace")
+MISFIRE_POLICIES = ("once", "skip", "all")
+_DEFAULT_GRACE = 60 * SECOND
+_LONGEST_ROUTING = 4096
+
+
+class Definition(NamedTuple):
+    key: str
+    name: str
+    function: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    schedule: ScheduleSpec
+    max_instances: int | None = 1
+    overlap: str = "skip"
+    misfire: str = "once"
+    misfire_grace: Micros | None = None
+    retries: int = 0
+    retry_delay: Micros = 10 * SECOND
+    timeout: Micros | None = None
+    isolated: bool = False
+    critical: bool = False
+    alert_after: int | None = None
+    routing: dict[str, Any] = {}
+
+    @property
+    def grace(self) -> Micros:
+        return _DEFAULT_GRACE if self.misfire_grace is None else self.misfire_grace
+
+    @property
+    def failures_before_alert(self) -> int:
+        return self.alert_after or (1 if self.schedule.trigger == "date" else 3)
+
+    def flat(self) -> tuple[Any, ...]:
+        """The values of `STORED_OPTIONS`, with times in microseconds."""
+        return (*self[:5], *self.schedule[:6], list(self.schedule.exclude), *self[6:])
+
+    def stored(self) -> dict[str, Any]:
+        return dict(zip(STORED_OPTIONS, self.flat(), strict=True))
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Definition":
+        """The reverse of `options`. It validates nothing."""
+        flat = [_in_micros(options[name]) for name in STORED_OPTIONS]
+        return cls._make((*flat[:5], ScheduleSpec._make((*flat[5:11], tuple(flat[11]), None)), *flat[12:]))
+
+    def options(self) -> dict[str, Any]:
+        """The options as `define` takes them and the model holds them."""
+        return {name: _native(name, value) for name, value in self.stored().items()}
+
+
+STORED_OPTIONS = (*Definition._fields[:5], *ScheduleSpec._fields[:7], *Definition._fields[6:])
+_SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout"})
+_MOMENTS = frozenset({"start_time", "end_time"})
+_DEFAULTS = Definition("", "", "", [], {}, ScheduleSpec("", "", None, None, "", 0, ())).flat()
+
+
+def _native(name: str, value: Any) -> Any:
+    if value is not None and name in _SPANS:
+        return to_timedelta(value)
+    return to_datetime(value) if value is not None and name in _MOMENTS else value
+
+
+def _in_micros(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return span_to_micros(value)
+    return to_micros(value) if isinstance(value, datetime) else value
+
+
+def _readable(name: str, value: Any) -> Any:
+    if value is not None and name in _SPANS:
+        return format_duration(to_timedelta(value))
+    return to_datetime(value).isoformat() if value is not None and name in _MOMENTS else value
+
+
+def changes_between(old: Definition | None, new: Definition | None) -> dict[str, list[Any]]:
+    """`[old, new]` for each option that differs, fit for JSON. No definition counts as all defaults."""
+    before, after = old.flat() if old else _DEFAULTS, new.flat() if new else _DEFAULTS
+    return {
+        name: [old and _readable(name, was), new and _readable(name, now)]
+        for name, was, now in zip(STORED_OPTIONS, before, after, strict=True)
+        if was != now
+    }
+
+
+def _routing(value: Any) -> dict[str, Any]:
+    try:
+        text = json.dumps({**value}, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        raise ValueError(_("Give a dict of JSON values.")) from None
+    if "\\u0000" in text or "\\ud" in text:
+        raise ValueError(_("Routing options may hold only ordinary text."))
+    return dict(json.loads(values.line(_LONGEST_ROUTING)(text)))
+
+
+read_key = values.line(200)
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "name": values.line(200),
+    "max_instances": values.limit,
+    "overlap": values.one_of(*OVERLAP_POLICIES),
+    "misfire": values.one_of(*MISFIRE_POLICIES),
+    "misfire_grace": values.span(MILLISECOND),
+    "retries": values.whole_number(0, 10_000),
+    "retry_delay": values.span(0),
+    "timeout": values.span(MILLISECOND),
+    "isolated": values.flag,
+    "critical": values.flag,
+    "alert_after": values.whole_number(1),
+    "routing": _routing,
+}
+_READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
+
+
+def define(options: Mapping[str, Any]) -> Definition:
+    """Validate `add`'s arguments. Raises `InvalidTask` with every fault found."""
+    errors: dict[str, Any] = {}
+    clean = _read_plain_options(options, errors)
+    try:
+        clean["schedule"] = read_schedule(options)
+    except InvalidTask as error:
+        errors.update(error.error_dict)
+    try:
+        function = registry.resolve(options.get("function"))
+        clean["function"] = function.path
+        clean["args"], clean["kwargs"] = function.check(options.get("args"), options.get("kwargs"))
+    except InvalidTask as error:
+        errors.update(error.error_dict)
+    else:
+        _check_placement(function.runs_on, clean, errors)
+    if "misfire_grace" in clean and clean.get("misfire") != "skip":
+        errors["misfire_grace"] = _('A grace applies only to misfire="skip".')
+    if errors:
+        raise InvalidTask(errors)
+    clean["name"] = clean.get("name") or clean["key"]
+    if "timeout" in clean:
+        clean["isolated"] = True
+    return Definition(**clean)
+
+
+def _read_plain_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
+    clean: dict[str, Any] = {}
+    try:
+        clean["key"] = read_key(options.get("key") or "")
+        if not clean["key"]:
+            raise ValueError(_("A task needs a key."))
+    except ValueError as error:
+        errors["key"] = str(error)
+    for name, value in options.items():
+        if name in _READ_ELSEWHERE:
+            continue
+        if name not in _READERS:
+            errors[str(name)] = _unknown_option(str(name))
+        elif value is not None or name == "max_instances":
+            try:
+                clean[name] = _READERS[name](value)
+            except ValueError as error:
+                errors[name] = str(error)
+    return clean
+
+
+def _unknown_option(name: str) -> str:
+    if guess := get_close_matches(name.lower(), [*_READERS, *_READ_ELSEWHERE], n=1):
+        return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess[0]}
+    return _("There is no such option. Arguments for the function go in args or kwargs.")
+
+
+def _check_placement(runs_on: str, clean: dict[str, Any], errors: dict[str, Any]) -> None:
+    if not runs_on and clean.get("routing"):
+        errors["routing"] = _("Routing applies only to Celery and django.tasks tasks.")
+    for name in ("timeout", "isolated"):
+        if runs_on and clean.get(name):
+            errors[name] = _("This function runs on another engine's workers; set its limits there.")

@@ -1,0 +1,184 @@
+"""The dispatch loop, one step at a time: read what is due, claim it, start it, write what came of it."""
+
+import logging
+from sys import maxsize
+
+from django.db import DataError, IntegrityError
+
+from django_tickwheel.engine.admission import Admission
+from django_tickwheel.engine.agenda import Agenda
+from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.lanes import Lanes
+from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.outbox import Outbox
+from django_tickwheel.engine.picker import BATCH, Picker
+from django_tickwheel.engine.poller import Poller
+from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.settlement import settle
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.window import Window
+from django_tickwheel.engine.workload import Workload
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+
+logger = logging.getLogger("django_tickwheel")
+
+# A run that has not started this long after its claim goes back to the queue, to be claimed afresh.
+_CLAIM_LIFETIME: Micros = 100 * MILLISECOND
+_CLOCK_STEP: Micros = 5 * MILLISECOND
+
+
+class Dispatcher:
+    def __init__(self, storage: Storage, node: str, lanes: Lanes, workload: Workload, events: Events) -> None:
+        self._storage = storage
+        self._clock = storage.clock
+        self._node = node
+        self._lanes = lanes
+        self._workload = workload
+        self._events = events
+        self._agenda = Agenda(storage.config, self._clock.now())
+        self._outbox = Outbox(self._clock, workload)
+        self.window = Window(storage, self._agenda, lanes)
+        self.poller = Poller(storage, node, self.window, self._agenda, workload)
+        self._picker = Picker(self._clock, self.window, self._agenda, lanes)
+
+        self.taking_work = True
+        self.dispatched_at: Micros = self._clock.now()
+        self._blocked: dict[int, Job] = {}
+        self._global_room = maxsize
+        self._commit_times = (0, 0)
+        self._failures = 0
+        self._retry_at: Micros = 0
+
+    @property
+    def drained(self) -> bool:
+        return not self._workload.claimed and self._outbox.empty
+
+    def step(self) -> Micros:
+        """Do what is due. Returns how long to sleep unless woken."""
+        workload = self._workload
+        if not self.taking_work:
+            workload.hand_back_held()
+        workload.launch()
+        workload.review()
+        if self._clock.monotonic() >= self._retry_at:
+            try:
+                self._dispatch()
+            except Exception as error:
+                self._back_off(error)
+            workload.launch()
+        return self._time_to_sleep()
+
+    def _dispatch(self) -> None:
+        agenda, workload = self._agenda, self._workload
+        fired = len(agenda.fired) + len(agenda.overdue) if self.taking_work else 0
+        if self.poller.poll_if_due(busy=fired > BATCH, taking_work=self.taking_work):
+            self._global_room = maxsize  # other nodes may have freed slots
+        if self.window.to_load and self.taking_work:
+            self.window.load_some()
+        now = self._clock.now()
+        if now < agenda.now - _CLOCK_STEP:
+            self.window.remount_all(now)
+        agenda.advance(now)
+        workload.collect()
+        batch = self._picker.pick(self._guess_global_room()) if self.taking_work else {}
+        outcomes = self._outbox.take(
+            in_passing=bool(batch),
+            urgent=self._awaits_outcomes(),
+            in_burst=bool(agenda.fired or agenda.overdue),
+        )
+        if batch or outcomes:
+            try:
+                self._transact(batch, outcomes)
+            except Exception:
+                for job in batch.values():
+                    agenda.mount(job)
+                raise
+        if self._failures > 1:
+            logger.warning("The scheduler is dispatching again.")
+        self._failures = 0
+        self.dispatched_at = workload.unwritten_since
+
+    def _transact(self, batch: dict[int, Job], outcomes: list[Run]) -> None:
+        ledger = Ledger(self._storage, self._node)
+        admission = Admission(ledger, self._workload.claimed, self.poller.limit)
+        try:
+            with self._storage.dispatching():
+                postponed = settle(ledger, outcomes, self.window.jobs_for, careful=self._failures > 0)
+                if batch:
+                    admission.admit(batch, self._agenda.now + self._agenda.reach)
+                ledger.complete()
+                claimed_at = self._clock.monotonic()
+        except BaseException:
+            for run in ledger.starts:
+                run.job.lane.room += run.cost
+            raise
+        # Where every commit is slow, its usual time must not count against the claim.
+        self._commit_times = (self._commit_times[1], self._clock.monotonic() - claimed_at)
+        self._outbox.written(outcomes, postponed)
+        self._workload.take(ledger.starts, claimed_at + _CLAIM_LIFETIME + min(self._commit_times))
+        self._workload.launch()
+        self._global_room = admission.global_room if batch else maxsize
+        self._follow_up(ledger, batch, outcomes)
+
+    def _follow_up(self, ledger: Ledger, batch: dict[int, Job], outcomes: list[Run]) -> None:
+        self.window.observe(ledger.seen.values(), ledger.deferred)
+        for task_id, until in ledger.deferred.items():
+            self._agenda.defer(batch[task_id], until)
+        if self._blocked:
+            for run in outcomes:
+                if (job := self._blocked.pop(run.task_id or 0, None)) and job.id not in batch:
+                    self._agenda.defer(job, self._agenda.now)
+        self._blocked |= {job.id: job for job in ledger.blocked}
+        for job in ledger.starved:
+            job.lane.backlog[job.id] = job
+        self._workload.cancel(ledger.cancels)
+        ledger.announce(self._events)
+
+    def _guess_global_room(self) -> int:
+        """Spares the storage from being asked about more tasks than could start."""
+        limit = self.poller.limit.runs
+        if limit is None:
+            return maxsize
+        if self._global_room <= 0 and not self._workload.unwritten:
+            return 0
+        return limit - self._workload.under_way
+
+    def _awaits_outcomes(self) -> bool:
+        return (
+            bool(self._blocked)
+            or not self.taking_work
+            or self.poller.limit.runs is not None
+            or any(lane.backlog for lane in self._lanes.by_kind.values())
+        )
+
+    def _back_off(self, error: Exception) -> None:
+        self._failures += 1
+        # One failure is routine: a dropped connection, or a row that an edit holds.
+        level = logging.ERROR if self._failures == 2 else logging.DEBUG
+        logger.log(level, "The scheduler cannot dispatch, and keeps trying: %s", error, exc_info=error)
+        if isinstance(error, DataError | IntegrityError | UnicodeError):
+            self._outbox.suspect_batch()
+        self._storage.recover()
+        self.poller.after_failure()
+        self._retry_at = self._clock.monotonic() + min((self._failures - 1) * 50 * MILLISECOND, SECOND // 2)
+
+    def _time_to_sleep(self) -> Micros:
+        now, monotonic = self._clock.now(), self._clock.monotonic()
+        times = [self._workload.next_wake()]
+        if self._failures:
+            times.append(now + self._retry_at - monotonic)
+        else:
+            times += [
+                now + self.poller.next_poll - monotonic,
+                self._outbox.next_wake(self._awaits_outcomes()),
+            ]
+            if self.taking_work:
+                can_start = self._global_room > 0 and self._guess_global_room() > 0
+                lanes = self._lanes.by_kind.values()
+                if self.window.to_load or (
+                    can_start and any(lane.backlog and lane.room > 0 for lane in lanes)
+                ):
+                    return 0
+                times.append(self._agenda.next_wake())
+        return max(0, min(time for time in times if time is not None) - now)

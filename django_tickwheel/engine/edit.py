@@ -1,0 +1,103 @@
+"""One transaction of edits, with its audit entries and events."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel.engine.actor import current_actor
+from django_tickwheel.engine.events import Event, Events
+from django_tickwheel.engine.job import build_schedule
+from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.storage import Audit, Storage
+from django_tickwheel.engine.task import Task
+from django_tickwheel.errors import TaskNotFound
+from django_tickwheel.instants import SECOND
+from django_tickwheel.text import storable
+from django_tickwheel.triggers import CalendarRules, Schedule
+
+_SIGNALS = {
+    "added": "task_scheduled",
+    "changed": "task_changed",
+    "paused": "task_changed",
+    "resumed": "task_changed",
+    "removed": "task_unscheduled",
+    "retired": "task_unscheduled",
+}
+
+
+class Edit:
+    def __init__(self, storage: Storage, events: Events) -> None:
+        self.storage = storage
+        self.now = storage.now()
+        self.urgent = False  # nodes should not wait for their next poll
+        self._events = events
+        self._entries: list[Audit] = []
+        self._changed: dict[int, Task] = {}
+        self._new_runs: list[Run] = []
+        self.calendars: dict[str, CalendarRules] = {}
+
+    def lock(self, key: str) -> Task:
+        for task in self.storage.tasks.find([clean_key(key)], lock=True):
+            return task
+        raise not_found(key)
+
+    def schedule_of(self, task: Task) -> Schedule:
+        if missing := [name for name in task.definition.schedule.exclude if name not in self.calendars]:
+            self.calendars |= self.storage.calendars.find(missing)
+        return build_schedule(task, self.calendars)
+
+    def save(self, task: Task) -> None:
+        self._changed[task.position.id] = task
+        self.notice(task)
+
+    def notice(self, task: Task) -> None:
+        position, soon = task.position, self.now + SECOND
+        if (position.due_at is not None and position.due_at < soon) or position.waiting_at is not None:
+            self.urgent = True
+
+    def add_run(self, run: Run) -> None:
+        self._new_runs.append(run)
+
+    def audit(self, action: str, key: str, changes: Mapping[str, Any] | None = None, note: str = "") -> None:
+        self._entries.append(Audit(self.now, key, action, *current_actor.get(), dict(changes or {}), note))
+
+    def flush(self) -> None:
+        runs, tasks = self._new_runs, list(self._changed.values())
+        self._new_runs, self._changed = [], {}
+        self.storage.runs.insert(runs)
+        self.storage.tasks.update(tasks)
+
+    def complete(self) -> None:
+        self.flush()
+        self.storage.audit(self._entries)
+        if self.urgent:
+            self.storage.wake_nodes()
+        self.storage.after_commit(self._announce)
+
+    def _announce(self) -> None:
+        wanted = {action for action, name in _SIGNALS.items() if self._events.wanted(name)}
+        for entry in self._entries:
+            if entry.action in wanted:
+                details = {"key": entry.task_key, "action": entry.action, "changes": entry.changes}
+                details |= {"source": entry.source, "actor": entry.actor}
+                self._events.send(
+                    Event(_SIGNALS[entry.action], f"Task {entry.task_key} {entry.action}", details)
+                )
+
+
+@contextmanager
+def editing(storage: Storage, events: Events) -> Iterator[Edit]:
+    with storage.editing():
+        edit = Edit(storage, events)
+        yield edit
+        edit.complete()
+
+
+def clean_key(key: object) -> str:
+    return storable(str(key).strip(), 1000)
+
+
+def not_found(key: object) -> TaskNotFound:
+    return TaskNotFound(_("No task has the key %(key)r.") % {"key": clean_key(key)})

@@ -1,0 +1,88 @@
+"""Announces what happens, by signal and log."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.dispatch import Signal
+
+from django_tickwheel import signals
+from django_tickwheel.engine.run import SUCCEEDED, Run
+from django_tickwheel.instants import to_datetime, to_timedelta
+
+audit_log = logging.getLogger("django_tickwheel.audit")
+
+# Takes the name of a lane and work to do on it, in order.
+Deliver = Callable[[str, Callable[[], object]], None]
+
+_ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
+
+
+class Event(NamedTuple):
+    name: str  # of its signal
+    message: str
+    details: dict[str, Any]
+    level: int = logging.INFO
+    exception: BaseException | None = None
+
+
+def run_event(
+    name: str,
+    message: str,
+    run: Run,
+    level: int = logging.INFO,
+    exception: BaseException | None = None,
+    **details: Any,
+) -> Event:
+    identity = {
+        "key": run.key,
+        "run_id": run.id,
+        "scheduled_for": to_datetime(run.scheduled_for),
+        "attempt": run.attempt,
+    }
+    return Event(name, f"Task {run.key} {message}", identity | details, level, exception)
+
+
+def deliver_now(lane: str, work: Callable[[], object]) -> None:
+    work()
+
+
+class Events:
+    """Logs, signals and alerts take separate lanes, so that a stalled receiver silences only its own."""
+
+    def __init__(self, sender: object, deliver: Deliver = deliver_now) -> None:
+        self._sender = sender
+        self._deliver = deliver
+        # Each is given every batch of runs that ended, were skipped or were missed.
+        self.observers: list[Callable[[Sequence[Run]], None]] = []
+
+    def wanted(self, name: str) -> bool:
+        """Spares the hot paths from building events that nobody would see."""
+        return bool(getattr(signals, name).receivers) or audit_log.isEnabledFor(logging.INFO)
+
+    def send(self, event: Event) -> None:
+        signal: Signal = getattr(signals, event.name)
+        if audit_log.isEnabledFor(event.level):
+            self._deliver("log", partial(_log, event))
+        if signal.receivers:
+            lane = "alerts" if event.name in _ALERTS else "signals"
+            self._deliver(lane, partial(signal.send_robust, self._sender, **event.details))
+
+    def run_started(self, run: Run) -> None:
+        if signals.run_started.receivers or audit_log.isEnabledFor(logging.INFO):
+            self.send(run_event("run_started", "started", run))
+
+    def runs_ended(self, runs: Sequence[Run]) -> None:
+        for observer in self.observers:
+            self._deliver("observers", partial(observer, runs))
+        if self.wanted("run_succeeded"):
+            for run in runs:
+                if run.status == SUCCEEDED:
+                    duration = to_timedelta(run.duration)
+                    self.send(run_event("run_succeeded", "succeeded", run, duration=duration))
+
+
+def _log(event: Event) -> None:
+    record = {"event": event.name, **event.details}
+    audit_log.log(event.level, "%s", event.message, exc_info=event.exception, extra={"tickwheel": record})

@@ -1,0 +1,64 @@
+"""What one transaction of the engine is going to write, and what follows once it has committed."""
+
+from typing import Any
+
+from django_tickwheel.engine.events import Event, Events, run_event
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.run import SKIPPED, Run
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.task import Position
+from django_tickwheel.instants import Micros
+
+
+class Ledger:
+    def __init__(self, storage: Storage, node: str) -> None:
+        self.storage = storage
+        self.node = node
+        self.now: Micros = storage.clock.now()
+
+        self.new_runs: list[Run] = []
+        self.changed_runs: list[Run] = []
+        self.moved: dict[int, Position] = {}
+
+        self.cancels: list[int] = []
+        self.starts: list[Run] = []
+        self.ended: list[Run] = []
+        self.events: list[Event] = []
+        self.seen: dict[int, Position] = {}  # to be put back on the agenda
+        self.deferred: dict[int, Micros] = {}  # not to be looked at again before then
+        self.starved: list[Job] = []  # waiting for a worker or a global slot
+        self.blocked: list[Job] = []  # waiting for their own run on this node to end
+        self.passed_over: list[Run] = []  # skipped or missed
+
+    def pass_over(self, run: Run) -> None:
+        (self.changed_runs if run.id else self.new_runs).append(run)
+        self.passed_over.append(run)
+
+    def flush(self) -> None:
+        runs = self.storage.runs
+        runs.update(self.changed_runs)
+        runs.insert(self.new_runs)
+        self.storage.tasks.move(self.moved.values())
+        self.seen |= self.moved
+        self.changed_runs, self.new_runs, self.moved = [], [], {}
+
+    def complete(self) -> None:
+        self.flush()
+        self.storage.runs.request_cancel(self.cancels)
+        if skipped := sum(run.instants for run in self.passed_over if run.status == SKIPPED):
+            self.storage.nodes.add_skipped(self.node, skipped)
+        self.ended += self.passed_over
+
+    def announce(self, events: Events) -> None:
+        if self.ended:
+            events.runs_ended(self.ended)
+        if self.passed_over and events.wanted("run_skipped"):
+            for run in self.passed_over:
+                details: dict[str, Any] = {
+                    "status": run.status,
+                    "reason": run.reason,
+                    "instants": run.instants,
+                }
+                events.send(run_event("run_skipped", f"{run.status}: {run.reason}", run, **details))
+        for event in self.events:
+            events.send(event)

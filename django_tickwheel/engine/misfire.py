@@ -1,0 +1,86 @@
+"""Which of a task's instants are to run now, and which went by."""
+
+from typing import NamedTuple
+
+from django_tickwheel.engine.definition import Definition
+from django_tickwheel.engine.run import MISSED, Run
+from django_tickwheel.engine.task import MAX_CATCH_UP
+from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.triggers import Schedule
+
+# A hiccup shorter than this does not turn an instant into catch-up, which would ignore `overlap`.
+_ON_TIME = 3 * SECOND
+
+
+class Gap(NamedTuple):
+    """The part of a plan that only a late task has."""
+
+    missed: int
+    exact: bool
+    reason: str
+    to_run: list[Micros]
+    catching_up: bool
+
+
+class Plan:
+    __slots__ = ("due_at", "first", "following", "gap", "last")
+
+    def __init__(
+        self, first: Micros, last: Micros, due_at: Micros, following: Micros | None, gap: Gap | None
+    ) -> None:
+        self.first = first  # the plan holds only while this is still the task's next instant
+        self.last = last
+        self.due_at = due_at  # of the last
+        self.following = following
+        self.gap = gap
+
+
+def plan_instants(
+    definition: Definition, schedule: Schedule, first: Micros, due_at: Micros, now: Micros
+) -> Plan:
+    following = None if schedule.after_outcome else schedule.next_after(first)
+    # Within the jitter, a later instant may fall due first; that one has not been missed.
+    alone = following is None or following > now or now < first + schedule.jitter
+    if following is not None and not alone and schedule.jitter:
+        alone = following + schedule.delay(following) > now
+    if alone and (now - due_at <= _ON_TIME and definition.misfire != "skip"):
+        return Plan(first, first, due_at, following, None)
+    count, exact, latest = 1, True, [first]
+    if not alone:
+        count, exact, latest, following = _elapsed(definition, schedule, first, now)
+    last, late = latest[-1], now - due_at > _ON_TIME
+    due_at = last + schedule.delay(last)
+    to_run = [] if definition.misfire == "skip" and now - due_at > definition.grace else latest
+    if to_run == [first] and not late:
+        return Plan(first, first, due_at, following, None)
+    gap = Gap(count - len(to_run), exact, _reason(definition, to_run), to_run, late or len(to_run) > 1)
+    return Plan(first, last, due_at, following, gap)
+
+
+def missed_run(
+    task_id: int, key: str, first: Micros, count: int, exact: bool, reason: str, now: Micros
+) -> Run:
+    run = Run(task_id, key, first, first, MISSED)
+    run.instants = count
+    return run.close(MISSED, reason if exact else f"{reason} The count of instants is a lower bound.", now)
+
+
+def _elapsed(
+    definition: Definition, schedule: Schedule, first: Micros, now: Micros
+) -> tuple[int, bool, list[Micros], Micros | None]:
+    keep = MAX_CATCH_UP if definition.misfire == "all" else 1
+    count, exact, found = schedule.elapsed(first, now - schedule.jitter, keep)
+    latest = list(found) or [first]
+    following = schedule.next_after(latest[-1])
+    while following is not None and following + schedule.delay(following) <= now and len(latest) < keep + 100:
+        latest.append(following)
+        count, following = count + 1, schedule.next_after(following)
+    return count, exact, latest[-keep:], following
+
+
+def _reason(definition: Definition, to_run: list[Micros]) -> str:
+    if not to_run:
+        return "No node could start it within the misfire grace."
+    if definition.misfire == "all":
+        return "No node served it in time, and one catch-up is limited to 10,000 instants."
+    return "No node served it in time; only the latest instant was run."

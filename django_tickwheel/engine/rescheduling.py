@@ -1,0 +1,97 @@
+"""Where a task's schedule stands after an edit."""
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel.engine.edit import Edit
+from django_tickwheel.engine.misfire import missed_run
+from django_tickwheel.engine.run import ALL_STATUSES
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.instants import Micros, span_to_micros, to_datetime
+from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
+
+
+def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
+    """Aim at the first instant from now, or with `keep_place` from where the task stood."""
+    position = task.position
+    position.revise()
+    task.problem = ""
+    if position.state == RETIRED or (position.state == PAUSED and keep_place):
+        position.next_at = position.due_at = None
+        return
+    try:
+        schedule = edit.schedule_of(task)
+        instant = _resumed_instant(edit, task, schedule) if keep_place else _first_owed(edit, task, schedule)
+    except (BrokenTrigger, UnknownTrigger) as error:
+        raise InvalidTask(
+            {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
+        ) from error
+    if position.state == PAUSED:
+        position.next_at = position.due_at = None
+    else:
+        position.state = ACTIVE
+        position.aim(instant, schedule)
+
+
+def account_for_unserved(edit: Edit, task: Task, because: str) -> None:
+    """Record the instants that are past but that no node has reached, before an edit drops them."""
+    position = task.position
+    first = position.next_at
+    if first is None or first > edit.now or first == position.served_at:
+        return
+    try:
+        count, exact, latest = edit.schedule_of(task).elapsed(first, edit.now, 1)
+    except (BrokenTrigger, UnknownTrigger):
+        count, exact, latest = 1, False, [first]
+    reason = f"The task was {because} before a node could serve it."
+    edit.add_run(missed_run(position.id, task.key, first, count, exact, reason, edit.now))
+    position.serve(latest[-1] if latest else first)
+
+
+def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
+    """Put one instant anywhere that has not been served. The trigger takes over from there."""
+    position = task.position
+    try:
+        if position.state not in (ACTIVE, FINISHED) or moment is None:
+            raise ValueError(_("To stop or restart a task, pause or resume it."))
+        schedule = edit.schedule_of(task)
+        instant = parse_moment(moment, schedule.zone)
+        if position.served_at is not None and instant <= position.served_at:
+            raise ValueError(_("The task has already served a later instant. Use run_now or backfill."))
+    except (ValueError, BrokenTrigger, UnknownTrigger) as error:
+        raise InvalidTask({"next_run_at": str(error)}) from error
+    times = [None if at is None else to_datetime(at).isoformat() for at in (position.next_at, instant)]
+    edit.audit("changed", task.key, {"next_run_at": times})
+    position.state = ACTIVE
+    position.aim(instant, schedule)
+    position.revise()
+    edit.save(task)
+
+
+def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
+    served = task.position.served_at
+    if not schedule.one_off:
+        return schedule.first(edit.now if served is None else max(edit.now, served))
+    instant = schedule.first(edit.now)
+    if instant is None or served is None or instant > served:
+        return instant
+    if instant == served or edit.storage.runs.instants(task.position.id, instant, instant, ALL_STATUSES):
+        return None
+    kept = edit.storage.config.keep_runs
+    if kept is not None and instant < edit.now - kept:
+        raise InvalidTask(
+            {"at": _("The task may have run at that time, which is older than the kept history.")}
+        )
+    return instant
+
+
+def _resumed_instant(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
+    """The trigger is the same, though its bounds, jitter or calendars may not be."""
+    position = task.position
+    pending = position.next_at
+    if schedule.after_outcome and pending is not None:
+        delay = span_to_micros(parse_duration(task.definition.schedule.trigger_config))
+        return schedule.next_after(pending - delay)
+    if schedule.one_off or pending is None or pending > edit.now:
+        return _first_owed(edit, task, schedule)
+    return schedule.next_after(pending if pending == position.served_at else pending - 1)

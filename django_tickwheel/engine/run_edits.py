@@ -1,0 +1,127 @@
+"""Runs that people ask for or call off."""
+
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+from django.utils.translation import gettext as _
+
+from django_tickwheel.engine.edit import Edit
+from django_tickwheel.engine.rescheduling import reschedule
+from django_tickwheel.engine.run import (
+    BACKFILL,
+    CANCELLED,
+    MANUAL,
+    QUEUED,
+    RUNNING,
+    SCHEDULE,
+    SENT,
+    SUCCEEDED,
+    Run,
+)
+from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, MAX_WAITING, RETIRED, Task
+from django_tickwheel.engine.task_edits import release_waiting
+from django_tickwheel.errors import InvalidTask, RunNotFound
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger, parse_moment
+
+
+def run_now(edit: Edit, task: Task, scheduled_for: Micros | None = None) -> Run:
+    (run,) = _enqueue(edit, task, [edit.now if scheduled_for is None else scheduled_for], MANUAL)
+    edit.audit("run_now", task.key, {"run": [None, run.id]})
+    return run
+
+
+def backfill_instants(
+    edit: Edit, task: Task, start: object, end: object, *, rerun: bool, force: bool
+) -> tuple[list[Micros], int]:
+    """The instants to queue, and how many more of the range are left out as done or under way."""
+    try:
+        schedule = edit.schedule_of(task)
+        first, last = (
+            _moment(name, value, schedule.zone) for name, value in (("start", start), ("end", end))
+        )
+        if last < first:
+            raise InvalidTask({"end": _("The end is before the start.")})
+        if schedule.after_outcome:
+            raise InvalidTask({"key": _("A repeat_after task has no fixed instants to backfill.")})
+        if first > edit.now:
+            raise InvalidTask({"start": _("Only past instants can be backfilled.")})
+        # Instants from `next_at` on are still the scheduler's to serve.
+        pending = task.position.next_at
+        last = min(last, edit.now if pending is None else min(edit.now, pending - 1))
+        instants = schedule.between(first, last, MAX_CATCH_UP) if first <= last else []
+    except (BrokenTrigger, UnknownTrigger) as error:
+        raise InvalidTask({"trigger": str(error)}) from error
+    if len(instants) > MAX_CATCH_UP:
+        raise InvalidTask({"end": _("One backfill is limited to 10,000 instants. Split the range.")})
+    kept = edit.storage.config.keep_runs
+    if instants and kept is not None and instants[0] < edit.now - kept and not force:
+        message = _(
+            "History is kept only since %(date)s, so earlier instants may have run already. Force it."
+        )
+        raise InvalidTask({"start": message % {"date": to_datetime(edit.now - kept, schedule.zone).date()}})
+    statuses = (QUEUED, RUNNING) if rerun else (QUEUED, RUNNING, SUCCEEDED, SENT)
+    done = edit.storage.runs.instants(task.position.id, first, last, statuses)
+    wanted = [instant for instant in instants if instant not in done]
+    return wanted, len(instants) - len(wanted)
+
+
+def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
+    if instants:
+        _enqueue(edit, task, instants, BACKFILL)
+        span = [to_datetime(instant).isoformat() for instant in (instants[0], instants[-1])]
+        edit.audit("backfilled", task.key, {"instants": [None, len(instants)], "range": [None, span]})
+
+
+def lock_run(edit: Edit, run_id: int) -> tuple[Run, Task | None]:
+    """A queued run changes only while its task is locked, so the task comes first."""
+    runs = edit.storage.runs
+    if (run := runs.find([run_id]).get(run_id)) is None:
+        raise RunNotFound(_("There is no run %(id)s.") % {"id": run_id})
+    keys = [task.key for task in edit.storage.tasks.load([run.task_id] if run.task_id else [])]
+    task = next(iter(edit.storage.tasks.find(keys, lock=True)), None)
+    return runs.find([run_id]).get(run_id, run), task
+
+
+def cancel(edit: Edit, run: Run, task: Task | None) -> None:
+    if run.status == RUNNING:
+        edit.storage.runs.request_cancel([run.id])
+        run.cancel_requested = edit.urgent = True
+    elif run.status == QUEUED:
+        edit.storage.runs.update([run.close(CANCELLED, "Cancelled before it started.", edit.now)])
+        if task:
+            _forget_waiting(edit, task, run)
+    else:
+        return
+    edit.audit("cancelled", run.key, {"run": [run.id, None]})
+
+
+def _forget_waiting(edit: Edit, task: Task, run: Run) -> None:
+    position = task.position
+    release_waiting(edit, task)
+    position.waiting = max(0, position.waiting - 1)
+    if run.origin == SCHEDULE and position.state == ACTIVE and position.next_at is None:
+        reschedule(edit, task)  # a repeat_after task, which was waiting for this outcome
+    edit.save(task)
+
+
+def _enqueue(edit: Edit, task: Task, instants: Sequence[Micros], origin: str) -> list[Run]:
+    position = task.position
+    if position.state == RETIRED:
+        raise InvalidTask({"key": _("The task is retired: no code declares it any more.")})
+    if position.waiting + len(instants) > MAX_WAITING:
+        raise InvalidTask({"key": _("A task is limited to 10,000 waiting runs.")})
+    runs = [Run(position.id, task.key, instant, edit.now, QUEUED) for instant in instants]
+    for run in runs:
+        run.origin = origin
+        position.add_waiting(run)
+    edit.storage.runs.insert(runs)
+    edit.save(task)
+    return runs
+
+
+def _moment(name: str, value: object, zone: ZoneInfo) -> Micros:
+    try:
+        return parse_moment(value, zone)
+    except ValueError as error:
+        raise InvalidTask({name: str(error)}) from error

@@ -1,0 +1,125 @@
+"""Writes outcomes, and what follows from them: retries, failure counts and fixed delays."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from django_tickwheel.engine import alerts
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.run import (
+    CANCELLED,
+    FAILURES,
+    LOST,
+    QUEUED,
+    RUNNING,
+    SCHEDULE,
+    SENT,
+    SUCCEEDED,
+    Run,
+)
+from django_tickwheel.engine.task import ACTIVE, RETIRED, Position
+from django_tickwheel.instants import MINUTE, Micros
+from django_tickwheel.triggers import BrokenTrigger
+
+_LONGEST_BACK_OFF = 60 * MINUTE
+
+JobsFor = Callable[[Collection[Position]], dict[int, Job]]
+
+
+def settle(ledger: Ledger, outcomes: Sequence[Run], jobs_for: JobsFor, *, careful: bool) -> list[Run]:
+    """Returns the outcomes that must wait, as someone holds their rows.
+
+    Routine successes are written blind. `careful` locks those first too, to get past a held row.
+    """
+    routine = [] if careful else [run for run in outcomes if run.routine and run.status == SUCCEEDED]
+    ledger.storage.runs.finish(routine, ledger.node)
+    ledger.ended += routine
+    if len(routine) == len(outcomes):
+        return []
+    rest = [run for run in outcomes if careful or not (run.routine and run.status == SUCCEEDED)]
+    postponed = _settle_locked(ledger, rest, jobs_for)
+    ledger.flush()
+    return postponed
+
+
+def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> list[Run]:
+    runs, tasks = ledger.storage.runs, ledger.storage.tasks
+    rows = runs.find([run.id for run in outcomes], try_lock=True)
+    held_runs = runs.find([run.id for run in outcomes if run.id not in rows])
+    task_ids = {task_id for run in outcomes if (task_id := rows.get(run.id, run).task_id)}
+    positions = tasks.try_lock(task_ids)
+    held_tasks = {task.position.id for task in tasks.load(task_ids - positions.keys())}
+    jobs = jobs_for(positions.values())
+    postponed = []
+    for run in outcomes:
+        row = rows.get(run.id)
+        if run.id in held_runs or (row or run).task_id in held_tasks:
+            postponed.append(run)
+        elif row is None or (row.status == RUNNING and row.node == run.node):
+            # A row that someone deleted still has consequences for its task.
+            position = positions.get((row or run).task_id or 0)
+            cancelled = run.cancel_requested or bool(row and row.cancel_requested)
+            _apply(ledger, run, position, jobs.get(position.id) if position else None, cancelled)
+            if row:
+                row.status = run.status  # a rescuer's verdict on the same run may be in this batch too
+        elif row.status == LOST and row.node == run.node and run.status not in (QUEUED, LOST):
+            # A late outcome corrects its own row and nothing newer.
+            ledger.changed_runs.append(run)
+            ledger.ended.append(run)
+    return postponed
+
+
+def _apply(ledger: Ledger, run: Run, position: Position | None, job: Job | None, cancelled: bool) -> None:
+    live = position is not None and position.state != RETIRED
+    if run.status == QUEUED:
+        run = run.copy()  # the original must stay as it is, in case this transaction fails
+        run.node, run.started_at = "", None
+        if position and live and not cancelled:
+            ledger.changed_runs.append(run)
+            _wait(ledger, position, run)
+            return
+        run.close(
+            CANCELLED, "Cancelled before it started." if cancelled else "The task was removed.", ledger.now
+        )
+    ledger.changed_runs.append(run)
+    ledger.ended.append(run)
+    if position is None or job is None:
+        ledger.events += [alerts.failed(run, None, will_retry=False)] if run.status in FAILURES else []
+        return
+    ledger.moved[position.id] = position
+    definition = job.definition
+    if run.status in FAILURES:
+        if run.attempt <= definition.retries and live and not cancelled:
+            ledger.events.append(alerts.failed(run, position, will_retry=True))
+            _retry(ledger, position, run, definition.retry_delay)
+            return
+        ledger.events += alerts.count_failure(definition, position, run)
+    elif run.status in (SUCCEEDED, SENT):
+        ledger.events += alerts.count_success(definition, position, run)
+    if run.origin == SCHEDULE:
+        restart_delay(job, position, run.finished_at or ledger.now)
+
+
+def restart_delay(job: Job, position: Position, outcome_at: Micros) -> None:
+    """A `repeat_after` task counts from each final outcome."""
+    if job.definition.schedule.trigger != "repeat_after" or position.state != ACTIVE:
+        return
+    try:
+        if not job.broken:
+            position.aim(job.schedule.next_after(max(outcome_at, position.served_at or 0)), job.schedule)
+            return
+    except BrokenTrigger as error:
+        job.give_up(str(error))
+    position.next_at = position.due_at = outcome_at  # so that the window finds it, and parks it
+
+
+def _retry(ledger: Ledger, position: Position, run: Run, delay: Micros) -> None:
+    back_off = min(delay << min(run.attempt - 1, 32), max(delay, _LONGEST_BACK_OFF))
+    retry = Run(position.id, run.key, run.scheduled_for, (run.finished_at or ledger.now) + back_off, QUEUED)
+    retry.attempt, retry.origin = run.attempt + 1, run.origin
+    ledger.new_runs.append(retry)
+    _wait(ledger, position, retry)
+
+
+def _wait(ledger: Ledger, position: Position, run: Run) -> None:
+    position.add_waiting(run)
+    ledger.moved[position.id] = position

@@ -1,0 +1,155 @@
+"""The runs that this node has claimed, from the claim until their outcome is written."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from operator import attrgetter
+
+from django_tickwheel.engine.clock import Clock
+from django_tickwheel.engine.lanes import SLICE, Lane, Lanes
+from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Run
+from django_tickwheel.instants import Micros
+
+_ready_at = attrgetter("ready_at")
+
+
+class Workload:
+    def __init__(self, clock: Clock, lanes: Lanes, tick: Micros, wake: Callable[[], None]) -> None:
+        self._clock = clock
+        self._lanes = lanes
+        self._tick = tick
+        self._wake = wake
+        self._wake_wanted = True
+
+        self.claimed: dict[int, Run] = {}  # until written
+        self._held: list[Run] = []  # claimed ahead of their time, in order
+        self._launched: deque[tuple[Micros, list[Run]]] = deque()  # batches not yet checked on
+        self._launched_at: Micros = 0
+        self._ended: deque[Run] = deque()  # the one field that other threads write
+        self.unwritten: list[Run] = []
+        self.unwritten_since: Micros = 0  # every outcome before this is written
+        self.collected_at: Micros = clock.now()
+
+    @property
+    def under_way(self) -> int:
+        return max(0, len(self.claimed) - len(self.unwritten))
+
+    def end(self, run: Run) -> None:
+        """Executors report here, from any thread."""
+        self._ended.append(run)
+        if self._wake_wanted:
+            self._wake_wanted = False
+            self._wake()
+
+    def collect(self) -> None:
+        """Free the room of the runs that have ended, and line up their outcomes."""
+        ended, unwritten = self._ended, self.unwritten
+        self.collected_at = self._clock.now()
+        if not unwritten:
+            self.unwritten_since = self.collected_at
+        for _ in range(len(ended)):
+            run = ended.popleft()
+            if run.cost:
+                job = run.job
+                job.lane.room += run.cost
+                if run.started_at is not None and run.finished_at is not None:
+                    job.pace.observe(run.finished_at - run.started_at)
+            unwritten.append(run)
+
+    def wake_on_outcome(self) -> bool:
+        """Ask to be woken by the next outcome. True if one is there already."""
+        self._wake_wanted = True
+        return bool(self._ended)
+
+    def written(self, outcomes: list[Run], postponed: Collection[Run]) -> None:
+        del self.unwritten[: len(outcomes)]
+        if not self.unwritten:
+            self.unwritten_since = self.collected_at
+        claimed = self.claimed
+        for run in outcomes:
+            if claimed.get(run.id) is run and run not in postponed:
+                del claimed[run.id]
+
+    def take(self, runs: list[Run], start_by: Micros) -> None:
+        claimed = self.claimed
+        for run in runs:
+            run.start_by, run.started_at = start_by, None
+            claimed[run.id] = run
+        self._held += runs
+        self._held.sort(key=_ready_at)
+
+    def launch(self) -> None:
+        """Give executors the claimed runs whose time has come."""
+        now, monotonic = self._clock.now(), self._clock.monotonic()
+        if self._held and (count := bisect_right(self._held, now, key=_ready_at)):
+            runs, self._held = self._held[:count], self._held[count:]
+            self._launched.append((monotonic, runs))
+            self._launched_at = now
+            if len(self._lanes.by_kind) == 1:
+                runs[0].job.lane.executor.submit(runs)
+            else:
+                by_lane: dict[Lane, list[Run]] = {}
+                for run in runs:
+                    by_lane.setdefault(run.job.lane, []).append(run)
+                for lane, share in by_lane.items():
+                    lane.executor.submit(share)
+        if self._held and self._held[0].start_by < monotonic:  # the clock stepped back
+            self.hand_back_held()
+
+    def review(self) -> None:
+        """Correct for runs that are slower than their function's pace, or still have no worker."""
+        monotonic, unstarted = self._clock.monotonic(), []
+        while self._launched and self._launched[0][0] + SLICE <= monotonic:
+            for run in self._launched.popleft()[1]:
+                if run.status != RUNNING:
+                    continue
+                if run.started_at is None:
+                    unstarted.append(run)
+                elif run.cost < SLICE:
+                    run.job.lane.room -= SLICE - run.cost
+                    run.cost = SLICE
+                    run.job.pace.observe(SLICE)
+        if unstarted:
+            self._launched.append((monotonic, unstarted))
+            for lane in self._lanes.by_kind.values():
+                lane.executor.hand_back_stale()
+
+    def hand_back_held(self) -> None:
+        held, self._held = self._held, []
+        for run in held:
+            run.status = QUEUED
+            self.end(run)
+
+    def cut_off(self, reason: str) -> None:
+        """Give up on the runs under way. Whatever their executors report from now on is ignored."""
+        self.hand_back_held()
+        self.collect()
+        self._ended, collected = deque(maxlen=0), set(self.unwritten)
+        for run in list(self.claimed.values()):
+            if run.status == RUNNING:
+                run.start_by = 0
+                lost = self.claimed[run.id] = run.copy().close(LOST, reason, self._clock.now())
+                lost.output, lost.progress = "" if run.capture is None else str(run.capture), run.progress
+                self.unwritten.append(lost)
+            elif run not in collected:
+                self.unwritten.append(run)
+
+    def cancel(self, ids: Iterable[int]) -> None:
+        for run_id in ids:
+            run = self.claimed.get(run_id)
+            if run is None or run.cancel_requested or run.status != RUNNING:
+                continue
+            run.cancel_requested = True
+            if run in self._held:
+                self._held.remove(run)
+                self.end(run.close(CANCELLED, "Cancelled before it started.", self._clock.now()))
+            else:
+                run.job.lane.executor.cancel(run)
+
+    def next_wake(self) -> Micros | None:
+        times = []
+        if self._held:
+            times.append(max(self._held[0].ready_at, min(self._launched_at, self._clock.now()) + self._tick))
+        if self._launched:
+            times.append(self._launched[0][0] + SLICE + self._clock.offset)
+        return min(times, default=None)

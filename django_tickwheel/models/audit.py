@@ -1,0 +1,47 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_tickwheel.models.fields import InstantField, KeyField
+
+
+class AuditEntry(models.Model):
+    """Who changed what. `changes` maps each option to `[old, new]`."""
+
+    class Action(models.TextChoices):
+        ADDED = "added", _("Added")
+        CHANGED = "changed", _("Changed")
+        PAUSED = "paused", _("Paused")
+        RESUMED = "resumed", _("Resumed")
+        REMOVED = "removed", _("Removed")
+        RETIRED = "retired", _("Retired")
+        RUN_NOW = "run_now", _("Run now")
+        CANCELLED = "cancelled", _("Run cancelled")
+        BACKFILLED = "backfilled", _("Backfilled")
+        LIMIT = "limit", _("Global limit set")
+        CALENDAR = "calendar", _("Calendar changed")
+
+    class Source(models.TextChoices):
+        ADMIN = "admin", _("Admin")
+        API = "api", _("API")
+        CLI = "cli", _("Command line")
+        DEPLOY = "deploy", _("Deploy")
+
+    created_at = InstantField(_("time"))
+    task_key = KeyField(_("task key"), max_length=200, blank=True)
+    action = models.CharField(_("action"), max_length=10, choices=Action)
+    source = models.CharField(_("source"), max_length=10, choices=Source)
+    actor = models.CharField(_("actor"), max_length=200, blank=True)
+    changes = models.JSONField(_("changes"), default=dict, blank=True)
+    note = models.TextField(_("note"), blank=True)
+
+    class Meta:
+        verbose_name = _("audit entry")
+        verbose_name_plural = _("audit entries")
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(fields=["task_key", "id"], name="tickwheel_audit_task"),  # a task's trail
+            models.Index(fields=["created_at"], name="tickwheel_audit_time"),  # pruning
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_key} {self.action}".strip()

@@ -1,0 +1,83 @@
+"""Columns and indexes that behave the same on every database."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.lookups import IContains, IStartsWith
+from django.utils import timezone
+
+if TYPE_CHECKING:
+    DateTimeField = models.DateTimeField[Any, Any]
+    CharField = models.CharField[str, str]
+else:
+    DateTimeField, CharField = models.DateTimeField, models.CharField
+
+
+def as_project_time(moment: datetime) -> datetime:
+    """Aware, or naive in `TIME_ZONE` where the project has `USE_TZ = False`."""
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+class InstantField(DateTimeField):
+    """Stored in UTC even with `USE_TZ = False`, where local time would repeat an hour each year."""
+
+    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
+        if not prepared:
+            value = self.get_prep_value(value)
+        if not isinstance(value, datetime):
+            return value
+        if timezone.is_naive(value):
+            value = timezone.make_aware(value, timezone.get_default_timezone())
+        value = value.astimezone(UTC)
+        return value if connection.features.supports_timezones else str(value.replace(tzinfo=None))
+
+    def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
+        if not isinstance(value, datetime) or connection.features.supports_timezones:
+            return value
+        return as_project_time(value.replace(tzinfo=UTC))
+
+
+class KeyField(CharField):
+    """Compared exactly. MySQL's default collations would take `job`, `JOB` and `jöb` for one key."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        parameters: Any = super().db_parameters(connection)
+        if connection.vendor == "mysql":
+            parameters["collation"] = "utf8mb4_bin"
+        return parameters
+
+
+class _IgnoringCase:
+    def as_mysql(self: Any, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+        sql, params = self.as_sql(compiler, connection)
+        return f"{sql} COLLATE utf8mb4_general_ci", params
+
+
+@KeyField.register_lookup
+class _KeyIContains(_IgnoringCase, IContains):
+    pass
+
+
+@KeyField.register_lookup
+class _KeyIStartsWith(_IgnoringCase, IStartsWith):
+    pass
+
+
+class SparseIndex(models.Index):
+    """Partial on the given databases and whole on the others, which would otherwise get no index at all."""
+
+    def __init__(self, *, fields: list[str], name: str, only: models.Q, vendors: list[str]) -> None:
+        super().__init__(fields=fields, name=name)
+        self.only, self.vendors = only, vendors
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        condition = self.only if schema_editor.connection.vendor in self.vendors else None
+        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)
+
+    def deconstruct(self) -> Any:
+        path, args, kwargs = super().deconstruct()
+        return path, args, {**kwargs, "only": self.only, "vendors": self.vendors}

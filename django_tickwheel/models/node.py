@@ -1,0 +1,60 @@
+from datetime import datetime
+from typing import Any, Self
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_tickwheel.conf import get_config
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.instants import to_datetime, to_micros
+from django_tickwheel.models.fields import InstantField
+
+
+class NodeQuerySet(models.QuerySet[Any]):
+    def live(self, now: datetime | None = None) -> Self:
+        since = (to_micros(now) if now else current_time()) - get_config().lost_after
+        return self.filter(stopped_at=None, heartbeat_at__gte=to_datetime(since))
+
+
+class Node(models.Model):
+    """One scheduler process. Its times are the database's, not its host's."""
+
+    name = models.CharField(_("name"), max_length=100, unique=True)
+    host = models.CharField(_("host"), max_length=255)
+    pid = models.IntegerField(_("process id"))
+    workers = models.IntegerField(_("workers"))
+    running = models.IntegerField(_("running"), default=0)
+    started_at = InstantField(_("started"))
+    heartbeat_at = InstantField(_("heartbeat"))
+    # Every outcome before this is written. It stands still when the dispatch loop hangs.
+    dispatched_at = InstantField(_("last dispatch"))
+    stopped_at = InstantField(_("stopped"), null=True, blank=True)
+    skipped = models.BigIntegerField(_("skipped"), default=0)
+    # What its code has: function paths, trigger types, and a fingerprint for each declared key.
+    functions = models.JSONField(default=list, editable=False)
+    triggers = models.JSONField(default=list, editable=False)
+    declarations = models.JSONField(default=dict, editable=False)
+
+    objects = NodeQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("node")
+        verbose_name_plural = _("nodes")
+        default_permissions = ["view"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Cluster(models.Model):
+    """The one row that all nodes share. They lock it to count runs against the global limit."""
+
+    max_concurrency = models.IntegerField(null=True)
+    concurrency_policy = models.CharField(max_length=10, blank=True)  # empty: the settings still apply
+    skipped = models.BigIntegerField(default=0)  # by nodes that have been pruned
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return "cluster"

@@ -1,0 +1,178 @@
+from collections.abc import Collection, Iterable
+from copy import deepcopy
+from datetime import timedelta
+from typing import Any, Self
+
+from django.db import models, router
+from django.utils import timezone as django_timezone
+from django.utils.translation import gettext_lazy as _
+
+from django_tickwheel.engine import task as engine
+from django_tickwheel.models.fields import InstantField, KeyField, SparseIndex
+from django_tickwheel.models.task_reports import TaskReports
+from django_tickwheel.models.writes import orm_writes
+
+
+class TaskQuerySet(TaskReports):
+    def update(self, **kwargs: Any) -> int:
+        return int(orm_writes().update(self, kwargs))
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        removed = orm_writes().delete(self)
+        return removed, {self.model._meta.label: removed} if removed else {}
+
+    update.alters_data = delete.alters_data = True  # type: ignore[attr-defined]
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
+        return list(orm_writes().bulk_create(self, list(objs), *args, **kwargs))
+
+
+class PeriodicTask(models.Model):
+    """A function, its arguments and a trigger, under a unique key."""
+
+    class State(models.TextChoices):
+        ACTIVE = engine.ACTIVE, _("Active")
+        PAUSED = engine.PAUSED, _("Paused")
+        FINISHED = engine.FINISHED, _("Finished")
+        RETIRED = engine.RETIRED, _("Retired")
+
+    class Overlap(models.TextChoices):
+        SKIP = "skip", _("Skip the new run")
+        QUEUE = "queue", _("Queue every run")
+        QUEUE_ONE = "queue_one", _("Queue one run")
+        REPLACE = "replace", _("Cancel the old run")
+
+    class Misfire(models.TextChoices):
+        ONCE = "once", _("Run the latest, however late")
+        SKIP = "skip", _("Run the latest only within the grace")
+        ALL = "all", _("Run each in order")
+
+    key = KeyField(_("key"), max_length=200)
+    name = models.CharField(_("name"), max_length=200, blank=True)
+    function = models.CharField(_("function"), max_length=255)
+    args = models.JSONField(_("positional arguments"), default=list, blank=True)
+    kwargs = models.JSONField(_("keyword arguments"), default=dict, blank=True)
+
+    trigger = models.CharField(_("trigger"), max_length=100)
+    trigger_config = models.CharField(_("trigger configuration"), max_length=1000, blank=True)
+    start_time = InstantField(_("start time"), null=True, blank=True)
+    end_time = InstantField(_("end time"), null=True, blank=True)
+    timezone = models.CharField(_("time zone"), max_length=64, blank=True)
+    jitter = models.DurationField(_("jitter"), default=timedelta, blank=True)
+    exclude = models.JSONField(_("excluded calendars"), default=list, blank=True)
+
+    max_instances = models.IntegerField(_("runs at once"), default=1, null=True, blank=True)
+    overlap = models.CharField(_("on overlap"), max_length=10, choices=Overlap, default=Overlap.SKIP)
+    misfire = models.CharField(_("on misfire"), max_length=10, choices=Misfire, default=Misfire.ONCE)
+    misfire_grace = models.DurationField(_("misfire grace"), null=True, blank=True)
+    retries = models.IntegerField(_("retries"), default=0, blank=True)
+    retry_delay = models.DurationField(_("retry delay"), default=timedelta(seconds=10), blank=True)
+    timeout = models.DurationField(_("timeout"), null=True, blank=True)
+    isolated = models.BooleanField(_("isolated"), default=False)
+    critical = models.BooleanField(_("critical"), default=False)
+    alert_after = models.IntegerField(_("failures before an alert"), null=True, blank=True)
+    routing = models.JSONField(_("routing options"), default=dict, blank=True)
+
+    state = models.CharField(_("state"), max_length=10, choices=State, default=State.ACTIVE)
+    next_run_at = InstantField(_("next run"), null=True, editable=False)
+    consecutive_failures = models.IntegerField(_("failures in a row"), default=0, editable=False)
+    created_at = InstantField(_("added"), default=django_timezone.now, editable=False)
+    paused_at = InstantField(_("paused"), null=True, editable=False)
+    pause_note = models.TextField(_("pause note"), blank=True, editable=False)
+    declared_in = models.CharField(_("declared in"), max_length=255, blank=True, editable=False)
+    problem = models.TextField(_("problem"), blank=True, editable=False)
+
+    # The scheduler's bookkeeping, as `engine.task` describes it. A row written past this class, as in
+    # a data migration, starts out parked, which makes the next node validate and schedule it.
+    revision = models.BigIntegerField(default=0, editable=False)
+    anchor = models.BigIntegerField(default=0, editable=False)
+    next_at = models.BigIntegerField(null=True, editable=False)
+    due_at = models.BigIntegerField(null=True, default=engine.PARKED, editable=False)
+    served_at = models.BigIntegerField(null=True, editable=False)
+    waiting = models.IntegerField(default=0, editable=False)
+    waiting_at = models.BigIntegerField(null=True, editable=False)
+    alerts = models.SmallIntegerField(default=0, editable=False)
+    fingerprints = models.JSONField(default=list, editable=False)
+
+    objects = TaskQuerySet.as_manager()
+
+    # Field values as last read, so that `save()` writes only what was changed since.
+    as_loaded: dict[str, Any] | None = None
+
+    class Meta:
+        verbose_name = _("task")
+        verbose_name_plural = _("tasks")
+        permissions = [("operate_periodictask", _("Can pause, resume, run and cancel task"))]
+        # Not `unique=True`, for which PostgreSQL gets a second index that every run would have to update.
+        constraints = [models.UniqueConstraint(fields=["key"], name="tickwheel_task_key")]
+        indexes = [
+            # The two halves of a node's window.
+            SparseIndex(
+                fields=["due_at"],
+                name="tickwheel_task_due",
+                only=models.Q(due_at__isnull=False),
+                vendors=["postgresql", "sqlite"],
+            ),
+            SparseIndex(
+                fields=["waiting_at"],
+                name="tickwheel_task_waiting",
+                only=models.Q(waiting_at__isnull=False),
+                vendors=["postgresql", "sqlite"],
+            ),
+            # Reconciling declarations.
+            SparseIndex(
+                fields=["declared_in"],
+                name="tickwheel_task_declared",
+                only=models.Q(declared_in__gt=""),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or self.key
+
+    def save(
+        self,
+        *,
+        force_insert: Any = False,
+        force_update: bool = False,
+        using: str | None = None,
+        update_fields: Iterable[str] | None = None,
+    ) -> None:
+        using = using or router.db_for_write(type(self), instance=self)
+        orm_writes().save(self, using, force_insert=bool(force_insert), update_fields=update_fields)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        deleted = PeriodicTask.objects.using(using).filter(pk=self.pk).delete()
+        self.pk = None
+        return deleted
+
+    def clean(self) -> None:
+        orm_writes().validate(self)
+
+    @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
+        task = super().from_db(*args, **kwargs)
+        task.remember_values()
+        return task
+
+    def refresh_from_db(self, using: Any = None, fields: Any = None, from_queryset: Any = None) -> None:
+        super().refresh_from_db(using, fields, from_queryset)
+        self.remember_values(fields)
+
+    def remember_values(self, names: Collection[str] | None = None) -> None:
+        values = {
+            name: deepcopy(value) if isinstance(value, list | dict) else value
+            for name, value in vars(self).items()
+            if name not in ("as_loaded", "_state") and (names is None or name in names)
+        }
+        self.as_loaded = (self.as_loaded or {}) | values
+
+    @property
+    def is_overdue_alerted(self) -> bool:
+        return bool(self.alerts & engine.OVERDUE_ALERT)
+
+    @property
+    def is_critical_alerted(self) -> bool:
+        return bool(self.alerts & engine.CRITICAL_ALERT)

@@ -1,0 +1,160 @@
+"""Read-only views of tasks and runs, the same in both storages. Times are aware, in UTC."""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from django_tickwheel.engine.run import QUEUED, Run
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.triggers import describe
+
+
+def _moment(instant: Micros | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)
+
+
+@dataclass(frozen=True, slots=True)
+class RunSnapshot:
+    id: int
+    task_key: str
+    status: str
+    scheduled_for: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    attempt: int
+    reason: str
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        times = to_datetime(run.scheduled_for), _moment(run.started_at), _moment(run.finished_at)
+        return cls(run.id, run.key, run.status, *times, run.attempt, run.reason)
+
+
+class TaskSnapshot:
+    """Its fields are worked out when read, which keeps `add_many` and `state` quick."""
+
+    __slots__ = ("_last_run", "_running", "_task")
+
+    def __init__(self, task: Task, last_run: Run | None = None, running: int = 0) -> None:
+        self._task, self._last_run, self._running = task, last_run, running
+
+    def __repr__(self) -> str:
+        return f"<Task {self.key!r}: {self.state}>"
+
+    @property
+    def id(self) -> int:
+        return self._task.position.id
+
+    @property
+    def key(self) -> str:
+        return self._task.key
+
+    @property
+    def name(self) -> str:
+        return self._task.definition.name
+
+    @property
+    def function(self) -> str:
+        return self._task.definition.function
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its whole definition, as `add` and `reset` take it."""
+        return deepcopy(self._task.definition.options())
+
+    @property
+    def schedule(self) -> str:
+        """In words."""
+        return describe(self._task.definition.schedule)
+
+    @property
+    def state(self) -> str:
+        return self._task.position.state
+
+    @property
+    def next_run_at(self) -> datetime | None:
+        return _moment(self._task.position.next_at)
+
+    @property
+    def last_run(self) -> RunSnapshot | None:
+        return RunSnapshot.of(self._last_run) if self._last_run else None
+
+    @property
+    def running(self) -> int:
+        return self._running
+
+    @property
+    def queued(self) -> int:
+        return self._task.position.waiting
+
+    @property
+    def consecutive_failures(self) -> int:
+        return self._task.position.failures
+
+    @property
+    def critical(self) -> bool:
+        return self._task.definition.critical
+
+    @property
+    def alerting(self) -> bool:
+        """It has been announced as critical or overdue, and has not recovered."""
+        return bool(self._task.position.alerts)
+
+    @property
+    def pause_note(self) -> str:
+        return self._task.pause_note
+
+    @property
+    def declared_in(self) -> str:
+        return self._task.declared_in
+
+    @property
+    def problem(self) -> str:
+        """Why no node can run it, if so."""
+        return self._task.problem or self._task.damage
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    total: int
+    pending: int  # active tasks
+    paused: int
+    finished: int
+    running: int  # tasks with a running run
+    instances: int  # running runs
+    queued: int
+    skipped: int  # ever
+    max_concurrency: int | None
+    concurrency_policy: str
+
+
+@dataclass(frozen=True, slots=True)
+class Backfill:
+    instants: list[datetime]  # queued, or with `dry_run` to be queued
+    left_out: int  # already succeeded or under way
+
+
+def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
+    ids = [task.position.id for task in tasks]
+    latest = storage.runs.latest(ids)
+    running = Counter(run.task_id for run in storage.runs.running(ids if len(ids) == 1 else None))
+    return [TaskSnapshot(task, latest.get(i), running[i]) for task, i in zip(tasks, ids, strict=True)]
+
+
+def stats_of(storage: Storage) -> Stats:
+    states, running = Counter(storage.tasks.count_by_state()), storage.runs.running()
+    return Stats(
+        states.total(),
+        states[ACTIVE],
+        states[PAUSED],
+        states[FINISHED],
+        len({run.key for run in running}),
+        len(running),
+        storage.runs.count(QUEUED),
+        storage.nodes.total_skipped(),
+        *storage.nodes.read_limit(),
+    )

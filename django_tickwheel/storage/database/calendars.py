@@ -1,0 +1,38 @@
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_tickwheel.engine.storage import CalendarStore, StoredCalendar
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.models import Calendar
+
+
+class DatabaseCalendars(CalendarStore):
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+
+    @property
+    def _rows(self) -> "QuerySet[Any]":
+        """A plain QuerySet: the model's own would send writes back through the editor."""
+        return QuerySet(Calendar, using=self._alias)
+
+    def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]:
+        found = []
+        for row in self._rows if names is None else self._rows.filter(name__in=names):
+            with suppress(InvalidTask):  # its tasks are then set aside, rather than run on excluded days
+                found.append(StoredCalendar(row.rules(), row.declared_in, row.fingerprints))
+        return found
+
+    def put(self, calendar: StoredCalendar) -> None:
+        rules = calendar.rules
+        values: dict[str, Any] = {
+            part: "\n".join(getattr(rules, part)) for part in ("holidays", "dates", "windows")
+        }
+        values |= {"declared_in": calendar.declared_in, "fingerprints": list(calendar.fingerprints)}
+        if not self._rows.filter(name=rules.name).update(**values):
+            self._rows.bulk_create([Calendar(name=rules.name, **values)])
+
+    def delete(self, name: str) -> None:
+        self._rows.filter(name=name).delete()

@@ -1,0 +1,127 @@
+"""The engine's own connections: outside any pool, and quick to notice that they are dead."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+from typing import Any
+
+from django.db import connections, router
+
+from django_tickwheel.models import PeriodicTask
+
+logger = logging.getLogger("django_tickwheel")
+
+CHANNEL = "tickwheel"
+
+_DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
+    "postgresql": {
+        "connect_timeout": 5,
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 10_000,
+    },
+    "mysql": {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60},
+}
+# Each statement must see what was committed before it, whatever level the project has chosen.
+_FORCED_OPTIONS: dict[str, dict[str, Any]] = {
+    "postgresql": {"pool": False, "isolation_level": 2},
+    "mysql": {"isolation_level": "read committed"},
+    "sqlite": {"transaction_mode": "IMMEDIATE"},
+}
+
+# For one transaction, as PgBouncer requires. A frozen node loses its locks after two seconds, and a row
+# that an edit holds is not waited for. Statistics lag far behind these tables, so plans are pinned to the
+# indexes, whose plain scans also clear dead entries as they go.
+_TRANSACTION_SETUP = {
+    "postgresql": "SELECT "
+    + ", ".join(
+        f"set_config('{name}', '{value}', true)"
+        for name, value in {
+            "idle_in_transaction_session_timeout": "2s",
+            "lock_timeout": "100ms",
+            "jit": "off",
+            **{f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")},
+        }.items()
+    ),
+}
+
+
+def write_alias() -> str:
+    """Reads go there too: a replica lags."""
+    return router.db_for_write(PeriodicTask)
+
+
+@contextmanager
+def private_connection(alias: str) -> Iterator[Any]:
+    """Stands in for the alias on this thread."""
+    usual = connections[alias]
+    vendor, settings = usual.vendor, usual.settings_dict
+    options = _DEFAULT_OPTIONS.get(vendor, {}) | settings["OPTIONS"] | _FORCED_OPTIONS[vendor]
+    own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
+    connection: Any = type(usual)(settings | own, alias)
+    connection.make_debug_cursor = connection.make_cursor  # DEBUG would keep 9,000 batches
+    connection.tickwheel_private = True
+    connections[alias] = connection
+    try:
+        yield connection
+    finally:
+        connections[alias] = usual
+        drop(connection)
+
+
+def is_private(connection: Any) -> bool:
+    return hasattr(connection, "tickwheel_private")
+
+
+def drop(connection: Any) -> None:
+    with suppress(Exception):
+        connection.close()
+
+
+def limit_transaction(connection: Any) -> None:
+    if is_private(connection) and (setup := _TRANSACTION_SETUP.get(connection.vendor)):
+        with connection.cursor() as cursor:
+            cursor.execute(setup)
+
+
+def set_up(connection: Any, **kwargs: Any) -> None:
+    """Receives `connection_created`."""
+    if connection.vendor == "sqlite" and connection.alias == write_alias():
+        # With a scheduler writing all the time, any of the project's transactions that reads before it
+        # writes would fail at once. Begun IMMEDIATE, it waits its turn.
+        connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
+    if not is_private(connection):
+        return
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("PRAGMA journal_mode = WAL")  # or the site's reads would block every claim
+            cursor.execute("PRAGMA cache_size = -32000")
+        elif connection.vendor == "mysql":
+            # MySQL can limit only all idle time, which costs the quieter threads a reconnect.
+            idle = "idle_transaction_timeout = 2" if connection.mysql_is_mariadb else "wait_timeout = 6"
+            cursor.execute(f"SET SESSION innodb_lock_wait_timeout = 1, {idle}")
+
+
+def listen(alias: str, wake: Callable[[], None], stopping: Event) -> None:
+    """NOTIFY only hastens the next poll, so wherever it cannot work this simply returns."""
+    usual: Any = connections[alias]
+    if usual.vendor != "postgresql" or usual.Database.__name__ != "psycopg":
+        return
+    with private_connection(alias) as connection:
+        while not stopping.is_set():
+            try:
+                connection.ensure_connection()
+                driver = connection.connection
+                if driver.execute("SELECT pg_backend_pid()").fetchone()[0] != driver.info.backend_pid:
+                    return  # a pooler, which would pass our notifications to its other clients
+                driver.execute(f"LISTEN {CHANNEL}")
+                wake()
+                while not stopping.is_set():
+                    if list(driver.notifies(timeout=0.5, stop_after=1)):
+                        wake()
+            except Exception:
+                logger.debug("Lost the connection that listens for edits.", exc_info=True)
+                drop(connection)
+                stopping.wait(0.5)

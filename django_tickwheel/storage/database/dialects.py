@@ -1,0 +1,194 @@
+"""How each database takes a whole batch as a table, and gives times back as integers."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any
+
+from django.db.backends.utils import CursorWrapper
+
+from django_tickwheel.instants import SECOND, Micros, to_datetime
+
+Sql = tuple[str, list[Any]]
+
+to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+class Kind(Enum):
+    """What a column holds. The engine sees integers for INSTANT and SPAN, and JSON as text."""
+
+    INTEGER = auto()
+    FLAG = auto()
+    TEXT = auto()
+    INSTANT = auto()
+    SPAN = auto()
+    JSON = auto()
+
+
+class Dialect(ABC):
+    lock = ""
+    try_lock = ""
+    now = ""  # the server's time, where there is a server
+
+    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
+        return (
+            [None if value is None else _as_text(value) for value in values]
+            if kind is Kind.INSTANT
+            else values
+        )
+
+    def write(self, kind: Kind, value_sql: str) -> str:
+        return value_sql
+
+    @abstractmethod
+    def read(self, kind: Kind, column: str) -> str: ...
+
+    @abstractmethod
+    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
+        """A table expression over these columns of values, its parameters, and the SQL for each column."""
+
+    @abstractmethod
+    def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql: ...
+
+    @abstractmethod
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+        """Returns the new ids in order, or only the first."""
+
+    def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
+        sql = f"UPDATE {table} AS t SET {assignments[0]} FROM {batch[0]} WHERE {condition}"
+        return sql, assignments[1] + batch[1]
+
+    def select(
+        self, cursor: CursorWrapper, columns: Sequence[str], rest: str, params: list[Any]
+    ) -> Sequence[Any]:
+        cursor.execute(f"SELECT {', '.join(columns)} {rest}", params)
+        return cursor.fetchall()  # type: ignore[no-any-return]
+
+
+class PostgreSQL(Dialect):
+    lock = " FOR NO KEY UPDATE"
+    try_lock = " FOR NO KEY UPDATE SKIP LOCKED"
+    now = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
+
+    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
+        return values
+
+    def write(self, kind: Kind, value_sql: str) -> str:
+        return {
+            Kind.INTEGER: "{}::bigint",
+            Kind.FLAG: "{}::boolean",
+            Kind.TEXT: "{}::text",
+            Kind.INSTANT: "timestamptz 'epoch' + {}::bigint * interval '1 microsecond'",
+            Kind.SPAN: "{}::bigint * interval '1 microsecond'",
+            Kind.JSON: "{}::jsonb",
+        }[kind].format(value_sql)
+
+    def read(self, kind: Kind, column: str) -> str:
+        if kind in (Kind.INSTANT, Kind.SPAN):
+            return f"(CASE WHEN isfinite({column}) THEN extract(epoch from {column}) * 1000000 END)::bigint"
+        return f"{column}::text" if kind is Kind.JSON else column
+
+    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
+        sources, params = [], []
+        for kind, values in zip(kinds, columns, strict=True):
+            numeric = kind in (Kind.INTEGER, Kind.INSTANT, Kind.SPAN)
+            sources.append("unnest(%s::bigint[])" if numeric else "json_array_elements_text(%s::json)")
+            params.append(_array(values) if numeric else to_json(values))
+        names = [f"c{index}" for index in range(len(kinds))]
+        return f"ROWS FROM ({', '.join(sources)}) AS v({', '.join(names)})", params, [f"v.{n}" for n in names]
+
+    def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
+        if isinstance(next(iter(values)), int):
+            return f"{column} = ANY(%s::bigint[])", [_array(list(values))]
+        return f"{column} = ANY(%s::text[])", [list(values)]
+
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+        cursor.execute(f"{sql} RETURNING id", params)
+        return [row[0] for row in cursor.fetchall()]
+
+
+class SQLite(Dialect):
+    """Nothing to lock: a transaction that began IMMEDIATE is the only writer."""
+
+    def read(self, kind: Kind, column: str) -> str:
+        if kind is Kind.INSTANT:
+            seconds = f"round((julianday(substr({column}, 1, 19)) - 2440587.5) * 86400)"
+            return f"CAST({seconds} AS INTEGER) * 1000000 + CAST(substr({column}, 21, 6) AS INTEGER)"
+        # Any column can hold any type here, if someone writes it by SQL.
+        return f"CAST({column} AS {'TEXT' if kind in (Kind.TEXT, Kind.JSON) else 'INTEGER'})"
+
+    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
+        values = [f"json_extract(v.value, '$[{index}]')" for index in range(len(kinds))]
+        return "json_each(%s) AS v", [to_json(list(zip(*columns, strict=True)))], values
+
+    def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
+        return f"{column} IN (SELECT value FROM json_each(%s))", [to_json(list(values))]
+
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+        cursor.execute(sql, params)
+        return range(cursor.lastrowid - count + 1, cursor.lastrowid + 1)
+
+    def select(
+        self, cursor: CursorWrapper, columns: Sequence[str], rest: str, params: list[Any]
+    ) -> Sequence[Any]:
+        # As one row: the driver gives up the GIL at each row, and a busy task makes it slow to get back.
+        named = ", ".join(f"{column} AS c{index}" for index, column in enumerate(columns))
+        names = ", ".join(f"c{index}" for index in range(len(columns)))
+        cursor.execute(f"SELECT json_group_array(json_array({names})) FROM (SELECT {named} {rest})", params)
+        return json.loads(cursor.fetchone()[0])  # type: ignore[no-any-return]
+
+
+class MySQL(Dialect):
+    lock = " FOR UPDATE"
+    try_lock = " FOR UPDATE SKIP LOCKED"
+    now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
+    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
+        return [int(value) for value in values] if kind is Kind.FLAG else super().encode(kind, values)
+
+    def read(self, kind: Kind, column: str) -> str:
+        return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column})" if kind is Kind.INSTANT else column
+
+    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
+        types = {Kind.TEXT: "LONGTEXT CHARACTER SET utf8mb4", Kind.INSTANT: "DATETIME(6)"}
+        types[Kind.JSON] = types[Kind.TEXT]
+        shape = ", ".join(f"c{i} {types.get(kind, 'BIGINT')} PATH '$[{i}]'" for i, kind in enumerate(kinds))
+        rows = to_json(list(zip(*columns, strict=True)))
+        return (
+            f"JSON_TABLE(%s, '$[*]' COLUMNS ({shape})) AS v",
+            [rows],
+            [f"v.c{i}" for i in range(len(kinds))],
+        )
+
+    def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
+        return f"{column} IN %s", [tuple(values)]
+
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+        cursor.execute(sql, params)
+        return [cursor.lastrowid]
+
+    def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
+        # Any other plan would scan, and so wait for, rows outside the batch.
+        join = f"{batch[0]} STRAIGHT_JOIN {table} AS t FORCE INDEX (PRIMARY)"
+        return f"UPDATE {join} SET {assignments[0]} WHERE {condition}", batch[1] + assignments[1]
+
+
+DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "sqlite": SQLite(), "mysql": MySQL()}
+
+
+def _array(numbers: Sequence[Any]) -> str:
+    """JSON's list of numbers is PostgreSQL's but for the brackets, and much quicker to make."""
+    return f"{{{to_json(numbers)[1:-1]}}}"
+
+
+def _as_text(instant: Micros) -> str:
+    """As `InstantField` writes it."""
+    second, fraction = divmod(instant, SECOND)
+    return f"{_second_as_text(second)}.{fraction:06d}" if fraction else _second_as_text(second)
+
+
+@lru_cache(maxsize=1024)
+def _second_as_text(second: int) -> str:
+    return str(to_datetime(second * SECOND).replace(tzinfo=None))

@@ -1,0 +1,149 @@
+"""Between `PeriodicTask` instances and the engine's tasks."""
+
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from django_tickwheel import values as readers
+from django_tickwheel.engine import task_edits
+from django_tickwheel.engine.definition import STORED_OPTIONS, Definition, define
+from django_tickwheel.engine.edit import Edit
+from django_tickwheel.engine.rescheduling import move_next_instant
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PARKED, PAUSED, RETIRED, Position, Task
+from django_tickwheel.errors import InvalidTask, TaskExists
+from django_tickwheel.instants import Micros, to_datetime, to_micros
+from django_tickwheel.models import PeriodicTask
+from django_tickwheel.models.fields import as_project_time
+
+_WRITABLE = (*STORED_OPTIONS, "state", "pause_note", "next_run_at", "consecutive_failures")
+
+
+def definition_of(instance: PeriodicTask) -> Definition:
+    return define({name: _aware(getattr(instance, name)) for name in STORED_OPTIONS})
+
+
+def new_task(edit: Edit, instance: PeriodicTask) -> Task:
+    paused = _read_state(instance.state) == PAUSED
+    task = task_edits.new_task(edit, definition_of(instance), paused=paused, note=instance.pause_note)
+    task.position.id = instance.pk or 0
+    return task
+
+
+def restore(edit: Edit, instance: PeriodicTask) -> Task:
+    """A dumped task keeps its phase and never repeats what it has served. The time between is not owed."""
+    if not instance.revision:  # written by hand
+        task_edits.add(edit, [task := new_task(edit, instance)])
+        return task
+    position = Position(instance.pk or 0, instance.revision, instance.state, served_at=instance.served_at)
+    position.failures, position.alerts = instance.consecutive_failures, instance.alerts
+    position.waiting, position.waiting_at = instance.waiting, instance.waiting_at
+    task = Task(_as_stored(instance), position, instance.anchor, _micros(instance.created_at) or edit.now)
+    task.paused_at, task.pause_note = _micros(instance.paused_at), instance.pause_note
+    task.declared_in, task.fingerprints = instance.declared_in, instance.fingerprints
+    try:
+        task.definition = definition_of(instance)
+        task_edits.add(edit, [task])
+    except InvalidTask as error:
+        if isinstance(error, TaskExists) or (instance.state == ACTIVE and not instance.problem):
+            raise
+        # It did not run where it came from either, and its code may be gone.
+        position.next_at, position.due_at = instance.next_at, PARKED if instance.problem else None
+        task.problem = instance.problem
+        edit.storage.tasks.insert([task])
+    return task
+
+
+def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dict[str, Any]:
+    """Only what differs from when it was read, so that a stale copy undoes nothing."""
+    refuse_unwritable(names or ())
+    loaded, current = instance.as_loaded, vars(instance)
+    if loaded is None:
+        return {name: current[name] for name in names or (*STORED_OPTIONS, "state")}
+    changed = [name for name in _WRITABLE if name in current and current[name] != loaded.get(name, ...)]
+    return {name: current[name] for name in changed if names is None or name in names}
+
+
+def refuse_unwritable(names: Collection[str]) -> None:
+    for name in names:
+        if name not in _WRITABLE:
+            PeriodicTask._meta.get_field(name)
+            raise InvalidTask({name: _("The scheduler keeps this field; it cannot be set.")})
+
+
+def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
+    refuse_unwritable(values)
+    if options := {name: _aware(value) for name, value in values.items() if name in STORED_OPTIONS}:
+        definition = define(task.definition.options() | options)
+        if definition.key != task.key:
+            TaskExists.check(
+                [definition.key], [other.key for other in edit.storage.tasks.find([definition.key])]
+            )
+        task_edits.redefine(edit, task, definition)
+    if "state" in values and values["state"] != task.position.state:
+        if _read_state(values["state"]) == PAUSED:
+            task_edits.pause(edit, task, values.get("pause_note", ""))
+        else:
+            task_edits.resume(edit, task)
+    elif "pause_note" in values and task.position.state == PAUSED:
+        task.pause_note = task_edits.clean_note(values["pause_note"])
+        edit.save(task)
+    if "next_run_at" in values:
+        move_next_instant(edit, task, _aware(values["next_run_at"]))
+    if "consecutive_failures" in values:
+        task.position.failures = _read("consecutive_failures", readers.whole_number(0), values)
+        task.position.revise()
+        edit.save(task)
+
+
+def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
+    """Make the instance show what was stored."""
+    values = deepcopy(task.definition.options()) | asdict(task.position)
+    values["consecutive_failures"] = values.pop("failures")
+    values |= {
+        name: getattr(task, name)
+        for name in ("anchor", "pause_note", "declared_in", "fingerprints", "problem")
+    }
+    moments = {
+        "next_run_at": task.position.next_at,
+        "created_at": task.created_at,
+        "paused_at": task.paused_at,
+    }
+    values |= {name: None if instant is None else to_datetime(instant) for name, instant in moments.items()}
+    vars(instance).update(
+        {n: as_project_time(v) if isinstance(v, datetime) else v for n, v in values.items()}
+    )
+    instance._state.adding, instance._state.db = False, alias
+    instance.remember_values()
+
+
+def _as_stored(instance: PeriodicTask) -> Definition:
+    return Definition.from_options({name: _aware(getattr(instance, name)) for name in STORED_OPTIONS})
+
+
+def _read(name: str, reader: Any, values: Mapping[str, Any]) -> Any:
+    try:
+        return reader(values[name])
+    except ValueError as error:
+        raise InvalidTask({name: str(error)}) from error
+
+
+def _read_state(state: object) -> str:
+    if state in (FINISHED, RETIRED):
+        raise InvalidTask({"state": _("Only the scheduler finishes or retires a task. Pause or remove it.")})
+    return str(_read("state", readers.one_of(ACTIVE, PAUSED), {"state": state}))
+
+
+def _aware(value: Any) -> Any:
+    """A model's naive times are in `TIME_ZONE`, as everywhere in Django, not in the task's zone."""
+    if isinstance(value, datetime) and timezone.is_naive(value):
+        return timezone.make_aware(value, timezone.get_default_timezone()).astimezone(UTC)
+    return value
+
+
+def _micros(moment: datetime | None) -> Micros | None:
+    return None if moment is None else to_micros(_aware(moment))

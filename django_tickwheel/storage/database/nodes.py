@@ -1,0 +1,77 @@
+from typing import Any
+
+from django.db.models import F, QuerySet, Sum
+
+from django_tickwheel.conf import Config
+from django_tickwheel.engine.storage import Limit, NodeInfo, NodeStore
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.models import Cluster, Node
+from django_tickwheel.storage.database.table import Table
+
+CLUSTER_ID = 1
+_DESCRIBED = ("name", "host", "pid", "workers", "functions", "triggers", "declarations")
+
+
+class DatabaseNodes(NodeStore):
+    def __init__(self, alias: str, config: Config) -> None:
+        self._alias = alias
+        self._config = config
+        self._table = Table(Node, alias)
+        self._cluster = Table(Cluster, alias)
+
+    @property
+    def _rows(self) -> "QuerySet[Any]":
+        return Node.objects.using(self._alias)
+
+    def beat(self, node: NodeInfo, now: Micros, dispatched_at: Micros, running: int) -> None:
+        pulse = {
+            "heartbeat_at": to_datetime(now),
+            "dispatched_at": to_datetime(dispatched_at),
+            "running": running,
+        }
+        if not self._rows.filter(name=node.name).update(**pulse, stopped_at=None):
+            described = {name: getattr(node, name) for name in _DESCRIBED}
+            self._rows.create(**described, **pulse, started_at=to_datetime(node.started_at))
+
+    def mark_stopped(self, name: str, now: Micros) -> None:
+        self._rows.filter(name=name).update(stopped_at=to_datetime(now), running=0)
+
+    def heartbeats(self) -> dict[str, Micros]:
+        return dict(self._table.select(self._table.reading("name", "heartbeat_at"), "stopped_at IS NULL"))
+
+    def dispatched_at(self) -> dict[str, Micros]:
+        return dict(self._table.select(self._table.reading("name", "dispatched_at"), "stopped_at IS NULL"))
+
+    def live(self, now: Micros) -> list[NodeInfo]:
+        since = to_datetime(now - self._config.lost_after)
+        rows = self._rows.filter(stopped_at=None, heartbeat_at__gte=since).values(*_DESCRIBED)
+        return [NodeInfo(**row, started_at=0) for row in rows]
+
+    def add_skipped(self, name: str, count: int) -> None:
+        # Each node counts on its own row, so that they do not queue for a shared one.
+        self._rows.filter(name=name).update(skipped=F("skipped") + count)
+
+    def total_skipped(self) -> int:
+        of_pruned_nodes = Cluster.objects.using(self._alias).values_list("skipped", flat=True)
+        return int(sum(of_pruned_nodes) + self._rows.aggregate(total=Sum("skipped", default=0))["total"])
+
+    def read_limit(self) -> Limit:
+        for runs, policy in self._cluster.select(
+            ["max_concurrency", "concurrency_policy"], f"id = {CLUSTER_ID}"
+        ):
+            if policy:
+                return Limit(runs, policy)
+        return Limit(self._config.max_concurrency, self._config.concurrency_policy)
+
+    def write_limit(self, limit: Limit) -> None:
+        self._cluster.update(
+            {"id": [CLUSTER_ID], "max_concurrency": [limit.runs], "concurrency_policy": [limit.policy]}
+        )
+
+    def lock_cluster(self, *, wait: bool) -> bool:
+        dialect = self._cluster.dialect
+        where = f"id = {CLUSTER_ID}{dialect.lock if wait else dialect.try_lock}"
+        if self._cluster.select(["id"], where):
+            return True
+        _, created = Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
+        return created or bool(self._cluster.select(["id"], where))

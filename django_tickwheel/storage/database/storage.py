@@ -1,0 +1,102 @@
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from threading import Event
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, transaction
+
+from django_tickwheel.conf import Config
+from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.storage import Audit, Storage
+from django_tickwheel.errors import TaskExists
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.models import AuditEntry
+from django_tickwheel.storage.database import connections as own
+from django_tickwheel.storage.database.calendars import DatabaseCalendars
+from django_tickwheel.storage.database.dialects import DIALECTS, to_json
+from django_tickwheel.storage.database.nodes import DatabaseNodes
+from django_tickwheel.storage.database.pruning import prune
+from django_tickwheel.storage.database.runs import DatabaseRuns
+from django_tickwheel.storage.database.table import Table
+from django_tickwheel.storage.database.tasks import DatabaseTasks, KeyTaken
+
+
+class DatabaseStorage(Storage):
+    shared = True
+
+    def __init__(self, config: Config, clock: Clock | None = None, alias: str | None = None) -> None:
+        super().__init__(config, clock)
+        self.alias = alias = alias or own.write_alias()
+        self._vendor = connections[alias].vendor
+        if self._vendor not in DIALECTS:
+            raise ImproperlyConfigured("Tickwheel needs SQLite, PostgreSQL, MariaDB or MySQL.")
+        self.poll_interval = (50 if self._vendor == "sqlite" else 100) * MILLISECOND
+        self.tasks = DatabaseTasks(alias)
+        self.runs = DatabaseRuns(alias)
+        self.nodes = DatabaseNodes(alias, config)
+        self.calendars = DatabaseCalendars(alias)
+        self._audit = Table(AuditEntry, alias)
+        self._sync_at: Micros = 0
+
+    def prepare(self) -> None:
+        with self.editing():
+            self.nodes.lock_cluster(wait=True)
+
+    def sync_clock(self) -> None:
+        """The database's clock is the one that all nodes share."""
+        clock = self.clock
+        if self._vendor == "sqlite":
+            clock.follow(system_time)
+        elif clock.monotonic() >= self._sync_at:
+            connections[self.alias].ensure_connection()  # not as part of the round trip
+            clock.follow(self._read_time)
+            self._sync_at = clock.monotonic() + SECOND
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        try:
+            with transaction.atomic(self.alias):
+                yield
+        except KeyTaken as error:
+            TaskExists.check(error.keys, {task.key for task in self.tasks.find(error.keys)})
+            raise TaskExists({"key": str(error.__cause__)}) from error
+
+    @contextmanager
+    def dispatching(self) -> Iterator[None]:
+        with transaction.atomic(self.alias):
+            own.limit_transaction(connections[self.alias])
+            yield
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        transaction.on_commit(callback, self.alias)
+
+    def audit(self, entries: Sequence[Audit]) -> None:
+        if entries:
+            columns: dict[str, Sequence[Any]] = dict(zip(Audit._fields, zip(*entries)))  # noqa: B905
+            self._audit.insert(columns | {"changes": list(map(to_json, columns["changes"]))})
+
+    def wake_nodes(self) -> None:
+        if self._vendor == "postgresql":
+            with connections[self.alias].cursor() as cursor:
+                cursor.execute(f"NOTIFY {own.CHANNEL}")
+
+    def listen(self, wake: Callable[[], None], stopping: Event) -> None:
+        own.listen(self.alias, wake, stopping)
+
+    def engine_thread(self) -> AbstractContextManager[Any]:
+        return own.private_connection(self.alias)
+
+    def recover(self) -> None:
+        if own.is_private(connection := connections[self.alias]):
+            own.drop(connection)
+
+    def prune(self) -> Iterator[tuple[str, int]]:
+        return prune(self, self.alias)
+
+    def _read_time(self) -> Micros:
+        connection = connections[self.alias]
+        # The driver's own cursor, or this query would come and go in users' `assertNumQueries`.
+        with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+            cursor.execute(f"SELECT {DIALECTS[self._vendor].now}")
+            return int(cursor.fetchone()[0])

@@ -1,0 +1,146 @@
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import Event, RLock
+from typing import Any
+
+from django_tickwheel.conf import Config
+from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.storage import (
+    Audit,
+    CalendarStore,
+    Limit,
+    NodeInfo,
+    NodeStore,
+    Storage,
+    StoredCalendar,
+)
+from django_tickwheel.engine.task import FINISHED
+from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.storage.memory.runs import MemoryRuns
+from django_tickwheel.storage.memory.tasks import MemoryTasks
+
+
+class MemoryNodes(NodeStore):
+    def __init__(self, limit: Limit) -> None:
+        self._limit = limit
+        self._heartbeats: dict[str, Micros] = {}
+        self._skipped = 0
+
+    def beat(self, node: NodeInfo, now: Micros, dispatched_at: Micros, running: int) -> None:
+        self._heartbeats[node.name] = now
+
+    def mark_stopped(self, name: str, now: Micros) -> None:
+        self._heartbeats.pop(name, None)
+
+    def heartbeats(self) -> dict[str, Micros]:
+        return dict(self._heartbeats)
+
+    def dispatched_at(self) -> dict[str, Micros]:
+        return {}
+
+    def live(self, now: Micros) -> list[NodeInfo]:
+        """There are no others to agree with."""
+        return []
+
+    def add_skipped(self, name: str, count: int) -> None:
+        self._skipped += count
+
+    def total_skipped(self) -> int:
+        return self._skipped
+
+    def read_limit(self) -> Limit:
+        return self._limit
+
+    def write_limit(self, limit: Limit) -> None:
+        self._limit = limit
+
+    def lock_cluster(self, *, wait: bool) -> bool:
+        return True
+
+
+class MemoryCalendars(CalendarStore):
+    def __init__(self) -> None:
+        self._by_name: dict[str, StoredCalendar] = {}
+
+    def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]:
+        return [calendar for name, calendar in list(self._by_name.items()) if names is None or name in names]
+
+    def put(self, calendar: StoredCalendar) -> None:
+        self._by_name[calendar.rules.name] = calendar
+
+    def delete(self, name: str) -> None:
+        del self._by_name[name]
+
+
+class MemoryStorage(Storage):
+    """One lock stands in for transactions."""
+
+    tasks: MemoryTasks
+    shared = False
+    poll_interval = SECOND
+
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        super().__init__(config, clock)
+        self.runs = runs = MemoryRuns()
+        self.tasks = MemoryTasks(runs, config.overdue_after)
+        self.nodes = MemoryNodes(Limit(config.max_concurrency, config.concurrency_policy))
+        self.calendars = MemoryCalendars()
+        self._lock = RLock()
+        self._callbacks: list[Callable[[], None]] = []
+        self._wake: Callable[[], None] = lambda: None
+
+    def prepare(self) -> None:
+        with self._lock:
+            self.tasks.mark_all_changed()
+
+    def sync_clock(self) -> None:
+        self.clock.follow(system_time)
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        with self._lock:
+            callbacks = self._callbacks = []
+            yield
+        self._wake()  # nothing else would tell the engine of an edit
+        for callback in callbacks:
+            callback()
+
+    def dispatching(self) -> AbstractContextManager[Any]:
+        return self._lock
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+
+    def audit(self, entries: Sequence[Audit]) -> None:
+        """The audit logger is the only trail."""
+
+    def wake_nodes(self) -> None:
+        """Every edit does."""
+
+    def listen(self, wake: Callable[[], None], stopping: Event) -> None:
+        self._wake = wake
+        wake()
+
+    def engine_thread(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def recover(self) -> None:
+        """There is no connection to replace."""
+
+    def prune(self) -> Iterator[tuple[str, int]]:
+        if self.config.keep_finished is None:
+            return
+        with self.editing():
+            cutoff, busy = (
+                self.now() - self.config.keep_finished,
+                {run.task_id for run in self.runs.running()},
+            )
+            old = [
+                task
+                for task in self.tasks.find()
+                if task.position.state == FINISHED
+                and (task.position.served_at or task.created_at) < cutoff
+                and not (task.position.waiting or task.declared_in or task.position.id in busy)
+            ]
+            self.tasks.delete(old)
+        yield "finished tasks", len(old)

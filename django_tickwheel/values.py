@@ -1,0 +1,83 @@
+"""Readers for the plain values of options and settings. Each returns the clean value or raises ValueError."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.utils.functional import Promise
+from django.utils.translation import gettext as _
+
+from django_tickwheel.instants import Micros, span_to_micros, to_timedelta
+from django_tickwheel.triggers import format_duration, parse_duration
+
+T = TypeVar("T")
+
+_LARGEST = 1_000_000_000
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def optional(read: Callable[[Any], T]) -> Callable[[Any], T | None]:
+    return lambda value: None if value is None else read(value)
+
+
+def line(longest: int) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if not isinstance(value, str | Promise):
+            raise ValueError(_("Give text, not %(type)s.") % {"type": type(value).__name__})
+        text = str(value).strip()
+        if len(text) > longest:
+            raise ValueError(_("The limit is %(limit)d characters.") % {"limit": longest})
+        if _UNPRINTABLE.search(text):
+            raise ValueError(_("Line breaks and other control characters are not allowed."))
+        return text
+
+    return read
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        choice = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+        if choice not in choices:
+            raise ValueError(_("Choose one of: %(choices)s.") % {"choices": ", ".join(choices)})
+        return choice
+
+    return read
+
+
+def whole_number(least: int, most: int = _LARGEST) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        if not re.fullmatch(r"[+-]?\d{1,18}(\.0*)?", text := str(value).strip()):
+            raise ValueError(_("Give a whole number."))
+        if not least <= (number := int(text.partition(".")[0])) <= most:
+            raise ValueError(_("Give a number from %(least)d to %(most)d.") % {"least": least, "most": most})
+        return number
+
+    return read
+
+
+def limit(value: Any) -> int | None:
+    """A number of runs at once; `None` is unlimited."""
+    if value is None or str(value).strip().lower() in ("none", "unlimited"):
+        return None
+    number = whole_number(-_LARGEST)(value)
+    return number if number > 0 else None
+
+
+def flag(value: Any) -> bool:
+    try:
+        return _FLAGS[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError(_("Give true or false.")) from None
+
+
+def span(least: Micros, most: Micros | None = None) -> Callable[[Any], Micros]:
+    def read(value: Any) -> Micros:
+        micros = span_to_micros(parse_duration(value))
+        if micros < least:
+            raise ValueError(_("Give at least %(span)s.") % {"span": format_duration(to_timedelta(least))})
+        if most is not None and micros > most:
+            raise ValueError(_("Give at most %(span)s.") % {"span": format_duration(to_timedelta(most))})
+        return micros
+
+    return read
