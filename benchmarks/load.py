@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 from benchmarks.bench import say
 
-WARM_UP = 1  # seconds, from the first start
-
 
 def percentile(values, share):
     ordered = sorted(values)
@@ -19,6 +17,7 @@ class Workload:
     work: str = "instant"  # names the function: see `programs`
     options: dict = field(default_factory=dict)  # of the program's `add_repeating`
     nodes: int = 1
+    warm_up: float = 1  # seconds from the first start, not watched
     allowed_lateness: float = 0.25  # at p99, in seconds
 
 
@@ -53,7 +52,7 @@ def watch(project, workload, load, seconds, *, announce=False):
         if announce:
             say(f"  running for {seconds} s in {project.root}: py-spy record --pid {node.pid}")
         # No instant falls on the window's edges, which are half a microsecond off the grid.
-        opens = round(max(first + WARM_UP, time.time()), 3) + 0.5e-6
+        opens = round(max(first + workload.warm_up, time.time()), 3) + 0.5e-6
         closes = opens + seconds
         starts = project.starts_after(closes + workload.allowed_lateness)
     due = [start for start in starts if opens <= start.due < closes]

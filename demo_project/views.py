@@ -3,4 +3,4 @@ from django.shortcuts import redirect
 
 
 def front_page(request: HttpRequest) -> HttpResponse:
-    return redirect("admin:tickwheel_periodictask_changelist")
+    return redirect("admin:index")

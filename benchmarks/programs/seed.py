@@ -27,7 +27,8 @@ DIALECTS = {
     ),
     "sqlite": (
         "(WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {0}) SELECT n FROM s)",
-        "datetime(({0}) / 1000000, 'unixepoch') || replace(printf('.%%06d', ({0}) %% 1000000), '.000000', '')",
+        "datetime(({0}) / 1000000, 'unixepoch')"
+        " || replace(printf('.%%06d', ({0}) %% 1000000), '.000000', '')",
         "{0} || {1}",
     ),
     "mysql": (
@@ -47,7 +48,8 @@ def tasks(count, due_in=DAY, spread=60, interval="2d", function="benchmarks.prog
     example.created_at = timezone.now() + timedelta(seconds=min(due_in, 0) - 90 * DAY)
     due = f"{int((time.time() + due_in) * MICROS)} + n * {int(spread * MICROS / count)}"
     key = concat("'task-'", "n")
-    varying = {"key": key, "name": key, "anchor": due, "next_at": due, "due_at": due}
+    anchor = f"{due} - {example.next_at - example.anchor}"
+    varying = {"key": key, "name": key, "anchor": anchor, "next_at": due, "due_at": due}
     copy(example, series(count), next_run_at=instant(due), **varying)
 
 

@@ -23,10 +23,11 @@ class Scenario:
     measure: Callable
 
     def databases_among(self, asked):
-        """A scenario runs on any database that is asked for, but memory is not one of those."""
+        """One written for PostgreSQL runs on any database that is asked for; the others keep to theirs."""
         if not asked:
             return self.databases
-        return [each for each in asked if (each == "memory") == (self.databases == ("memory",))]
+        possible = ("postgres", "sqlite", "mariadb") if "postgres" in self.databases else self.databases
+        return [each for each in asked if each in possible]
 
 
 known: dict[str, Scenario] = {}

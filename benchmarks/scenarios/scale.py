@@ -83,12 +83,13 @@ def pruning(bench, database):
         project.call("add_repeating", count=load, work="instant")
         project.call("runs", module=SEED, count=rows, days_old=60)
         launched = time.time()
-        result = watch(project, Workload(), load, bench.seconds(10))
+        # A node begins to prune 5 s after it starts.
+        result = watch(project, Workload(warm_up=5), load, bench.seconds(10))
         elapsed = time.time() - launched
         pruned = rows - project.call("count_runs", module=SEED, days_old=59)
     work = f"{load:,} runs/s while {rows:,} old runs are pruned"
     yield Row(f"{work}: p99 lateness", "ms", result.p99 * 1000, note=f"{result.missed:,} missed")
-    yield Row(f"{work}: pruning", "rows/s", pruned / elapsed)
+    yield Row(f"{work}: pruned, from launch", "rows/s", pruned / elapsed)
 
 
 @scenario("wide", "postgres")

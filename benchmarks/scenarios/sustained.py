@@ -56,7 +56,7 @@ def wide(name, work, workload, guess, database="postgres"):
 
 
 wide("coroutines", "1 s coroutines", Workload("coroutine"), 8000)
-wide("isolated", "1 s isolated tasks", Workload(options={"isolated": True}), 2000)
+wide("isolated", "1 s isolated tasks", Workload(options={"isolated": True}, warm_up=10), 2000)
 wide("mixed", "1 s tasks, 100 of which take 50 ms", Workload(options={"slow_tasks": 100}), 8000)
 wide("failing", "1 s tasks that all fail", Workload("failing"), 1500)
 wide("printing", "1 s tasks that print a line", Workload("printing"), 6000)

@@ -112,8 +112,11 @@ class Site:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def write(self, path, text):
-        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / path).write_text(dedent(text))
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(dedent(text))
+        # Python would miss an edit of the same length within the same second.
+        shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
 
     def add_settings(self, text):
         with (self.root / "mysite/settings.py").open("a") as file:
@@ -166,7 +169,9 @@ class Site:
 
 def environment(extra):
     inherited = {name: value for name, value in os.environ.items() if name not in SUITE_VARIABLES}
-    return inherited | (extra or {})
+    # Without cached bytecode, every process would spend a second compiling Django.
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)
+    return inherited | {"PYTHONUNBUFFERED": "1"} | (extra or {})
 
 
 def with_django(code):
