@@ -139,8 +139,9 @@ def define(options: Mapping[str, Any]) -> Definition:
     """Validate `add`'s arguments. Raises `InvalidTask` with every fault found."""
     errors: dict[str, Any] = {}
     clean = _read_plain_options(options, errors)
+    blank_zone = options.get("timezone") == ""  # as a model has it
     try:
-        clean["schedule"] = read_schedule(options)
+        clean["schedule"] = read_schedule({**options, "timezone": None} if blank_zone else options)
     except InvalidTask as error:
         errors.update(error.error_dict)
     try:

@@ -31,6 +31,9 @@ class Executor(ABC):
     def submit(self, runs: Sequence[Run]) -> None:
         """Start these in order, each as soon as a slot is free."""
 
+    def follow(self, runs: Sequence[Run]) -> None:  # noqa: B027
+        """Await the outcomes of runs that a node now gone handed to another engine, as `remote_id`."""
+
     def hand_back_stale(self) -> None:  # noqa: B027
         """Hand back the runs that are still waiting for a slot and are past `start_by`."""
 
