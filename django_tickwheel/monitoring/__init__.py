@@ -1,0 +1,1 @@
+"""Tells people and their tools how the scheduler is doing."""
