@@ -1,0 +1,53 @@
+"""Crontab fields as Celery reads them: ranges wrap, and a step counts along the wrapped list."""
+
+import re
+from functools import lru_cache
+
+from django_tickwheel.importers.patterns import Pattern
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+# Celery takes either kind of name in any field, and looks at three letters only.
+_NAMES = {name: n for n, name in enumerate(_MONTHS, 1)} | {name: n for n, name in enumerate(_WEEKDAYS)}
+# It also ignores whatever follows a range or a step.
+_TERM = re.compile(r"(?:(\w+)-(\w+)|\*(?=/|$))(?:/(\w*))?")
+_LONGEST_FIELD = 1000
+
+
+@lru_cache(maxsize=8192)
+def read_crontab(minute: str, hour: str, day: str, month: str, weekday: str) -> Pattern:
+    return Pattern(
+        seconds=frozenset({0}),
+        minutes=_values(minute, "minute", range(60)),
+        hours=_values(hour, "hour", range(24)),
+        days=_values(day, "day of the month", range(1, 32)),
+        months=_values(month, "month", range(1, 13)),
+        weekdays=frozenset((value - 1) % 7 for value in _values(weekday, "weekday", range(7))),
+    )
+
+
+@lru_cache(maxsize=8192)
+def _values(text: str, label: str, allowed: range) -> frozenset[int]:
+    if len(text) > _LONGEST_FIELD:
+        raise ValueError(f"Its {label} is over the limit of {_LONGEST_FIELD:,} characters.")
+    try:
+        return frozenset(value for term in text.split(",") for value in _expand(term, list(allowed)))
+    except ValueError:
+        raise ValueError(
+            f"Celery cannot read {text!r} as the {label} ({allowed[0]} to {allowed[-1]}), so this never ran."
+        ) from None
+
+
+def _expand(term: str, allowed: list[int]) -> list[int]:
+    if not (match := _TERM.match(term)):
+        return [allowed[_position(term, allowed)]]
+    first, last, step = match.groups()
+    if first:
+        start, end = _position(first, allowed), _position(last, allowed)
+        allowed = allowed[start : end + 1] if start <= end else allowed[start:] + allowed[: end + 1]
+    return allowed if step is None else allowed[:: int(step)]
+
+
+def _position(text: str, allowed: list[int]) -> int:
+    name = text[:3].lower()
+    return allowed.index(_NAMES[name] if name in _NAMES else int(text))

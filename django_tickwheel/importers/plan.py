@@ -1,0 +1,147 @@
+"""What an import would do with each old schedule, and doing it."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from django_tickwheel.api import scheduler
+from django_tickwheel.engine.actor import acting_as
+from django_tickwheel.engine.definition import Definition, changes_between, define, read_key
+from django_tickwheel.functions import registry
+from django_tickwheel.functions.catalogue import clean_path
+from django_tickwheel.functions.commands import PREFIX
+from django_tickwheel.importers import apscheduler, celery_beat, django_q2
+from django_tickwheel.importers.entry import Entry, LeftOut, Source, Status, expect, translating
+from django_tickwheel.instants import MILLISECOND, Micros, to_datetime, to_micros
+from django_tickwheel.models import AuditEntry, PeriodicTask
+from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.triggers import BrokenTrigger, Schedule, read_schedule
+
+READERS = {"celery-beat": celery_beat, "apscheduler": apscheduler, "django-q2": django_q2}
+
+_CALL_COMMAND = "django.core.management.call_command"
+
+
+class Plan:
+    def __init__(self, name: str, source: Source, *, prefix: str = "", count: int = 3, again: bool = False):
+        """`count` instants are listed for each. `again` brings back imported tasks that were removed."""
+        self.name, self.notes = name, list[str](READERS[name].NOTES)
+        self._now, self._count = to_micros(source.now), count
+        self.entries: list[Entry] = list(READERS[name].read(source))
+        for entry in self.entries:
+            entry.key = prefix + entry.key
+            if entry.status is Status.NEW:
+                with translating(entry):
+                    self._define(entry)
+        self._compare_with_stored(again)
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(entry.status for entry in self.entries)
+
+    @property
+    def unregistered(self) -> list[str]:
+        return sorted({entry.function for entry in self.entries if entry.status is Status.UNREGISTERED})
+
+    def apply(self) -> None:
+        """Store every new task, or none."""
+        new = [(entry, entry.definition) for entry in self.entries if entry.status is Status.NEW]
+        active = (_spec(entry) for entry, _definition in new if not entry.pause_note)
+        paused = (
+            PeriodicTask(state=PeriodicTask.State.PAUSED, pause_note=entry.pause_note, **definition.options())
+            for entry, definition in new
+            if entry.pause_note and definition
+        )
+        with acting_as(self._actor, source="cli"), scheduler.storage.editing():
+            scheduler.add_many(active)
+            PeriodicTask.objects.bulk_create(paused)
+        for entry, _definition in new:
+            entry.status = Status.STORED
+
+    @property
+    def _actor(self) -> str:
+        return f"import {self.name}"
+
+    def _define(self, entry: Entry) -> None:
+        _name_function(entry)
+        if registry.find(entry.function):
+            definition = define(_spec(entry))
+        else:  # All but the arguments can be shown meanwhile.
+            key = read_key(entry.key)
+            definition = Definition(key, key, entry.function, [], {}, read_schedule(entry.options))
+            entry.set_aside(Status.UNREGISTERED, f"Register {entry.function} first.")
+        entry.key = definition.key
+        try:
+            self._look_ahead(entry, Schedule(definition.schedule, self._now))
+        except BrokenTrigger as error:
+            raise ValueError(str(error)) from error
+        entry.definition = definition
+
+    def _look_ahead(self, entry: Entry, schedule: Schedule) -> None:
+        instant = first = schedule.first(self._now)
+        owed = _first_owed(entry, schedule)
+        overdue = owed is not None and owed <= self._now and not entry.pause_note
+        if first is None:
+            raise LeftOut("It has ended" + (", though its last runs were still owed." if overdue else "."))
+        if schedule.one_off and first <= self._now:
+            # The old table knows nothing of what Tickwheel ran after an earlier import.
+            entry.pause_note = "Overdue when imported. Resume it to run it, unless it has run."
+        elif owed is not None and overdue:
+            entry.differences.append(f"The run due at {_shown(owed, schedule)} is overdue and not made up.")
+        elif owed is not None and not entry.pause_note:
+            if not -MILLISECOND <= owed - first <= schedule.jitter + 1000 * MILLISECOND:
+                entry.differences.append(f"Its next run was set for {_shown(owed, schedule)}.")
+        while instant is not None and len(entry.instants) < self._count:
+            entry.instants.append(to_datetime(instant, schedule.zone))
+            instant = schedule.next_after(instant) if len(entry.instants) < self._count else None
+
+    def _compare_with_stored(self, again: bool) -> None:
+        wanted = [entry for entry in self.entries if entry.definition]
+        stored = {task.key: task for task in scheduler.storage.tasks.find([entry.key for entry in wanted])}
+        added = AuditEntry.objects.using(write_alias()).filter(
+            action="added", source="cli", actor=self._actor
+        )
+        imported = set(added.values_list("task_key", flat=True))
+        uses = Counter(entry.key for entry in wanted)
+        for entry in wanted:
+            if uses[entry.key] > 1:
+                entry.set_aside(Status.UNTRANSLATABLE, "Another schedule has this name, but for white space.")
+            elif task := stored.get(entry.key):
+                _compare(entry, task.definition, task.paused_at is not None, entry.key in imported)
+            elif entry.key in imported and not again:
+                entry.set_aside(Status.LEFT_OUT, "It was imported, then removed or renamed. --again adds it.")
+
+
+def _spec(entry: Entry) -> dict[str, Any]:
+    return {**entry.options, "key": entry.key, "function": entry.function}
+
+
+def _name_function(entry: Entry) -> None:
+    entry.function = clean_path(entry.function)
+    if not 0 < len(entry.function) <= 255:
+        raise ValueError("The path of a function must have from 1 to 255 characters.")
+    if entry.function == _CALL_COMMAND and not registry.find(_CALL_COMMAND) and entry.options["args"]:
+        command, *entry.options["args"] = entry.options["args"]
+        entry.function = PREFIX + expect(command, str)[:200]
+
+
+def _first_owed(entry: Entry, schedule: Schedule) -> Micros | None:
+    """When the old scheduler would have run it next, if that is known."""
+    if entry.due:
+        return to_micros(entry.due)
+    return schedule.next_after(to_micros(entry.last_run)) if entry.last_run else None
+
+
+def _compare(entry: Entry, stored: Definition, paused: bool, was_imported: bool) -> None:
+    new = entry.definition
+    changed = [] if new == stored else list(changes_between(new, stored))
+    if not was_imported and changed:
+        entry.set_aside(Status.UNTRANSLATABLE, "A different task has this key. Remove that, or use --prefix.")
+    elif entry.status is Status.NEW:
+        changed += ["pause"] * (paused != bool(entry.pause_note) and stored.schedule.trigger != "date")
+        differs = f"The stored task is kept, though it differs in {', '.join(changed)}." if changed else ""
+        entry.set_aside(Status.PRESENT, differs)
+
+
+def _shown(instant: Micros, schedule: Schedule) -> datetime:
+    return to_datetime(instant, schedule.zone).replace(microsecond=0)
