@@ -44,7 +44,7 @@ class Caretaker:
         self._unrunnable = unrunnable
         self._reconcile = reconcile
         self._parking = Parking(storage, me, events)
-        self._reported: dict[int, object] = {}
+        self._reported: dict[int, tuple[int, object, str]] = {}
         self._pruning: Iterator[tuple[str, int]] | None = None
         self._reconcile_wanted = False
         self._check_interval = min(5 * SECOND, storage.config.overdue_after // 2)
@@ -74,17 +74,26 @@ class Caretaker:
         return max(0, min(chore.due_at for chore in self._chores) - self._clock.monotonic())
 
     def _report_live_runs(self) -> Micros:
-        before, self._reported = self._reported, {}
+        """Writes the output and progress of runs that last long enough for anyone to look."""
+        reported, changed = {}, {}
+        started_by = self._clock.now() - SECOND // 4
         for run in list(self._workload.claimed.values()):
-            capture = run.capture
-            if run.status != RUNNING or (capture is None and run.progress is None and not run.remote_id):
+            capture, started_at = run.capture, run.started_at
+            if run.status != RUNNING or started_at is None or started_at > started_by:
                 continue
-            output = "" if capture is None else str(capture)
-            state = self._reported[run.id] = (hash(output), run.progress, run.remote_id)
-            if state != before.get(run.id) and self._clock.now() - (run.started_at or 0) > SECOND // 4:
-                self._storage.runs.report_live(run, output)
-            elif run.id not in before:
-                del self._reported[run.id]
+            if capture is not None or run.progress or run.remote_id:
+                live = run.copy()
+                live.output, live.progress = "" if capture is None else str(capture), run.progress
+                reported[run.id] = (hash(live.output), live.progress, live.remote_id)
+                if reported[run.id] != self._reported.get(run.id):
+                    changed[run.id] = live
+        if changed and self._storage.shared:
+            with self._storage.dispatching():
+                rows = self._storage.runs.find(changed, try_lock=True)
+                mine = [row for row in rows.values() if row.status == RUNNING and row.node == self._me.name]
+                self._storage.runs.report_live([changed[row.id] for row in mine])
+            reported = {i: state for i, state in reported.items() if i in rows or i not in changed}
+        self._reported = reported
         return SECOND // 2
 
     def _respond_to_changes(self) -> Micros:

@@ -59,6 +59,8 @@ class Dispatcher:
         workload = self._workload
         if not self.taking_work:
             workload.hand_back_held()
+            if self._storage.shared:
+                workload.release_remote()
         workload.launch()
         workload.review()
         if self._clock.monotonic() >= self._retry_at:
@@ -133,6 +135,7 @@ class Dispatcher:
         for job in ledger.starved:
             job.lane.backlog[job.id] = job
         self._workload.cancel(ledger.cancels)
+        self._workload.follow(ledger.adopted)
         ledger.announce(self._events)
 
     def _guess_global_room(self) -> int:

@@ -63,15 +63,23 @@ class Heartbeat:
         if before.keys() - self._heard.keys():
             self._rescue_at = 0
             self._on_departure()
-        if monotonic - self._connected_since >= self._lost_after and monotonic >= self._rescue_at:
-            self._rescue()
+        if monotonic >= self._rescue_at:
+            settled_in = self._connected_since + self._lost_after
+            self._rescue(may_declare_lost=monotonic >= settled_in)
             self._rescue_at = monotonic + self._lost_after // 2
+            if monotonic < settled_in:
+                self._rescue_at = min(self._rescue_at, settled_in)
 
-    def _rescue(self) -> None:
+    def _rescue(self, *, may_declare_lost: bool) -> None:
         """The dispatcher settles a lost run like any other outcome, so retries and alerts follow."""
         running = self._storage.runs.running()
         alive = self._storage.nodes.heartbeats()  # read second: a node beats before its first claim
         for run in running:
-            if run.node not in alive and run.node != self._me.name:
+            if run.node in alive or run.node == self._me.name:
+                continue
+            if run.remote_id:
+                if self._dispatcher.taking_work:
+                    self._workload.end(run)  # still running, on another engine: this node follows it now
+            elif may_declare_lost:
                 reason = f"Its node, {run.node}, fell silent. The function may or may not have finished."
                 self._workload.end(run.close(LOST, reason, self._clock.now()))

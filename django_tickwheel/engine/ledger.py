@@ -22,6 +22,7 @@ class Ledger:
 
         self.cancels: list[int] = []
         self.starts: list[Run] = []
+        self.adopted: list[Run] = []
         self.ended: list[Run] = []
         self.events: list[Event] = []
         self.seen: dict[int, Position] = {}  # to be put back on the agenda

@@ -1,7 +1,7 @@
 """Asks the storage what other processes have changed: due tasks, the global limit, cancellations."""
 
 from django_tickwheel.engine.agenda import Agenda
-from django_tickwheel.engine.run import QUEUED
+from django_tickwheel.engine.run import QUEUED, RUNNING
 from django_tickwheel.engine.storage import Limit, Storage
 from django_tickwheel.engine.window import Window
 from django_tickwheel.engine.workload import Workload
@@ -70,6 +70,6 @@ class Poller:
         workload.cancel(row.id for row in rows if row.cancel_requested)
         for row in rows:
             if row.id not in workload.claimed:  # claimed by such a commit, and never started
-                row.status = QUEUED
+                row.status = RUNNING if row.remote_id else QUEUED
                 workload.claimed[row.id] = row
                 workload.end(row)

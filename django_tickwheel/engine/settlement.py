@@ -58,14 +58,32 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
             # A row that someone deleted still has consequences for its task.
             position = positions.get((row or run).task_id or 0)
             cancelled = run.cancel_requested or bool(row and row.cancel_requested)
-            _apply(ledger, run, position, jobs.get(position.id) if position else None, cancelled)
+            job = jobs.get(position.id) if position else None
+            if run.status != RUNNING:
+                _apply(ledger, run, position, job, cancelled)
+            elif row:
+                _hand_over(ledger, run.copy(), position, job)
             if row:
-                row.status = run.status  # a rescuer's verdict on the same run may be in this batch too
+                row.status = ""  # settled; the same run may be in this batch again, from a rescuer
         elif row.status == LOST and row.node == run.node and run.status not in (QUEUED, LOST):
             # A late outcome corrects its own row and nothing newer.
             ledger.changed_runs.append(run)
             ledger.ended.append(run)
     return postponed
+
+
+def _hand_over(ledger: Ledger, run: Run, position: Position | None, job: Job | None) -> None:
+    """A run on another engine outlives the node that sent it. One node lets go, and another follows it."""
+    if run.node == ledger.node:
+        run.node = ""
+    elif job is None or job.problem or not job.function.runs_on:
+        reason = "The node that sent it is gone, and no other could read its outcome."
+        _apply(ledger, run.close(SENT, reason, ledger.now), position, job, False)
+        return
+    else:
+        run.node, run.job, run.cancel_requested = ledger.node, job, False
+        ledger.adopted.append(run)
+    ledger.changed_runs.append(run)
 
 
 def _apply(ledger: Ledger, run: Run, position: Position | None, job: Job | None, cancelled: bool) -> None:

@@ -117,8 +117,8 @@ class RunStore(ABC):
         """Write the outcomes of those that are still this node's, even if marked lost."""
 
     @abstractmethod
-    def report_live(self, run: Run, output: str) -> None:
-        """Write the output and progress so far, if it is still running."""
+    def report_live(self, runs: Sequence[Run]) -> None:
+        """Write the output, progress and remote id of locked runs."""
 
     @abstractmethod
     def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from django_tickwheel.engine.clock import Clock
 from django_tickwheel.engine.lanes import SLICE, Lane, Lanes
-from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Run
+from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, SENT, Run
 from django_tickwheel.instants import Micros
 
 _ready_at = attrgetter("ready_at")
@@ -120,15 +120,28 @@ class Workload:
             run.status = QUEUED
             self.end(run)
 
+    def release_remote(self) -> None:
+        """Leave the runs that are on another engine for the next node to follow."""
+        for run in list(self.claimed.values()):
+            if run.remote_id and run.cost and run.status == RUNNING:
+                released = self.claimed[run.id] = run.copy()
+                self.end(released)
+
+    def follow(self, runs: list[Run]) -> None:
+        for run in runs:
+            self.claimed[run.id], run.cost = run, SLICE
+            run.job.lane.room -= SLICE
+            run.job.lane.executor.follow([run])
+
     def cut_off(self, reason: str) -> None:
         """Give up on the runs under way. Whatever their executors report from now on is ignored."""
         self.hand_back_held()
         self.collect()
         self._ended, collected = deque(maxlen=0), set(self.unwritten)
         for run in list(self.claimed.values()):
-            if run.status == RUNNING:
-                run.start_by = 0
-                lost = self.claimed[run.id] = run.copy().close(LOST, reason, self._clock.now())
+            if run.status == RUNNING and run.cost:
+                run.start_by, status = 0, SENT if run.remote_id else LOST
+                lost = self.claimed[run.id] = run.copy().close(status, reason, self._clock.now())
                 lost.output, lost.progress = "" if run.capture is None else str(run.capture), run.progress
                 self.unwritten.append(lost)
             elif run not in collected:
@@ -137,7 +150,7 @@ class Workload:
     def cancel(self, ids: Iterable[int]) -> None:
         for run_id in ids:
             run = self.claimed.get(run_id)
-            if run is None or run.cancel_requested or run.status != RUNNING:
+            if run is None or run.cancel_requested or run.status != RUNNING or not run.cost:
                 continue
             run.cancel_requested = True
             if run in self._held:

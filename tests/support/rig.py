@@ -86,6 +86,8 @@ class SteppedNode:
         self.parts = [self.engine.dispatcher, self.engine.heartbeat, self.engine.caretaker]
         self.due = dict.fromkeys(self.parts, 0)
         self.engine.join()
+        if not rig.storage.shared:
+            rig.storage.listen(self.poll_now, None)
 
     def make_executor(self, kind, reporter):
         self.executors.append(ScriptedExecutor(reporter, self.engine.storage.config.workers))

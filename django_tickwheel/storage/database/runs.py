@@ -43,9 +43,8 @@ class DatabaseRuns(RunStore):
             columns = _columns(runs, _OUTCOME) | {"reason": [""]}
             self._table.update(columns, " AND t.node = %s", [node])
 
-    def report_live(self, run: Run, output: str) -> None:
-        columns = _columns([run], ("id", "progress", "remote_id")) | {"output": [output]}
-        self._table.update(columns, " AND t.node = %s AND t.finished_at IS NULL", [run.node])
+    def report_live(self, runs: Sequence[Run]) -> None:
+        self._write(runs, ("id", "output", "progress", "remote_id"))
 
     def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:
         rows = self._table.select_among(

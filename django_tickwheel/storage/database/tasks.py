@@ -70,7 +70,10 @@ class DatabaseTasks(TaskStore):
     def update(self, tasks: Sequence[Task]) -> None:
         if tasks:
             _refuse_unstorable(tasks)
-            self._table.update(task_columns(tasks))
+            try:
+                self._table.update(task_columns(tasks))
+            except IntegrityError as error:
+                raise KeyTaken([task.key for task in tasks]) from error
 
     def delete(self, tasks: Sequence[Task]) -> None:
         for start in range(0, len(tasks), 500):

@@ -58,7 +58,7 @@ class MemoryRuns(RunStore):
         if self._cancels:
             self._cancels &= running.keys()
 
-    def report_live(self, run: Run, output: str) -> None:
+    def report_live(self, runs: Sequence[Run]) -> None:
         """Nobody could read it."""
 
     def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:

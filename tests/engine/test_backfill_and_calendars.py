@@ -1,0 +1,89 @@
+"""Instants added after the fact, and instants left out, on both storages."""
+
+from datetime import timedelta
+
+import pytest
+
+from django_tickwheel import InvalidTask
+from tests.shop.tasks import work
+from tests.support.rig import NOON, after
+
+HOUR = timedelta(hours=1)
+
+
+def test_backfill_counts_then_queues_in_order_within_the_limits(rig, calls):
+    rig.start_node()
+    rig.scheduler.add("task", work, kwargs={"seconds": 0.2}, cron="0 * * * *", timezone="UTC")
+    expected = [NOON - 3 * HOUR, NOON - 2 * HOUR, NOON - HOUR]
+    assert (
+        rig.scheduler.backfill("task", "2027-03-01 09:00", "2027-03-01 11:30", dry_run=True).instants
+        == expected
+    )
+    assert rig.scheduler.stats().queued == 0
+    rig.scheduler.backfill("task", NOON - 3 * HOUR, NOON - HOUR)
+    assert rig.scheduler.backfill("task", NOON - 3 * HOUR, NOON - HOUR, rerun=True).left_out == 3
+    rig.advance("300ms")
+    assert rig.scheduler.stats().instances == 1
+    rig.advance("1s")
+    assert [instant for _, instant, _ in calls] == expected
+    assert rig.scheduler.get("task").next_run_at == after("1h")
+
+
+def test_backfill_leaves_out_what_succeeded_and_what_the_scheduler_still_owes(db_rig):
+    node = db_rig.start_node()
+    db_rig.scheduler.add("task", work, interval="1h")
+    db_rig.advance("2h")
+    db_rig.stop(node)
+    db_rig.advance("2h")
+    backfill = db_rig.scheduler.backfill("task", NOON, after("9h"), dry_run=True)
+    assert (backfill.instants, backfill.left_out) == ([NOON], 2)
+    assert len(db_rig.scheduler.backfill("task", NOON, after("9h"), rerun=True).instants) == 3
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "words"),
+    [
+        (NOON, NOON - HOUR, "before the start"),
+        (after("1h"), after("2h"), "past instants"),
+        (NOON - 200 * HOUR, NOON, "10,000"),
+        (NOON - 800 * HOUR, NOON - 799 * HOUR, "History is kept"),
+        ("last tuesday", NOON, "last tuesday"),
+    ],
+)
+def test_backfill_refusals(rig, start, end, words):
+    rig.scheduler.add("task", work, interval="1m")
+    with pytest.raises(InvalidTask, match=words):
+        rig.scheduler.backfill("task", start, end)
+    assert rig.scheduler.stats().queued == 0
+
+
+def test_backfill_beyond_the_kept_history_can_be_forced(rig):
+    rig.scheduler.add("task", work, interval="1h")
+    assert len(rig.scheduler.backfill("task", NOON - 800 * HOUR, NOON - 799 * HOUR, force=True).instants) == 2
+
+
+def test_german_working_days_except_the_december_freeze(rig):
+    rig.scheduler.set_calendar("Germany", holidays=["DE"], windows=["12-15..12-31"])
+    schedule = {"cron": "0 9 * * mon-fri", "timezone": "Europe/Berlin", "exclude": ["germany"]}
+    around_easter = rig.scheduler.preview(2, "2027-03-25 08:00", **schedule)
+    assert [instant.date().isoformat() for instant in around_easter] == ["2027-03-25", "2027-03-30"]
+    assert rig.scheduler.preview(1, "2027-12-14 10:00", **schedule)[0].date().isoformat() == "2028-01-03"
+
+
+def test_editing_a_calendar_takes_effect_on_its_tasks(rig, calls):
+    rig.start_node()
+    rig.scheduler.set_calendar("closed", dates=["2027-03-02"])
+    rig.scheduler.add("task", work, interval="1 day", timezone="UTC", exclude=["closed"])
+    assert rig.scheduler.get("task").next_run_at == after("2d")
+    rig.scheduler.set_calendar("closed", dates=["2027-03-03"])
+    rig.advance("3d")
+    assert [instant for _, instant, _ in calls] == [after("1d"), after("3d")]
+
+
+def test_a_calendar_edit_that_would_silence_a_task_is_refused(rig):
+    rig.scheduler.set_calendar("closed", dates=["2027-03-02"])
+    rig.scheduler.add("task", work, cron="0 9 * * *", exclude=["closed"])
+    before = rig.scheduler.upcoming("task")
+    with pytest.raises(InvalidTask, match="task"):
+        rig.scheduler.set_calendar("closed", windows=["08:00..10:00"])
+    assert rig.scheduler.upcoming("task") == before
