@@ -14,9 +14,12 @@ class TickwheelConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from django_tickwheel import checks  # noqa: F401 - importing registers them
+        from django_tickwheel.monitoring import mail
         from django_tickwheel.storage.database import connections, orm_writes
 
         connection_created.connect(connections.set_up)
         pre_save.connect(orm_writes.load_fixture, sender=self.get_model("PeriodicTask"))
+        mail.connect()
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)

@@ -1,39 +1,140 @@
 import gc
+import os
 import signal
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from contextlib import suppress
+from threading import Timer
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError, OutputWrapper
+from django.db import connections
 
-from django_tickwheel import scheduler
-from django_tickwheel.engine.run import Run
+from django_tickwheel import checks, scheduler
+from django_tickwheel.conf import READERS, read_settings
+from django_tickwheel.instants import SECOND, to_timedelta
+from django_tickwheel.management import reloading
+from django_tickwheel.management.failures import Exit, Failure, plain_failures, require_migrations
+from django_tickwheel.management.outlet import decouple_standard_streams, drain_standard_streams
+from django_tickwheel.management.run_lines import RunLines
+from django_tickwheel.management.subcommands.base import checked
+from django_tickwheel.management.terminal import printable
+from django_tickwheel.runner import Runner
+from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.triggers import format_duration
+
+_SIGN_OFF_SECONDS = 10  # for a node to write its last outcomes and leave
+_LINGER_SECONDS = 3  # for threads that its runs leave behind
 
 
 class Command(BaseCommand):
     help = "Runs scheduled tasks until it is stopped."
+    # Not the whole project's checks, which would load every view into a process that serves none.
+    requires_system_checks = [checks.CODE_TAG, checks.STORAGE_TAG]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--workers", type=int)
-        parser.add_argument("--storage", choices=["database", "memory"])
+        option = parser.add_argument
+        option("--workers", type=checked(READERS["workers"]), metavar="N", help="threads (default: WORKERS)")
+        option("--storage", type=checked(READERS["storage"]), help="database, or memory to use none")
+        option("--reload", action="store_true", help="restart when code changes; for development")
+
+    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {"tags": [checks.CODE_TAG] if options["storage"] == "memory" else self.requires_system_checks}
+
+    def execute(self, *args: Any, **options: Any) -> None:
+        self._verbose = options["verbosity"] > 0
+        if options["reload"] and not reloading.is_supervised():
+            reloading.Supervisor(self._say).run()
+            return
+        self._runner: Runner | None = None
+        self._signals = 0
+        with suppress(ValueError):  # call_command() on another thread, which cannot have handlers
+            signal.signal(signal.SIGTERM, self._on_signal)
+            # A terminal sends Ctrl-C to the reloader as well, which passes it on.
+            signal.signal(signal.SIGINT, (lambda *_: None) if options["reload"] else self._on_signal)
+        if self._owns_process:
+            decouple_standard_streams()
+            self.stdout = OutputWrapper(sys.stdout)
+        with plain_failures():
+            super().execute(*args, **options)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        runner = self._start(options)
+        while not runner.stopped.wait(0.5):
+            if options["reload"] and reloading.is_orphaned():
+                runner.stop()
+        self._exit_within(_LINGER_SECONDS, 0 if runner.asked_to_stop else Exit.NO)
+        if not runner.asked_to_stop:
+            raise CommandError("The scheduler stopped on an error.")
+        self._say("Stopped.")
+
+    def _start(self, options: dict[str, Any]) -> Runner:
         scheduler.configure(workers=options["workers"], storage=options["storage"])
-        if options["verbosity"]:
-            scheduler.observers.append(self._print_runs)
-        gc.freeze()
+        storage, where = scheduler.storage, "in memory only"
+        if storage.shared:
+            with storage.engine_thread() as connection:  # it has time-outs, and is closed afterwards
+                require_migrations()
+                where = f"in {connection.display_name} ({write_alias()!r})"
+            connections.close_all()  # whatever start-up code opened would idle for ever
+        scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
+        gc.freeze()  # what start-up has built stays, so no collection needs to pause a run to look at it
         scheduler.start()
         runner = scheduler.runner
         assert runner is not None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: runner.stop(now=runner.stopping))
-        self.stdout.write(f"Tickwheel node {runner.engine.me.name} is running.")
-        self.stdout.flush()
-        runner.wait()
-        if not runner.asked_to_stop:
-            raise CommandError("The scheduler stopped on an error.")
+        me = runner.engine.me
+        self._say(f"Tickwheel node {me.name} is running. Stop it with Ctrl-C.")
+        self._say(f"Tasks are kept {where}. Workers: {me.workers}. Times are in {settings.TIME_ZONE}.")
+        self._runner = runner
+        if self._signals:
+            self._drain(runner)
+        return runner
 
-    def _print_runs(self, runs: Sequence[Run]) -> None:
-        sys.stdout.write("".join([f"{run.key} {run.status}\n" for run in runs]))
-        sys.stdout.flush()
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+        if self._runner is None:
+            if self._signals > 1:
+                raise Failure("Stopped while starting.", Exit.INTERRUPTED)
+        elif self._signals == 1:
+            self._drain(self._runner)
+        else:
+            self._runner.stop(now=True)
+            self._say("Stopping now. Runs under way are recorded as lost.")
+            self._exit_within(_SIGN_OFF_SECONDS, Exit.NO)
+
+    def _drain(self, runner: Runner) -> None:
+        runner.stop()
+        grace = read_settings()[0].shutdown_grace
+        self._say(
+            f"Stopping. Runs under way ({runner.engine.workload.under_way:,}) get "
+            f"{format_duration(to_timedelta(grace))} to end. A second signal ends them now."
+        )
+        self._exit_within(grace / SECOND + _SIGN_OFF_SECONDS, Exit.NO)
+
+    def _exit_within(self, seconds: float, status: int) -> None:
+        """Python would wait for ever for a hung dispatch loop, or for a thread of a run that was cut off."""
+
+        def end_process() -> None:
+            if status:
+                print("The node did not stop cleanly. Others will find it silent.", file=sys.stderr)
+            drain_standard_streams()
+            os._exit(status)
+
+        if self._owns_process:
+            timer = Timer(seconds, end_process)
+            timer.daemon = True
+            timer.start()
+
+    @property
+    def _owns_process(self) -> bool:
+        """Not so under `call_command`."""
+        return bool(self._called_from_command_line)
+
+    def _say(self, text: str) -> None:
+        if self._verbose:
+            self._write(printable(text))
+
+    def _write(self, text: str) -> None:
+        with suppress(OSError, ValueError, AttributeError):  # stdout is closed, or there is none
+            self.stdout.write(text)
+            self.stdout.flush()

@@ -1,0 +1,102 @@
+import getpass
+import os
+import sys
+from argparse import SUPPRESS, ArgumentParser
+from importlib import import_module
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from django_tickwheel import acting_as, scheduler
+from django_tickwheel.management.failures import Exit, Failure, plain_failures
+from django_tickwheel.management.subcommands import defining, looking, operating, running
+from django_tickwheel.management.subcommands.base import Subcommand
+from django_tickwheel.management.terminal import Console
+
+_IMPORTING = "django_tickwheel.management.importing"
+
+
+class Import(Subcommand):
+    """Bring over the schedules of another scheduler."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        def parse_known_args(*args: Any) -> Any:  # only once it is chosen, as the importers are large
+            del parser.parse_known_args
+            import_module(_IMPORTING).add_arguments(parser)
+            return parser.parse_known_args(*args)
+
+        parser.parse_known_args = parse_known_args  # type: ignore[method-assign, assignment]
+
+    def handle(self) -> None:
+        import_module(_IMPORTING).handle(self.options, self.console.stdout, self.console.stderr)
+
+
+SUBCOMMANDS: dict[str, type[Subcommand]] = {
+    "list": looking.List,
+    "show": looking.Show,
+    "add": defining.Add,
+    "pause": operating.Pause,
+    "resume": operating.Resume,
+    "run": running.Run,
+    "cancel": running.Cancel,
+    "remove": operating.Remove,
+    "stats": looking.Stats,
+    "limit": operating.Limit,
+    "preview": defining.Preview,
+    "health": looking.Health,
+    "prune": operating.Prune,
+    "backfill": running.Backfill,
+    "import": Import,
+}
+
+
+class Command(BaseCommand):
+    help = "Looks at and manages scheduled tasks."
+    # A probe runs this every few seconds, and a bad declaration must not keep anyone from pausing a task.
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.allow_abbrev = False
+        parser.add_argument("--json", action="store_true", help="answer in JSON")
+        subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
+        for name, subcommand in SUBCOMMANDS.items():
+            text = subcommand.__doc__
+            subparser = subparsers.add_parser(name, help=text, description=text, allow_abbrev=False)
+            subcommand.add_arguments(subparser)
+            _accept_general_options(subparser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        console = Console(self.stdout, self.stderr, options)
+        subcommand = SUBCOMMANDS[options["subcommand"]](console, options)
+        try:
+            with plain_failures(), acting_as(_user(), source="cli"):
+                if subcommand.needs_database and scheduler.mode == "memory":
+                    message = "The scheduler is on memory storage, which no other process can see or change."
+                    raise Failure(message, Exit.UNAVAILABLE)
+                subcommand.handle()
+                self.stdout.flush()
+        except Failure as failure:
+            if console.json and not console.answered:
+                console.answer({"error": str(failure), "options": failure.options})
+            raise
+        except BrokenPipeError:  # as under `| head`; Python would trip on it again when it flushes at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(Exit.READER_GONE)
+
+
+def _accept_general_options(parser: ArgumentParser) -> None:
+    """People put them last, where argparse would refuse them."""
+    parser.add_argument("--json", action="store_true", default=SUPPRESS, help="answer in JSON")
+    parser.add_argument("-v", "--verbosity", type=int, choices=range(4), default=SUPPRESS, help=SUPPRESS)
+    for name in ("--settings", "--pythonpath"):
+        parser.add_argument(name, default=SUPPRESS, help=SUPPRESS)
+    for name in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
+        parser.add_argument(name, action="store_true", default=SUPPRESS, help=SUPPRESS)
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

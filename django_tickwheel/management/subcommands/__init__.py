@@ -1,0 +1,1 @@
+"""The subcommands of `tickwheel`. A class's docstring is its help."""

@@ -1,0 +1,118 @@
+"""`add` and `preview`. Values go to the scheduler as typed, and it says what is wrong with them."""
+
+import json
+from argparse import ArgumentParser
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from django_tickwheel import scheduler, triggers, values
+from django_tickwheel.management.subcommands.base import Subcommand, checked
+from django_tickwheel.management.subcommands.records import task_record
+from django_tickwheel.management.terminal import cell, printable
+
+_SCHEDULE = {
+    "at": "once, at a time such as '2030-03-01 09:00'",
+    "interval": "on a fixed grid, such as 15m",
+    "repeat_after": "this long after each run ends",
+    "cron": "such as '0 9 * * mon-fri'",
+    "rrule": "an RFC 5545 rule, counted from --start-time",
+    "trigger": "a registered trigger's type name",
+    "trigger_config": "that trigger's configuration",
+    "start_time": "no instant before this",
+    "end_time": "no instant after this",
+    "timezone": "such as Europe/Berlin (default: TIME_ZONE)",
+    "jitter": "put each start off by up to this long",
+    "exclude": "calendar names, with commas between",
+}
+_POLICIES = {
+    "name": "shown in the admin (default: the key)",
+    "max_instances": "runs at once; 0 is unlimited (default: 1)",
+    "overlap": "skip (default), queue, queue_one or replace",
+    "misfire": "once (default), skip or all",
+    "misfire_grace": "with --misfire skip (default: 60s)",
+    "retries": "further attempts after a failure",
+    "retry_delay": "before the first retry (default: 10s)",
+    "timeout": "kill a run after this long",
+    "alert_after": "failures in a row that raise an alert",
+}
+
+
+def _add_options(parser: ArgumentParser, title: str, helps: Mapping[str, str]) -> None:
+    group = parser.add_argument_group(title)
+    for name, text in helps.items():
+        group.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=text)
+
+
+def _given(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if options[name] is not None}
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"This is not JSON: {error}.") from error
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError("Write NAME=VALUE.")
+    return name.strip(), value
+
+
+class Add(Subcommand):
+    """Add a task."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        option, as_json = parser.add_argument, checked(_json)
+        option("key")
+        option("function", help="a registered function's path")
+        option("--replace", action="store_true", help="redefine the task if the key is taken")
+        # Django takes the name `args` for itself.
+        args = parser.add_mutually_exclusive_group().add_argument
+        args("--arg", dest="positional", action="append", metavar="VALUE", help="an argument; repeatable")
+        args("--args", dest="positional", type=as_json, metavar="JSON", help="all of them, as a list")
+        kwargs = parser.add_mutually_exclusive_group().add_argument
+        kwargs("--kwarg", type=checked(_pair), action="append", metavar="NAME=VALUE", help="repeatable")
+        kwargs("--kwargs", type=as_json, metavar="JSON", help="all keyword arguments, as an object")
+        option("--routing", type=as_json, metavar="JSON", help="for Celery and django.tasks")
+        option("--isolated", action="store_true", help="run in a child process")
+        option("--critical", action="store_true", help="alert when it keeps failing")
+        _add_options(parser, "schedule", _SCHEDULE)
+        _add_options(parser, "policies", _POLICIES)
+
+    def handle(self) -> None:
+        options = self.options
+        store = scheduler.reset if options["replace"] else scheduler.add
+        task = store(
+            options["key"],
+            options["function"],
+            args=options["positional"],
+            kwargs=dict(options["kwarg"]) if options["kwarg"] else options["kwargs"],
+            **_given(options, [*_SCHEDULE, *_POLICIES, "routing", "isolated", "critical"]),
+        )
+        next_run = f"Next run: {cell(task.next_run_at)}." if task.next_run_at else f"It is {task.state}."
+        self.console.answer(task_record(task), printable(f"Saved {task.key}: {task.schedule}. {next_run}"))
+
+
+class Preview(Subcommand):
+    """Show a schedule in words, with its next instants. Nothing is stored."""
+
+    needs_database = False
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--count", type=checked(values.whole_number(0)), default=5, help="(default: 5)")
+        parser.add_argument("--after", metavar="TIME", help="(default: now)")
+        _add_options(parser, "schedule", _SCHEDULE)
+
+    def handle(self) -> None:
+        schedule = _given(self.options, _SCHEDULE)
+        instants = scheduler.preview(self.options["count"], self.options["after"], **schedule)
+        words = triggers.describe(triggers.read_schedule(schedule))
+        lines = [f"{instant:%a} {instant.isoformat(' ')}" for instant in instants]
+        if len(instants) < self.options["count"]:
+            lines.append("No further instant.")
+        self.console.answer({"schedule": words, "instants": instants}, printable(words), "\n".join(lines))

@@ -1,0 +1,159 @@
+"""`list`, `show`, `stats` and `health`."""
+
+import socket
+from argparse import ArgumentParser
+from dataclasses import asdict
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from django_tickwheel import scheduler, values
+from django_tickwheel.engine.edit import clean_key
+from django_tickwheel.engine.task import FINISHED
+from django_tickwheel.instants import to_datetime
+from django_tickwheel.management.failures import Exit, Failure
+from django_tickwheel.management.subcommands import records
+from django_tickwheel.management.subcommands.base import Subcommand, checked
+from django_tickwheel.management.terminal import facts, printable, table
+from django_tickwheel.models import PeriodicTask
+from django_tickwheel.monitoring.health import check_health
+from django_tickwheel.snapshots import snapshots_of
+from django_tickwheel.storage.database.connections import write_alias
+
+_SCREENFUL = 100
+_PAGE = 2000
+
+
+class List(Subcommand):
+    """List tasks by key."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        option, states = parser.add_argument, PeriodicTask.State.values
+        option("search", nargs="?", type=clean_key, help="part of a key, name or function")
+        option("--state", type=checked(values.one_of(*states)), help=", ".join(states))
+        option("--failing", action="store_true", help="only those whose latest instant failed")
+        option("--overdue", action="store_true", help="only those that nobody is serving")
+        option("--limit", type=checked(values.whole_number(0)), help="0 for all (default: 100; all in JSON)")
+
+    def handle(self) -> None:
+        limit = self.options["limit"]
+        if limit is None and not self.console.json:
+            limit = _SCREENFUL
+        matching = self._matching().order_by("key").values_list("pk", flat=True)
+        ids = list(matching[: limit + 1] if limit else matching)
+        tasks = self._load(ids[: limit or None])
+        if self.console.json or not tasks:
+            return self.console.answer(tasks, "No tasks.")
+        header = ("KEY", "STATE", "NEXT RUN", "LAST RUN", "SCHEDULE")
+        more = f"These are the first {limit:,}. Search, or add --limit 0." if len(ids) > len(tasks) else ""
+        self.console.answer(tasks, table([header, *map(_row, tasks)]), more)
+
+    def _matching(self) -> QuerySet[Any]:
+        tasks = PeriodicTask.objects.using(write_alias())
+        if self.options["overdue"]:
+            tasks = tasks.overdue(to_datetime(scheduler.storage.now()))
+        if self.options["state"]:
+            tasks = tasks.filter(state=self.options["state"])
+        if self.options["failing"]:
+            tasks = tasks.filter(consecutive_failures__gt=0)
+        if text := self.options["search"]:
+            tasks = tasks.filter(
+                Q(key__icontains=text) | Q(name__icontains=text) | Q(function__icontains=text)
+            )
+        return tasks
+
+    def _load(self, ids: list[int]) -> list[records.Record]:
+        storage, found = scheduler.storage, {}
+        with self.console.progress("Reading", "tasks", len(ids)) as bar:
+            for start in range(0, len(ids), _PAGE):
+                page = snapshots_of(storage, storage.tasks.load(ids[start : start + _PAGE]))
+                found.update({task.id: records.task_record(task) for task in page})
+                bar.update(len(page))
+        return [found[task_id] for task_id in ids if task_id in found]
+
+
+def _row(task: records.Record) -> tuple[Any, ...]:
+    state = task["state"]
+    if task["problem"] and state != FINISHED:
+        state += ", cannot run"
+    elif task["consecutive_failures"]:
+        state += f", {task['consecutive_failures']:,} failed"
+    last_run = "running" if task["running"] else task["last_run"] and task["last_run"]["status"]
+    return task["key"], state, task["next_run_at"], last_run, task["schedule"]
+
+
+class Show(Subcommand):
+    """Show a task with its latest runs, or one run with its output."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        which = parser.add_mutually_exclusive_group(required=True)
+        which.add_argument("key", nargs="?")
+        which.add_argument("--run", type=records.run_id, metavar="ID", help="show this run instead")
+        count = checked(values.whole_number(0, 10_000))
+        parser.add_argument("--last", type=count, default=10, metavar="N", help="how many runs (default: 10)")
+
+    def handle(self) -> None:
+        if self.options["run"]:
+            run = records.full_run_record(self.options["run"])
+            return self.console.answer(run, *records.run_paragraphs(run))
+        task = scheduler.get(self.options["key"])
+        record, options = records.task_record(task), task.options
+        upcoming = [] if task.problem else scheduler.upcoming(task.key)
+        history = records.stored_runs().filter(task=task.id).order_by("-task_id", "-pk")
+        runs = records.run_records(history[: self.options["last"]])
+        shown = {name: value for name, value in (record | options).items() if value and name != "last_run"}
+        shown["max_instances"] = options["max_instances"] or "unlimited"
+        rows = [
+            (str(run["id"]), run["status"], run["scheduled_for"], records.duration_of(run), run["reason"])
+            for run in runs
+        ]
+        self.console.answer(
+            record | {"options": options, "upcoming": upcoming, "runs": runs},
+            facts(shown),
+            table([("UPCOMING",), *zip(upcoming)]) if upcoming else "",
+            table([("RUN", "STATUS", "SCHEDULED FOR", "TOOK", "REASON"), *rows]) if rows else "",
+        )
+
+
+class Stats(Subcommand):
+    """Count tasks and unfinished runs."""
+
+    def handle(self) -> None:
+        stats = scheduler.stats()
+        shown = {
+            "tasks": stats.total,
+            "active": stats.pending,
+            "paused": stats.paused,
+            "finished": stats.finished,
+            "tasks running": stats.running,
+            "runs running": stats.instances,
+            "runs queued": stats.queued,
+            "instants skipped": stats.skipped,
+            "global limit": stats.max_concurrency or "none",
+            "at the limit": stats.concurrency_policy,
+        }
+        self.console.answer(asdict(stats), facts(shown))
+
+
+class Health(Subcommand):
+    """Exit with 1 if no node is live, a node hangs or tasks are overdue."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--local", action="store_true", help="only this host's nodes, and no tasks")
+
+    def handle(self) -> None:
+        health = check_health(socket.gethostname() if self.options["local"] else None)
+        rows = [
+            (node.name, "hung" if node.hung else "live", node.running, node.workers, node.heartbeat_at)
+            for node in health.nodes
+        ]
+        self.console.answer(
+            {"status": health.status, **asdict(health)},
+            "\n".join(map(printable, health.problems)) or "Healthy.",
+            table([("NODE", "STATE", "RUNNING", "WORKERS", "HEARTBEAT"), *rows]) if rows else "",
+        )
+        if health.problems:
+            raise Failure("The scheduler is not healthy.", Exit.NO)

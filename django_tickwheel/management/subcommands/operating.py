@@ -1,0 +1,105 @@
+"""`pause`, `resume`, `remove`, `limit` and `prune`."""
+
+import time
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Callable
+
+from django_tickwheel import scheduler
+from django_tickwheel.engine.edit import clean_key
+from django_tickwheel.management.subcommands.base import Subcommand
+from django_tickwheel.management.subcommands.records import task_record
+from django_tickwheel.management.terminal import cell, printable
+
+
+class _ForKeys(Subcommand):
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("keys", nargs="+", metavar="key", type=clean_key)
+
+    def change_all(self, change: Callable[[str], None]) -> list[str]:
+        """All or nothing, and in the order in which every other edit locks tasks."""
+        keys = sorted(set(self.options["keys"]))
+        with self.console.progress("Changing", "tasks", len(keys)) as bar, scheduler.storage.editing():
+            for key in keys:
+                change(key)
+                bar.update()
+        return keys
+
+    def show_states(self, keys: list[str]) -> None:
+        tasks = [scheduler.get(key) for key in keys]
+        lines = [
+            printable(f"{task.key} is {task.state}.")
+            + (f" Next run: {cell(task.next_run_at)}." if task.next_run_at else "")
+            for task in tasks
+        ]
+        self.console.answer(list(map(task_record, tasks)), "\n".join(lines))
+
+
+class Pause(_ForKeys):
+    """Pause tasks. Running runs finish."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        _ForKeys.add_arguments(parser)
+        parser.add_argument("--note", default="", help="why, for whoever finds it paused")
+
+    def handle(self) -> None:
+        self.show_states(self.change_all(lambda key: scheduler.pause(key, self.options["note"])))
+
+
+class Resume(_ForKeys):
+    """Resume tasks from their next future instant."""
+
+    def handle(self) -> None:
+        self.show_states(self.change_all(scheduler.resume))
+
+
+class Remove(_ForKeys):
+    """Remove tasks. Their history stays."""
+
+    def handle(self) -> None:
+        keys = self.change_all(scheduler.remove)
+        self.console.answer({"removed": keys}, "\n".join(printable(f"Removed {key}.") for key in keys))
+
+
+class Limit(Subcommand):
+    """Show or set how many runs may be running over all nodes."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("runs", nargs="?", help="a number; 0 or none lifts the limit")
+        parser.add_argument("--policy", help="at the limit: block (queue the run) or skip")
+
+    def handle(self) -> None:
+        read_limit = scheduler.storage.nodes.read_limit
+        runs, policy = self.options["runs"], self.options["policy"]
+        if runs is not None or policy is not None:
+            scheduler.set_max_concurrency(read_limit().runs if runs is None else runs, policy)
+        runs, policy = read_limit()
+        others = "wait" if policy == "block" else "are skipped"
+        self.console.answer(
+            {"max_concurrency": runs, "concurrency_policy": policy},
+            f"At most {runs:,} at once; further runs {others}." if runs else "There is no global limit.",
+        )
+
+
+class Prune(Subcommand):
+    """Delete what is past KEEP_RUNS, KEEP_AUDIT and KEEP_FINISHED now. Nodes also do it as they go."""
+
+    def handle(self) -> None:
+        storage = scheduler.storage
+        deleted = Counter(dict.fromkeys(["runs", "audit entries", "finished tasks", "nodes"], 0))
+        in_use = bool(storage.nodes.live(storage.now()))
+        with self.console.progress("Pruning", "rows") as bar:
+            began = time.monotonic()
+            for kind, rows in storage.prune():
+                deleted[kind] += rows
+                bar.update(rows)
+                if in_use:  # back to back, the batches would keep nodes from SQLite's write lock
+                    time.sleep(time.monotonic() - began)
+                began = time.monotonic()
+        self.console.answer(
+            {kind.replace(" ", "_"): rows for kind, rows in deleted.items()},
+            f"Deleted {', '.join(f'{kind}: {rows:,}' for kind, rows in deleted.items())}.",
+        )

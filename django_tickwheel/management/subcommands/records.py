@@ -1,0 +1,67 @@
+"""Tasks and runs as the subcommands show them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django.db.models import QuerySet
+from django.db.models.functions import Right
+
+from django_tickwheel import values
+from django_tickwheel.errors import RunNotFound
+from django_tickwheel.instants import span_to_micros
+from django_tickwheel.management.subcommands.base import checked
+from django_tickwheel.management.terminal import brief_duration, facts
+from django_tickwheel.models import TaskRun
+from django_tickwheel.monitoring.health import in_utc
+from django_tickwheel.snapshots import TaskSnapshot
+from django_tickwheel.storage.database.connections import write_alias
+
+Record = dict[str, Any]
+
+run_id = checked(values.whole_number(1, 10**18))
+
+_TASK_FIELDS = (
+    *("key", "name", "function", "schedule", "state", "next_run_at", "running", "queued"),
+    *("consecutive_failures", "critical", "alerting", "pause_note", "declared_in", "problem"),
+)
+_RUN_TIMES = ("scheduled_for", "started_at", "finished_at")
+_RUN_FIELDS = ("id", "task_key", "status", "origin", *_RUN_TIMES, "attempt", "instants", "node", "reason")
+_RUN_DETAILS = ("progress", "result", "output", "error")
+
+
+def task_record(task: TaskSnapshot) -> Record:
+    last_run = task.last_run
+    return {name: getattr(task, name) for name in _TASK_FIELDS} | {"last_run": last_run and asdict(last_run)}
+
+
+def stored_runs() -> QuerySet[Any]:
+    return TaskRun.objects.using(write_alias())
+
+
+def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
+    rows = list(runs.values(*_RUN_FIELDS, *more, error_end=Right("error", 1000)))
+    for row in rows:
+        last_line = row.pop("error_end").rstrip().rpartition("\n")[2]
+        row.update({name: in_utc(row[name]) for name in _RUN_TIMES}, reason=row["reason"] or last_line)
+    return rows
+
+
+def full_run_record(number: int) -> Record:
+    for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS):
+        return record
+    raise RunNotFound(f"There is no run {number}.")
+
+
+def duration_of(run: Record) -> str | None:
+    if run["started_at"] and run["finished_at"]:
+        return brief_duration(span_to_micros(run["finished_at"] - run["started_at"]))
+    return None
+
+
+def run_paragraphs(run: Record) -> list[str]:
+    texts = {name: run[name] for name in ("output", "error")}
+    short = {name: value for name, value in run.items() if name not in texts}
+    return [
+        facts(short | {"id": str(run["id"]), "duration": duration_of(run)}),
+        *(f"{name.upper()}\n{text}" for name, text in texts.items() if text),
+    ]

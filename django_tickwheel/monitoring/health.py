@@ -1,0 +1,84 @@
+"""Whether tasks are being served. It is judged from the database, so it notices a dead or hung node."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from django.utils import timezone
+
+from django_tickwheel.api import scheduler
+from django_tickwheel.instants import to_datetime, to_timedelta
+from django_tickwheel.models import Node, PeriodicTask
+from django_tickwheel.storage.database.connections import write_alias
+
+MOST_COUNTED = 10_000
+_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class NodeHealth:
+    name: str
+    workers: int
+    running: int
+    heartbeat_at: datetime
+    dispatched_at: datetime
+    hung: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    problems: list[str]
+    nodes: list[NodeHealth] = field(default_factory=list)  # the live ones
+    overdue: int = 0  # at most MOST_COUNTED
+
+    @property
+    def status(self) -> str:
+        return "failing" if self.problems else "ok"
+
+
+def check_health(host: str | None = None) -> Health:
+    """Of the cluster, or of one host's nodes, which are not to blame for overdue tasks."""
+    storage = scheduler.storage
+    if not storage.shared:
+        return Health(["The scheduler is on memory storage, which cannot be watched from outside."])
+    now = to_datetime(storage.now())
+    nodes = _live_nodes(now, host)
+    problems = [
+        f"The dispatch loop of node {node.name} has stood still for "
+        f"{(now - node.dispatched_at).total_seconds():,.0f} s."
+        for node in nodes
+        if node.hung
+    ]
+    if not nodes:
+        where = "" if host is None else f" on {host}"
+        problems.append(f"No node is running{where}. Start one with `manage.py runscheduler`.")
+    if host is not None:
+        return Health(problems, nodes)
+    overdue = PeriodicTask.objects.using(write_alias()).overdue(now)
+    keys = list(overdue.values_list("key", flat=True)[:MOST_COUNTED])
+    if keys:
+        count = f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''}"
+        named = ", ".join(sorted(keys)[:_NAMED]) + (", ..." if len(keys) > _NAMED else "")
+        problems.append(f"Overdue tasks: {count} ({named}).")
+    return Health(problems, nodes, len(keys))
+
+
+def in_utc(stored: Any) -> Any:
+    """A model's time, or `None`. With `USE_TZ = False` it is naive."""
+    if stored and timezone.is_naive(stored):
+        stored = timezone.make_aware(stored, timezone.get_default_timezone())
+    return stored and stored.astimezone(UTC)
+
+
+def _live_nodes(now: datetime, host: str | None) -> list[NodeHealth]:
+    live = Node.objects.using(write_alias()).live(now).order_by("name")
+    if host is not None:
+        live = live.filter(host=host)
+    patience = to_timedelta(scheduler.storage.config.lost_after)
+    nodes = []
+    for name, workers, running, *times in live.values_list(
+        "name", "workers", "running", "heartbeat_at", "dispatched_at"
+    ):
+        beat, dispatched = map(in_utc, times)
+        nodes.append(NodeHealth(name, workers, running, beat, dispatched, beat - dispatched > patience))
+    return nodes

@@ -1,0 +1,126 @@
+"""Prometheus metrics, read from the database. Neither their number nor their cost follows the history."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from time import monotonic
+from typing import Any, NamedTuple
+
+from django.db.models import Count, Q, QuerySet
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from django_tickwheel.api import scheduler
+from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
+from django_tickwheel.engine.task import ACTIVE, RETIRED
+from django_tickwheel.instants import SECOND, to_datetime
+from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.monitoring.health import check_health, in_utc
+from django_tickwheel.storage.database.connections import write_alias
+
+MOST_RUNS_COUNTED = 100_000
+MOST_TASKS_LABELLED = 500
+LARGE_TABLE = 10_000
+_CENSUS_SECONDS = 60
+_RECENT = timedelta(minutes=5)
+_SAMPLED_RUNS = 1000
+
+
+class _Census(NamedTuple):
+    """All that takes a pass over the task table."""
+
+    taken_at: float
+    states: Counter[str]
+    failing: int
+    alerting: int
+    labelled: list[int]
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self._census: _Census | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _cluster_metrics()
+        yield from self._task_metrics(PeriodicTask.objects.using(write_alias()))
+        yield from _run_metrics(TaskRun.objects.using(write_alias()))
+
+    def _task_metrics(self, tasks: QuerySet[Any]) -> Iterator[Metric]:
+        census = self._census
+        if (
+            not census
+            or census.states.total() <= LARGE_TABLE
+            or monotonic() - census.taken_at > _CENSUS_SECONDS
+        ):
+            census = self._census = _take_census(tasks)
+        states = {state: census.states[state] for state in PeriodicTask.State.values}
+        yield _gauges("tasks", "Stored tasks.", "state", states)
+        yield _gauge("tasks_failing", "Active tasks whose latest instant failed.", census.failing)
+        yield _gauge("tasks_alerting", "Active tasks with an alert that is not over.", census.alerting)
+        rows = tasks.filter(pk__in=census.labelled).values_list("key", "consecutive_failures", "next_at")
+        failures = {key: count for key, count, _ in rows}
+        yield _gauges("task_consecutive_failures", "Failed instants in a row.", "key", failures)
+        next_runs = {key: instant / SECOND for key, _, instant in rows if instant is not None}
+        yield _gauges("task_next_run_timestamp_seconds", "The next instant.", "key", next_runs)
+
+
+def _take_census(tasks: QuerySet[Any]) -> _Census:
+    counts = tasks.aggregate(
+        failing=Count("pk", filter=Q(state=ACTIVE, consecutive_failures__gt=0)),
+        alerting=Count("pk", filter=Q(state=ACTIVE, alerts__gt=0)),
+        **{state: Count("pk", filter=Q(state=state)) for state in PeriodicTask.State.values},
+    )
+    failing, alerting = counts.pop("failing"), counts.pop("alerting")
+    notable = tasks.filter(Q(critical=True) | Q(declared_in__gt="")).exclude(state=RETIRED)
+    labelled = notable.order_by("-critical", "pk").values_list("pk", flat=True)[:MOST_TASKS_LABELLED]
+    return _Census(monotonic(), Counter(counts), failing, alerting, list(labelled))
+
+
+def _cluster_metrics() -> Iterator[Metric]:
+    health, nodes = check_health(), scheduler.storage.nodes
+    yield _gauge("healthy", "1 if the health check passes.", not health.problems)
+    yield _gauge("nodes", "Live nodes.", len(health.nodes))
+    yield _gauge(
+        "nodes_hung", "Live nodes whose dispatch loop stands still.", sum(n.hung for n in health.nodes)
+    )
+    yield _gauge("workers", "Worker threads of live nodes.", sum(node.workers for node in health.nodes))
+    yield _gauge("tasks_overdue", "Tasks that nobody is serving, up to 10,000.", health.overdue)
+    if health.nodes:
+        oldest = min(node.dispatched_at for node in health.nodes).timestamp()
+        yield _gauge("dispatch_timestamp_seconds", "The last dispatch of the slowest live node.", oldest)
+    yield _gauge("max_concurrency", "The global limit on runs.", nodes.read_limit().runs or float("inf"))
+    yield CounterMetricFamily("tickwheel_skipped", "Instants ever skipped.", nodes.total_skipped())
+
+
+def _run_metrics(runs: QuerySet[Any]) -> Iterator[Metric]:
+    def count(status: str, **filters: Any) -> int:
+        # Selecting the indexed column lets the index alone answer.
+        return runs.filter(status=status, **filters).values("status")[:MOST_RUNS_COUNTED].count()
+
+    yield _gauges(
+        "runs", "Unfinished runs, up to 100,000.", "status", {s: count(s) for s in (QUEUED, RUNNING)}
+    )
+    since = to_datetime(scheduler.storage.now()) - _RECENT
+    ended = sorted(ALL_STATUSES - {QUEUED, RUNNING})
+    recent = {status: count(status, scheduled_for__gte=since) for status in ended}
+    yield _gauges("recent_runs", "Ended runs for the last five minutes, up to 100,000.", "status", recent)
+    newest = runs.order_by("-pk").values_list("started_at", "ready_at")[:_SAMPLED_RUNS]
+    starts = [(in_utc(started), in_utc(ready)) for started, ready in newest if started and ready]
+    if lateness := sorted((started - ready).total_seconds() for started, ready in starts if started >= since):
+        for name, share in (("median", 0.5), ("p99", 0.99)):
+            value = lateness[int(share * len(lateness))]
+            yield _gauge(f"lateness_{name}_seconds", "How late the newest runs started.", value)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"tickwheel_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"tickwheel_{name}", meaning, labels=[label])
+    for labelled, value in values.items():
+        family.add_metric([labelled], value)
+    return family
+
+
+metrics = Metrics()
