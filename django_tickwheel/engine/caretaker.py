@@ -44,7 +44,7 @@ class Caretaker:
         self._unrunnable = unrunnable
         self._reconcile = reconcile
         self._parking = Parking(storage, me, events)
-        self._reported: dict[int, tuple[int, object, str]] = {}
+        self._reported: dict[int, tuple[int, object, str, Micros]] = {}
         self._pruning: Iterator[tuple[str, int]] | None = None
         self._reconcile_wanted = False
         self._check_interval = min(5 * SECOND, storage.config.overdue_after // 2)
@@ -84,7 +84,7 @@ class Caretaker:
             if capture is not None or run.progress or run.remote_id:
                 live = run.copy()
                 live.output, live.progress = "" if capture is None else str(capture), run.progress
-                reported[run.id] = (hash(live.output), live.progress, live.remote_id)
+                reported[run.id] = (hash(live.output), live.progress, live.remote_id, started_at)
                 if reported[run.id] != self._reported.get(run.id):
                     changed[run.id] = live
         if changed and self._storage.shared:

@@ -10,7 +10,8 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel import values
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.functions import registry
+from django_tickwheel.functions import Function, registry
+from django_tickwheel.functions.routing import check_routing
 from django_tickwheel.instants import (
     MILLISECOND,
     SECOND,
@@ -151,7 +152,7 @@ def define(options: Mapping[str, Any]) -> Definition:
     except InvalidTask as error:
         errors.update(error.error_dict)
     else:
-        _check_placement(function.runs_on, clean, errors)
+        _check_placement(function, clean, errors)
     if "misfire_grace" in clean and clean.get("misfire") != "skip":
         errors["misfire_grace"] = _('A grace applies only to misfire="skip".')
     if errors:
@@ -189,9 +190,15 @@ def _unknown_option(name: str) -> str:
     return _("There is no such option. Arguments for the function go in args or kwargs.")
 
 
-def _check_placement(runs_on: str, clean: dict[str, Any], errors: dict[str, Any]) -> None:
-    if not runs_on and clean.get("routing"):
-        errors["routing"] = _("Routing applies only to Celery and django.tasks tasks.")
+def _check_placement(function: Function, clean: dict[str, Any], errors: dict[str, Any]) -> None:
+    runs_on = function.runs_on
+    if routing := clean.get("routing"):
+        try:
+            if not runs_on:
+                raise ValueError(_("Routing applies only to Celery and django.tasks tasks."))
+            check_routing(runs_on, function.target, routing)
+        except ValueError as error:
+            errors["routing"] = str(error)
     for name in ("timeout", "isolated"):
         if runs_on and clean.get(name):
             errors[name] = _("This function runs on another engine's workers; set its limits there.")

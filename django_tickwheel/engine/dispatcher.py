@@ -1,6 +1,7 @@
 """The dispatch loop, one step at a time: read what is due, claim it, start it, write what came of it."""
 
 import logging
+from collections import deque
 from sys import maxsize
 
 from django.db import DataError, IntegrityError
@@ -46,7 +47,8 @@ class Dispatcher:
         self.dispatched_at: Micros = self._clock.now()
         self._blocked: dict[int, Job] = {}
         self._global_room = maxsize
-        self._commit_times = (0, 0)
+        self._commit_times = deque([0], maxlen=16)
+        self._in_burst = False
         self._failures = 0
         self._retry_at: Micros = 0
 
@@ -73,8 +75,7 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         agenda, workload = self._agenda, self._workload
-        fired = len(agenda.fired) + len(agenda.overdue) if self.taking_work else 0
-        if self.poller.poll_if_due(busy=fired > BATCH, taking_work=self.taking_work):
+        if self.poller.poll_if_due(busy=self._in_burst, taking_work=self.taking_work):
             self._global_room = maxsize  # other nodes may have freed slots
         if self.window.to_load and self.taking_work:
             self.window.load_some()
@@ -84,10 +85,11 @@ class Dispatcher:
         agenda.advance(now)
         workload.collect()
         batch = self._picker.pick(self._guess_global_room()) if self.taking_work else {}
+        self._in_burst = len(batch) == BATCH
         outcomes = self._outbox.take(
             in_passing=bool(batch),
             urgent=self._awaits_outcomes(),
-            in_burst=bool(agenda.fired or agenda.overdue),
+            in_burst=self._in_burst,
         )
         if batch or outcomes:
             try:
@@ -116,9 +118,10 @@ class Dispatcher:
                 run.job.lane.room += run.cost
             raise
         # Where every commit is slow, its usual time must not count against the claim.
-        self._commit_times = (self._commit_times[1], self._clock.monotonic() - claimed_at)
+        self._commit_times.append(self._clock.monotonic() - claimed_at)
+        allowance = min(*self._commit_times, self._storage.config.lost_after // 4)
         self._outbox.written(outcomes, postponed)
-        self._workload.take(ledger.starts, claimed_at + _CLAIM_LIFETIME + min(self._commit_times))
+        self._workload.take(ledger.starts, claimed_at + _CLAIM_LIFETIME + allowance)
         self._workload.launch()
         self._global_room = admission.global_room if batch else maxsize
         self._follow_up(ledger, batch, outcomes)
@@ -148,12 +151,8 @@ class Dispatcher:
         return limit - self._workload.under_way
 
     def _awaits_outcomes(self) -> bool:
-        return (
-            bool(self._blocked)
-            or not self.taking_work
-            or self.poller.limit.runs is not None
-            or any(lane.backlog for lane in self._lanes.by_kind.values())
-        )
+        """Whether something cannot happen until the next outcome is written."""
+        return bool(self._blocked) or not self.taking_work or self.poller.limit.runs is not None
 
     def _back_off(self, error: Exception) -> None:
         self._failures += 1
@@ -177,6 +176,9 @@ class Dispatcher:
                 self._outbox.next_wake(self._awaits_outcomes()),
             ]
             if self.taking_work:
+                starved = any(lane.backlog for lane in self._lanes.by_kind.values())
+                if starved and self._workload.wake_on_outcome():
+                    return 0
                 can_start = self._global_room > 0 and self._guess_global_room() > 0
                 lanes = self._lanes.by_kind.values()
                 if self.window.to_load or (

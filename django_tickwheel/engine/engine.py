@@ -52,7 +52,7 @@ class Engine:
         )
         self.lanes = Lanes(lambda kind: make_executor(kind, reporter))
         self.workload = Workload(storage.clock, self.lanes, storage.config.tick, wake)
-        reporter = Reporter(storage.clock, events.run_started, self.workload.end)
+        reporter = Reporter(storage.clock, events.run_started, self.workload.end, self.workload.hand_off)
         self.dispatcher = Dispatcher(storage, self.me.name, self.lanes, self.workload, events)
         unrunnable = self.dispatcher.window.unrunnable
         self.caretaker = Caretaker(storage, self.me, events, self.workload, unrunnable, self._reconcile)

@@ -84,5 +84,12 @@ class Events:
 
 
 def _log(event: Event) -> None:
-    record = {"event": event.name, **event.details}
-    audit_log.log(event.level, "%s", event.message, exc_info=event.exception, extra={"tickwheel": record})
+    error = event.exception
+    exc_info = None if error is None else (type(error), error, error.__traceback__)
+    extra = {"tickwheel": {"event": event.name, **event.details}}
+    record = audit_log.makeRecord(
+        audit_log.name, event.level, __file__, 0, event.message, (), exc_info, extra=extra
+    )
+    if error is not None:
+        record.exc_text = event.details["error"].rstrip()  # formatting it again would cost as much as the run
+    audit_log.handle(record)

@@ -10,11 +10,12 @@ from django_tickwheel.engine.run import Run
 
 @dataclass(frozen=True, slots=True)
 class Reporter:
-    """How an executor answers. Both calls are quick, never raise and may come from any thread."""
+    """How an executor answers. The calls are quick, never raise and may come from any thread."""
 
     clock: Clock
     started: Callable[[Run], None]
     ended: Callable[[Run], None]
+    handed_off: Callable[[Run], None] = lambda run: None  # it is on another engine, and needs no slot here
 
 
 class Executor(ABC):

@@ -51,7 +51,7 @@ class Poller:
         # A run claimed ahead would hold a global slot that it does not use yet.
         self._agenda.claims_ahead = self._storage.shared and self.limit.runs is None
         if (self._workload.claimed or started < self._doubt_until) and (
-            started >= self._own_runs_at or (requested and not self._storage.shared)
+            started >= self._own_runs_at or requested
         ):
             self._check_own_runs()
         self._polled_at = self._clock.monotonic()
@@ -66,7 +66,9 @@ class Poller:
     def _check_own_runs(self) -> None:
         workload = self._workload
         self._own_runs_at = self._clock.monotonic() + _OWN_RUNS_INTERVAL
-        rows = self._storage.runs.running_on(self._node)
+        rows = self._storage.runs.running_on(
+            self._node, to_cancel=self._clock.monotonic() >= self._doubt_until
+        )
         workload.cancel(row.id for row in rows if row.cancel_requested)
         for row in rows:
             if row.id not in workload.claimed:  # claimed by such a commit, and never started

@@ -77,7 +77,7 @@ def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
         return instant
     if instant == served or edit.storage.runs.instants(task.position.id, instant, instant, ALL_STATUSES):
         return None
-    kept = edit.storage.config.keep_runs
+    kept = edit.storage.config.keep_runs if edit.storage.shared else 0  # memory keeps no history
     if kept is not None and instant < edit.now - kept:
         raise InvalidTask(
             {"at": _("The task may have run at that time, which is older than the kept history.")}

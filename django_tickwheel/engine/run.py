@@ -48,6 +48,7 @@ class Run:
 
     # The rest exists only on the node that claimed the run.
     job: Job
+    claimed_here: bool = False  # not a copy of a row
     start_by: Micros = 0  # monotonic; past it the claim is too old to act on
     cost: Micros = 0  # its share of an executor's capacity
     routine: bool = False  # its success would change nothing about its task

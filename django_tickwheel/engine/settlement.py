@@ -52,19 +52,21 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
     postponed = []
     for run in outcomes:
         row = rows.get(run.id)
-        if run.id in held_runs or (row or run).task_id in held_tasks:
+        task_id = (row or run).task_id or 0
+        position, job = positions.get(task_id), jobs.get(task_id)
+        if run.id in held_runs or task_id in held_tasks:
             postponed.append(run)
-        elif row is None or (row.status == RUNNING and row.node == run.node):
-            # A row that someone deleted still has consequences for its task.
-            position = positions.get((row or run).task_id or 0)
-            cancelled = run.cancel_requested or bool(row and row.cancel_requested)
-            job = jobs.get(position.id) if position else None
-            if run.status != RUNNING:
-                _apply(ledger, run, position, job, cancelled)
-            elif row:
+        elif row is None:
+            # Deleted, perhaps after it was settled: nothing may follow twice, but a fixed delay must go on.
+            if position and job and position.next_at is None and not position.waiting:
+                restart_delay(job, position, ledger.now)
+                ledger.moved[position.id] = position
+        elif row.status == RUNNING and row.node == run.node:
+            if run.status == RUNNING:
                 _hand_over(ledger, run.copy(), position, job)
-            if row:
-                row.status = ""  # settled; the same run may be in this batch again, from a rescuer
+            else:
+                _apply(ledger, run, position, job, run.cancel_requested or row.cancel_requested)
+            row.status = ""  # settled; the same run may be in this batch again, from a rescuer
         elif row.status == LOST and row.node == run.node and run.status not in (QUEUED, LOST):
             # A late outcome corrects its own row and nothing newer.
             ledger.changed_runs.append(run)

@@ -128,7 +128,8 @@ class RunStore(ABC):
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]: ...
 
     @abstractmethod
-    def running_on(self, node: str) -> list[Run]: ...
+    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
+        """All of them, or only those that someone has asked to stop."""
 
     @abstractmethod
     def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:

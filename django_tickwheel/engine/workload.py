@@ -25,7 +25,8 @@ class Workload:
         self._held: list[Run] = []  # claimed ahead of their time, in order
         self._launched: deque[tuple[Micros, list[Run]]] = deque()  # batches not yet checked on
         self._launched_at: Micros = 0
-        self._ended: deque[Run] = deque()  # the one field that other threads write
+        self._ended: deque[Run] = deque()  # this and the next are all that other threads write
+        self._handed_off: deque[tuple[Run, Micros]] = deque()
         self.unwritten: list[Run] = []
         self.unwritten_since: Micros = 0  # every outcome before this is written
         self.collected_at: Micros = clock.now()
@@ -41,13 +42,26 @@ class Workload:
             self._wake_wanted = False
             self._wake()
 
+    def hand_off(self, run: Run) -> None:
+        """Only sending it took a slot, so that is what sets its function's pace."""
+        self._handed_off.append((run, self._clock.now() - (run.started_at or 0)))
+        if self._wake_wanted:
+            self._wake_wanted = False
+            self._wake()
+
     def collect(self) -> None:
         """Free the room of the runs that have ended, and line up their outcomes."""
         ended, unwritten = self._ended, self.unwritten
         self.collected_at = self._clock.now()
         if not unwritten:
             self.unwritten_since = self.collected_at
-        for _ in range(len(ended)):
+        count = len(ended)  # first, as a run is handed off before it ends
+        for _ in range(len(self._handed_off)):
+            run, took = self._handed_off.popleft()
+            run.job.lane.room += run.cost
+            run.cost = 0
+            run.job.pace.observe(took)
+        for _ in range(count):
             run = ended.popleft()
             if run.cost:
                 job = run.job
@@ -59,7 +73,7 @@ class Workload:
     def wake_on_outcome(self) -> bool:
         """Ask to be woken by the next outcome. True if one is there already."""
         self._wake_wanted = True
-        return bool(self._ended)
+        return bool(self._ended or self._handed_off)
 
     def written(self, outcomes: list[Run], postponed: Collection[Run]) -> None:
         del self.unwritten[: len(outcomes)]
@@ -73,7 +87,7 @@ class Workload:
     def take(self, runs: list[Run], start_by: Micros) -> None:
         claimed = self.claimed
         for run in runs:
-            run.start_by, run.started_at = start_by, None
+            run.start_by, run.started_at, run.claimed_here = start_by, None, True
             claimed[run.id] = run
         self._held += runs
         self._held.sort(key=_ready_at)
@@ -105,7 +119,7 @@ class Workload:
                     continue
                 if run.started_at is None:
                     unstarted.append(run)
-                elif run.cost < SLICE:
+                elif 0 < run.cost < SLICE:
                     run.job.lane.room -= SLICE - run.cost
                     run.cost = SLICE
                     run.job.pace.observe(SLICE)
@@ -123,14 +137,13 @@ class Workload:
     def release_remote(self) -> None:
         """Leave the runs that are on another engine for the next node to follow."""
         for run in list(self.claimed.values()):
-            if run.remote_id and run.cost and run.status == RUNNING:
+            if run.remote_id and run.claimed_here and run.status == RUNNING:
                 released = self.claimed[run.id] = run.copy()
                 self.end(released)
 
     def follow(self, runs: list[Run]) -> None:
         for run in runs:
-            self.claimed[run.id], run.cost = run, SLICE
-            run.job.lane.room -= SLICE
+            self.claimed[run.id], run.claimed_here = run, True
             run.job.lane.executor.follow([run])
 
     def cut_off(self, reason: str) -> None:
@@ -139,7 +152,7 @@ class Workload:
         self.collect()
         self._ended, collected = deque(maxlen=0), set(self.unwritten)
         for run in list(self.claimed.values()):
-            if run.status == RUNNING and run.cost:
+            if run.status == RUNNING and run.claimed_here:
                 run.start_by, status = 0, SENT if run.remote_id else LOST
                 lost = self.claimed[run.id] = run.copy().close(status, reason, self._clock.now())
                 lost.output, lost.progress = "" if run.capture is None else str(run.capture), run.progress
@@ -150,7 +163,7 @@ class Workload:
     def cancel(self, ids: Iterable[int]) -> None:
         for run_id in ids:
             run = self.claimed.get(run_id)
-            if run is None or run.cancel_requested or run.status != RUNNING or not run.cost:
+            if run is None or run.cancel_requested or run.status != RUNNING or not run.claimed_here:
                 continue
             run.cancel_requested = True
             if run in self._held:

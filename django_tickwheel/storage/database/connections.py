@@ -32,8 +32,8 @@ _FORCED_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 # For one transaction, as PgBouncer requires. A frozen node loses its locks after two seconds, and a row
-# that an edit holds is not waited for. Statistics lag far behind these tables, so plans are pinned to the
-# indexes, whose plain scans also clear dead entries as they go.
+# that an edit holds is not waited for. Statistics lag far behind these tables, so plans are pinned to hash
+# joins and plain index scans, which take linear time whatever the sizes and clear dead entries as they go.
 _TRANSACTION_SETUP = {
     "postgresql": "SELECT "
     + ", ".join(
@@ -42,7 +42,7 @@ _TRANSACTION_SETUP = {
             "idle_in_transaction_session_timeout": "2s",
             "lock_timeout": "100ms",
             "jit": "off",
-            **{f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")},
+            **{f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "nestloop", "mergejoin")},
         }.items()
     ),
 }

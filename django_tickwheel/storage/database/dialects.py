@@ -27,6 +27,9 @@ class Kind(Enum):
     JSON = auto()
 
 
+_NUMERIC = (Kind.INTEGER, Kind.INSTANT, Kind.SPAN)
+
+
 class Dialect(ABC):
     lock = ""
     try_lock = ""
@@ -45,9 +48,13 @@ class Dialect(ABC):
     @abstractmethod
     def read(self, kind: Kind, column: str) -> str: ...
 
+    def pack(self, columns: list[tuple[Kind, Sequence[Any]]]) -> list[str]:
+        """A batch as the parameters that `unpack` reads."""
+        return [to_json(list(zip(*(values for _, values in columns), strict=True)))]
+
     @abstractmethod
-    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
-        """A table expression over these columns of values, its parameters, and the SQL for each column."""
+    def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
+        """A table expression over a packed batch, and the SQL for each of its columns."""
 
     @abstractmethod
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql: ...
@@ -90,14 +97,15 @@ class PostgreSQL(Dialect):
             return f"(CASE WHEN isfinite({column}) THEN extract(epoch from {column}) * 1000000 END)::bigint"
         return f"{column}::text" if kind is Kind.JSON else column
 
-    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
-        sources, params = [], []
-        for kind, values in zip(kinds, columns, strict=True):
-            numeric = kind in (Kind.INTEGER, Kind.INSTANT, Kind.SPAN)
-            sources.append("unnest(%s::bigint[])" if numeric else "json_array_elements_text(%s::json)")
-            params.append(_array(values) if numeric else to_json(values))
+    def pack(self, columns: list[tuple[Kind, Sequence[Any]]]) -> list[str]:
+        return [_array(values) if kind in _NUMERIC else to_json(values) for kind, values in columns]
+
+    def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
+        sources = (
+            "unnest(%s::bigint[])" if k in _NUMERIC else "json_array_elements_text(%s::json)" for k in kinds
+        )
         names = [f"c{index}" for index in range(len(kinds))]
-        return f"ROWS FROM ({', '.join(sources)}) AS v({', '.join(names)})", params, [f"v.{n}" for n in names]
+        return f"ROWS FROM ({', '.join(sources)}) AS v({', '.join(names)})", [f"v.{name}" for name in names]
 
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         if isinstance(next(iter(values)), int):
@@ -107,6 +115,11 @@ class PostgreSQL(Dialect):
     def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
         cursor.execute(f"{sql} RETURNING id", params)
         return [row[0] for row in cursor.fetchall()]
+
+    def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
+        # Naming the ids a second time keeps any plan from reading rows outside the batch.
+        sql, params = super().update(table, assignments, batch, f"t.id = ANY(%s::bigint[]) AND {condition}")
+        return sql, [*params, batch[1][0]]
 
 
 class SQLite(Dialect):
@@ -119,9 +132,8 @@ class SQLite(Dialect):
         # Any column can hold any type here, if someone writes it by SQL.
         return f"CAST({column} AS {'TEXT' if kind in (Kind.TEXT, Kind.JSON) else 'INTEGER'})"
 
-    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
-        values = [f"json_extract(v.value, '$[{index}]')" for index in range(len(kinds))]
-        return "json_each(%s) AS v", [to_json(list(zip(*columns, strict=True)))], values
+    def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
+        return "json_each(%s) AS v", [f"json_extract(v.value, '$[{index}]')" for index in range(len(kinds))]
 
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN (SELECT value FROM json_each(%s))", [to_json(list(values))]
@@ -151,16 +163,11 @@ class MySQL(Dialect):
     def read(self, kind: Kind, column: str) -> str:
         return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column})" if kind is Kind.INSTANT else column
 
-    def batch(self, kinds: list[Kind], columns: list[Sequence[Any]]) -> tuple[str, list[Any], list[str]]:
+    def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
         types = {Kind.TEXT: "LONGTEXT CHARACTER SET utf8mb4", Kind.INSTANT: "DATETIME(6)"}
         types[Kind.JSON] = types[Kind.TEXT]
         shape = ", ".join(f"c{i} {types.get(kind, 'BIGINT')} PATH '$[{i}]'" for i, kind in enumerate(kinds))
-        rows = to_json(list(zip(*columns, strict=True)))
-        return (
-            f"JSON_TABLE(%s, '$[*]' COLUMNS ({shape})) AS v",
-            [rows],
-            [f"v.c{i}" for i in range(len(kinds))],
-        )
+        return f"JSON_TABLE(%s, '$[*]' COLUMNS ({shape})) AS v", [f"v.c{i}" for i in range(len(kinds))]
 
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN %s", [tuple(values)]

@@ -44,7 +44,7 @@ class DatabaseRuns(RunStore):
             self._table.update(columns, " AND t.node = %s", [node])
 
     def report_live(self, runs: Sequence[Run]) -> None:
-        self._write(runs, ("id", "output", "progress", "remote_id"))
+        self._write(runs, ("id", "started_at", "output", "progress", "remote_id"))
 
     def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:
         rows = self._table.select_among(
@@ -58,10 +58,9 @@ class DatabaseRuns(RunStore):
         rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{RUNNING}'")
         return [_read(row) for row in rows]
 
-    def running_on(self, node: str) -> list[Run]:
-        return [
-            _read(row) for row in self._table.select(self._run, f"status = '{RUNNING}' AND node = %s", [node])
-        ]
+    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
+        where = f"status = '{RUNNING}' AND node = %s{' AND cancel_requested' if to_cancel else ''}"
+        return [_read(row) for row in self._table.select(self._run, where, [node])]
 
     def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:
         origin = f" AND origin = '{MANUAL}'" if manual_only else ""

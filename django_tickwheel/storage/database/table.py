@@ -4,11 +4,13 @@ A batch is given by column. One that is the same in every row is sent once, and 
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from django.db import connections, models
+from django.db.backends.utils import CursorWrapper
 
-from django_tickwheel.storage.database.dialects import DIALECTS, Kind, Sql
+from django_tickwheel.storage.database.dialects import DIALECTS, Kind
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -24,6 +26,16 @@ _MOST_ROWS = 5000
 _MOST_CHARACTERS = 2_000_000  # even escaped, under MariaDB's default packet limit
 
 
+class _Part(NamedTuple):
+    """As much of a batch as fits in one statement. A single row has only constants."""
+
+    columns: Columns
+    rows: int
+    varying: tuple[str, ...]
+    batch: list[Any]
+    constants: list[Any]
+
+
 class Table:
     def __init__(self, model: type[models.Model], alias: str) -> None:
         self.alias = alias
@@ -33,12 +45,13 @@ class Table:
         fields = model._meta.concrete_fields
         self._kinds = {field.attname: _KINDS.get(field.get_internal_type(), Kind.INTEGER) for field in fields}
         self.column = {field.attname: connection.ops.quote_name(field.column or "") for field in fields}
+        self._expressions = lru_cache(maxsize=256)(self._build_expressions)
 
     def reading(self, *names: str) -> list[str]:
         return [self.dialect.read(self._kinds[name], self.column[name]) for name in names]
 
     def select(self, columns: Sequence[str], where: str, params: Sequence[Any] = ()) -> Sequence[Any]:
-        with connections[self.alias].cursor() as cursor:
+        with self._cursor() as cursor:
             return self.dialect.select(cursor, columns, f"FROM {self.name} WHERE {where}", list(params))
 
     def select_among(
@@ -65,60 +78,72 @@ class Table:
         adding rows with the same values in it.
         """
         ids: list[int] = []
-        with connections[self.alias].cursor() as cursor:
-            for part, values, batch in self._statements(columns, leading := next(iter(columns))):
-                names = ", ".join(self.column[name] for name in values)
-                sql = (
-                    f"INSERT INTO {self.name} ({names}) SELECT {', '.join(sql for sql, _ in values.values())}"
-                )
-                params = [param for _, own in values.values() for param in own] + batch[1]
-                count = len(part[leading])
-                new = self.dialect.insert(cursor, f"{sql} FROM {batch[0]}", params, count)
-                if owner and len(new) < count:
-                    rows = self.select_among(["id"], owner, set(part[owner]), " AND id >= %s", new)
-                    new = sorted(row[0] for row in rows)
+        with self._cursor() as cursor:
+            for part in self._split(columns, next(iter(columns))):
+                source, values = self._expressions(tuple(columns), part.varying)
+                rows = f"SELECT {', '.join(values.values())}{source and f' FROM {source}'}"
+                sql = f"INSERT INTO {self.name} ({', '.join(values)}) {rows}"
+                new = self.dialect.insert(cursor, sql, part.constants + part.batch, part.rows)
+                if owner and len(new) < part.rows:
+                    found = self.select_among(["id"], owner, set(part.columns[owner]), " AND id >= %s", new)
+                    new = sorted(row[0] for row in found)
                 ids += new
         return ids
 
     def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> None:
         """Rows are matched by the column `id`. The condition calls the table `t`."""
-        with connections[self.alias].cursor() as cursor:
-            for _, values, batch in self._statements(columns, "id"):
-                match = f"t.id = {values.pop('id')[0]}{condition}"
-                assignments = ", ".join(f"{self.column[name]} = {sql}" for name, (sql, _) in values.items())
-                own = [param for _, own in values.values() for param in own]
-                sql, all_params = self.dialect.update(self.name, (assignments, own), batch, match)
-                cursor.execute(sql, [*all_params, *params])
+        columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
+        with self._cursor() as cursor:
+            for part in self._split(columns, "id"):
+                source, values = self._expressions(tuple(columns), part.varying)
+                *changes, (_, row_id) = values.items()
+                assignments = ", ".join([f"{column} = {value}" for column, value in changes])
+                match = f"t.id = {row_id}{condition}"
+                sql, own = f"UPDATE {self.name} AS t SET {assignments} WHERE {match}", part.constants
+                if source:
+                    sql, own = self.dialect.update(self.name, (assignments, own), (source, part.batch), match)
+                cursor.execute(sql, [*own, *params])
 
     def delete(self, ids: Collection[int]) -> int:
         if not ids:
             return 0
         among, params = self.dialect.among("id", ids)
-        with connections[self.alias].cursor() as cursor:
+        with self._cursor() as cursor:
             cursor.execute(f"DELETE FROM {self.name} WHERE {among}", params)
             return int(cursor.rowcount)
 
-    def _statements(self, columns: Columns, leading: str) -> Iterator[tuple[Columns, dict[str, Sql], Sql]]:
-        """For each statement: its rows, the SQL for each column's value, and the batch that it reads."""
-        dialect, count = self.dialect, len(columns[leading])
-        varying = [leading] + [n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v)]
+    def _cursor(self) -> CursorWrapper:
+        return connections[self.alias].cursor()
+
+    def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
+        """`leading` is a column that is given in full."""
+        count, kinds, encode = len(columns[leading]), self._kinds, self.dialect.encode
         if 0 < count <= _MOST_ROWS:
-            kinds = [self._kinds[name] for name in varying]
-            encoded = [dialect.encode(kind, columns[name]) for name, kind in zip(varying, kinds, strict=True)]
-            source, params, references = dialect.batch(kinds, encoded)
-            if count == 1 or sum(map(len, params)) <= _MOST_CHARACTERS:
-                values = {
-                    name: (dialect.write(kind, reference), list[Any]())
-                    for name, kind, reference in zip(varying, kinds, references, strict=True)
-                }
-                for name, column in columns.items():
-                    if name not in values:
-                        kind = self._kinds[name]
-                        values[name] = dialect.write(kind, "%s"), list(dialect.encode(kind, column[:1]))
-                yield columns, values, (source, params)
+            varying, batch = tuple[str, ...](), []
+            if count > 1:
+                varying = (
+                    leading,
+                    *(n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v)),
+                )
+                batch = self.dialect.pack(
+                    [(kinds[name], encode(kinds[name], columns[name])) for name in varying]
+                )
+            if sum(map(len, batch)) <= _MOST_CHARACTERS:
+                constants = [encode(kinds[n], v[:1])[0] for n, v in columns.items() if n not in varying]
+                yield _Part(columns, count, varying, batch, constants)
                 return
         size = min(_MOST_ROWS, (count + 1) // 2)
         for start in range(0, count, size or 1):
-            yield from self._statements(
-                {n: v[start : start + size] or v for n, v in columns.items()}, leading
-            )
+            yield from self._split({n: v[start : start + size] or v for n, v in columns.items()}, leading)
+
+    def _build_expressions(
+        self, names: tuple[str, ...], varying: tuple[str, ...]
+    ) -> tuple[str, dict[str, str]]:
+        """The batch as a table, if there is one, and by quoted column the SQL for its value."""
+        source, references = (
+            self.dialect.unpack([self._kinds[name] for name in varying]) if varying else ("", [])
+        )
+        values = dict.fromkeys(names, "%s") | dict(zip(varying, references, strict=True))
+        return source, {
+            self.column[n]: self.dialect.write(self._kinds[n], value) for n, value in values.items()
+        }

@@ -72,9 +72,9 @@ class MemoryRuns(RunStore):
         runs = list(self._running.values())
         return [self._as_running(run) for run in runs if task_ids is None or run.task_id in task_ids]
 
-    def running_on(self, node: str) -> list[Run]:
-        """Only those to be cancelled: with no commit to fail, there are no strays to look for."""
-        return [self._as_running(run) for i in list(self._cancels) if (run := self._running.get(i))]
+    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
+        ids = list(self._cancels if to_cancel else self._running)
+        return [self._as_running(run) for i in ids if (run := self._running.get(i)) and run.node == node]
 
     def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:
         queue = (run for run in self._queues.get(position.id, ()) if not manual_only or run.origin == MANUAL)
