@@ -199,7 +199,7 @@ class Admission:
 
     def _advance(self, job: Job, position: Position, plan: Plan) -> None:
         position.serve(plan.last)
-        job.starved_at = None
+        job.patient_until = None
         if job.schedule.after_outcome:
             position.next_at = position.due_at = None
         else:

@@ -101,14 +101,15 @@ class Dispatcher:
         if self._failures > 1:
             logger.warning("The scheduler is dispatching again.")
         self._failures = 0
-        self.dispatched_at = workload.unwritten_since
+        self.dispatched_at = self._outbox.written_until(self._storage.config.lost_after // 8)
 
     def _transact(self, batch: dict[int, Job], outcomes: list[Run]) -> None:
         ledger = Ledger(self._storage, self._node)
+        current = self._workload.current(outcomes, self._node)
         admission = Admission(ledger, self._workload.claimed, self.poller.limit)
         try:
             with self._storage.dispatching():
-                postponed = settle(ledger, outcomes, self.window.jobs_for, careful=self._failures > 0)
+                postponed = settle(ledger, current, self.window.jobs_for, careful=self._failures > 0)
                 if batch:
                     admission.admit(batch, self._agenda.now + self._agenda.reach)
                 ledger.complete()

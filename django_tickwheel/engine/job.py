@@ -63,7 +63,7 @@ class Job:
     timer: Timer[Job] | None = None
     fired: bool = False
     plan: Plan | None = None
-    starved_at: Micros | None = None  # since when its instant has lacked a worker
+    patient_until: Micros | None = None  # set while its instant lacks a worker
     loaded_at: Micros = 0  # monotonic
 
     def __init__(self, task: Task, calendars: Mapping[str, CalendarRules]) -> None:

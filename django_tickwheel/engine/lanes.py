@@ -6,27 +6,28 @@ from django_tickwheel.engine.executor import Executor
 from django_tickwheel.engine.job import Job
 from django_tickwheel.instants import MILLISECOND, Micros
 
-# Each slot may be promised this much work. A slow or unknown function takes all of it; many quick
-# ones share it.
-SLICE: Micros = 50 * MILLISECOND
-_LEAST_COST: Micros = 5
+# A slow or unknown function takes a whole slot. Quick ones share slots, and as they may be taking turns
+# with the GIL, all of a lane's slots together are promised only as much as one could do in this time.
+SLICE: Micros = 70 * MILLISECOND
+_LEAST_DURATION: Micros = 5
 _MEMORY = 64
 
 
 class Pace:
-    """How long a function's recent runs took, as far as that matters for sharing a slot."""
+    """How much of a slot a run of one function takes, judging by its recent runs."""
 
-    __slots__ = ("cost", "samples")
+    __slots__ = ("_samples", "_slots", "cost")
 
-    def __init__(self) -> None:
+    def __init__(self, slots: int) -> None:
         self.cost: Micros = SLICE
-        self.samples = 0
+        self._slots = slots
+        self._samples = 0
 
     def observe(self, duration: Micros) -> None:
-        if self.samples < _MEMORY:
-            self.samples += 1
-        duration = SLICE if duration > SLICE else duration if duration > _LEAST_COST else _LEAST_COST
-        self.cost += (duration - self.cost) // self.samples
+        if self._samples < _MEMORY:
+            self._samples += 1
+        cost = (duration if duration > _LEAST_DURATION else _LEAST_DURATION) * self._slots
+        self.cost += ((cost if cost < SLICE else SLICE) - self.cost) // self._samples
 
 
 class Lane:
@@ -49,7 +50,7 @@ class Lanes:
         if kind not in self.by_kind:
             self.by_kind[kind] = Lane(self._make_executor(kind))
         if (kind, function.path) not in self._paces:
-            self._paces[kind, function.path] = Pace()
+            self._paces[kind, function.path] = Pace(self.by_kind[kind].executor.slots)
         job.lane, job.pace = self.by_kind[kind], self._paces[kind, function.path]
 
     def close(self) -> None:

@@ -49,7 +49,8 @@ def plan_instants(
     if not alone:
         count, exact, latest, following = _elapsed(definition, schedule, first, now)
     last, late = latest[-1], now - due_at > _ON_TIME
-    due_at = last + schedule.delay(last)
+    if last != first:
+        due_at = last + schedule.delay(last)
     to_run = [] if definition.misfire == "skip" and now - due_at > definition.grace else latest
     if to_run == [first] and not late:
         return Plan(first, first, due_at, following, None)

@@ -7,9 +7,10 @@ from django_tickwheel.engine.job import Job
 from django_tickwheel.engine.ledger import Ledger
 from django_tickwheel.engine.run import RUNNING, SKIPPED, Run
 from django_tickwheel.engine.task import OVERDUE_ALERT, Position
-from django_tickwheel.instants import Micros
+from django_tickwheel.instants import MILLISECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger
 
+_CLOCK_ERROR: Micros = 100 * MILLISECOND
 _BEHIND_EARLIER_RUN = "Waiting for an earlier run to end."
 
 
@@ -31,7 +32,9 @@ class Overlap:
                 confirmed = run is not None and run.status == RUNNING
                 started_at = run.started_at if run else None
             else:
-                confirmed, started_at = self._dispatched_at.get(row.node, 0) > due_at, row.started_at
+                # A time well ahead of ours is from before the clock stepped back.
+                confirmed = due_at < self._dispatched_at.get(row.node, 0) < self._ledger.now + _CLOCK_ERROR
+                started_at = row.started_at
             unknown += not confirmed
             certain += confirmed and started_at is not None and started_at <= due_at
         if certain >= (job.definition.max_instances or 0):

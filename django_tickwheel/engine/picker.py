@@ -14,7 +14,7 @@ from django_tickwheel.triggers import BrokenTrigger
 
 BATCH = 1000
 # How long an instant waits for a worker, here or on another node, before it is written down as queued.
-PATIENCE: Micros = 50 * MILLISECOND
+_PATIENCE: Micros = 150 * MILLISECOND
 _CATCH_UP_BUDGET: Micros = 50 * MILLISECOND
 
 
@@ -81,9 +81,7 @@ class Picker:
         """Leave it for later without asking the storage, unless its instant has waited long enough."""
         until = job.due_at
         if instant_due:
-            if job.starved_at is None:
-                job.starved_at = max(now, job.due_at or now)
-            until = job.starved_at + PATIENCE
+            until = job.patient_until = job.patient_until or max(now, until or now) + _patience(job)
             if until <= now or self._rooms[job.lane] > 0:  # only the storage knows about the global limit
                 return False
         job.lane.backlog[job.id] = job
@@ -103,3 +101,13 @@ class Picker:
             if self._clock.monotonic() > self._stop_at:
                 self._runs_planned = 10 * BATCH
         return True
+
+
+def _patience(job: Job) -> Micros:
+    """Never until the following instant, or this one would count as missed."""
+    first = job.next_at or 0
+    try:
+        following = job.schedule.next_after(first)
+    except BrokenTrigger:
+        return 0
+    return _PATIENCE if following is None else min(_PATIENCE, (following - first) // 2)

@@ -31,6 +31,8 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
     else:
         position.state = ACTIVE
         position.aim(instant, schedule)
+        if schedule.one_off and position.due_at is not None:
+            position.due_at = max(position.due_at, edit.now)  # one in the past is due at once, not late
 
 
 def account_for_unserved(edit: Edit, task: Task, because: str) -> None:

@@ -62,6 +62,8 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
                 restart_delay(job, position, ledger.now)
                 ledger.moved[position.id] = position
         elif row.status == RUNNING and row.node == run.node:
+            if run.node != ledger.node and row.started_at != run.started_at:
+                continue  # its node came back, and this is a newer claim than the one that was judged
             if run.status == RUNNING:
                 _hand_over(ledger, run.copy(), position, job)
             else:

@@ -75,6 +75,11 @@ class Workload:
         self._wake_wanted = True
         return bool(self._ended or self._handed_off)
 
+    def current(self, outcomes: list[Run], node: str) -> list[Run]:
+        """Leaves out hand-backs that were written by a commit that raised, of runs since claimed again."""
+        claimed = self.claimed
+        return [run for run in outcomes if claimed.get(run.id) is run or run.node != node]
+
     def written(self, outcomes: list[Run], postponed: Collection[Run]) -> None:
         del self.unwritten[: len(outcomes)]
         if not self.unwritten:

@@ -3,6 +3,10 @@
 At most one thread is being woken at any time. A thread that takes a run and leaves others in the queue
 sees to it that one is. That one gets the GIL only when the function blocks or has had its turn, and then
 does the same. So a batch of instant functions is done by one thread, and slow ones fan out at once.
+
+Short functions that keep the GIL busy, such as one ORM query, only slow each other down: sixteen threads
+get through half as many as two. So while the process is saturated, one thread leads, one stands by to take
+over as soon as the queue stops moving, and the rest go idle.
 """
 
 import logging
@@ -14,6 +18,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from django_tickwheel.engine.executor import Executor, Reporter
+from django_tickwheel.engine.lanes import SLICE
 from django_tickwheel.engine.run import Run
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.outcomes import end_unstarted
@@ -21,6 +26,22 @@ from django_tickwheel.executors.outcomes import end_unstarted
 logger = logging.getLogger("django_tickwheel")
 
 CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
+_GLANCE_SECONDS = 0.001
+_SATURATED = 0.8  # of one core
+
+
+class _CpuGauge:
+    def __init__(self) -> None:
+        self._reading = (0.0, 0.0, False)
+
+    def saturated(self) -> bool:
+        read_at, used_then, saturated = self._reading
+        elapsed = time.monotonic() - read_at
+        if elapsed > 4 * _GLANCE_SECONDS:
+            used = time.process_time()
+            saturated = used - used_then > _SATURATED * elapsed
+            self._reading = (read_at + elapsed, used, saturated)
+        return saturated
 
 
 def withdraw(runs: Sequence[Run], queue: deque[Run], reporter: Reporter) -> None:
@@ -53,6 +74,8 @@ class Pool(Executor):
         self._idle: list[Worker] = []  # the most recently used last
         self._waking = False
         self._closed = False
+        self._leader: Worker | None = None
+        self._cpu = _CpuGauge()
 
     @abstractmethod
     def _equip(self, worker: Worker) -> AbstractContextManager[Callable[[Run], None]]:
@@ -115,14 +138,16 @@ class Pool(Executor):
         with self._equip(worker) as serve:
             self._waking = False
             while True:
-                self._drain(serve)
+                self._drain(worker, serve)
                 if not self._rest(worker):
                     return
 
-    def _drain(self, serve: Callable[[Run], None]) -> None:
+    def _drain(self, worker: Worker, serve: Callable[[Run], None]) -> None:
         queue = self._queue
         while queue:
             try:
+                if self._leader is not worker and not self._is_needed(worker):
+                    return
                 run = queue.popleft()
             except IndexError:
                 return
@@ -130,13 +155,36 @@ class Pool(Executor):
                 self._wake()
             serve(run)
 
+    def _is_needed(self, worker: Worker) -> bool:
+        """Stands by for as long as it is not, unless another thread does. Raises IndexError if all is done."""
+        if self._leader is None:
+            self._leader = worker
+            return True
+        if self._queue[0].cost >= SLICE or not self._cpu.saturated():
+            return True
+        with self._lock:
+            if self._waking:
+                return False
+            self._waking = True
+        try:
+            while self._cpu.saturated() and (first := self._queue[0]).cost < SLICE:
+                time.sleep(_GLANCE_SECONDS)
+                if self._queue[0] is first:
+                    self._leader = worker
+                    break
+        finally:
+            self._waking = False
+        return True
+
     def _rest(self, worker: Worker) -> bool:
         """Wait for more work. False when the thread is to end."""
         with self._lock:
             if self._closed:
                 self._workers.remove(worker)
                 return False
-            if self._queue:
+            if self._leader is worker:
+                self._leader = None
+            if self._queue and not self._waking:
                 return True
             self._idle.append(worker)
         if not worker.bell.acquire(timeout=connections.IDLE_SECONDS):

@@ -24,7 +24,7 @@ def test_a_pause_is_not_an_outage(rig):
 
 def test_a_one_off_that_passed_while_paused_runs_on_resuming_and_only_once(rig):
     rig.start_node()
-    rig.scheduler.add("once", work, at=after("1h"))
+    rig.scheduler.add("once", work, at=after("1h"), misfire="skip")
     for _ in range(2):
         rig.scheduler.pause("once")
         rig.advance("2h")

@@ -146,3 +146,12 @@ def test_instants_past_the_limit_of_waiting_runs_are_skipped(rig, monkeypatch):
     rig.advance("5s")
     assert rig.history() == [("skipped", after("4s")), ("skipped", after("5s"))]
     assert "runs waiting" in rig.runs()[0].reason
+
+
+def test_even_the_shortest_interval_queues_when_it_lacks_a_worker(rig):
+    rig.configure(workers=1)
+    rig.start_node()
+    rig.scheduler.add("hog", work, kwargs={"seconds": 0.5}, at=rig.now)
+    rig.scheduler.add("starved", work, interval="10ms", end_time=after("300ms"))
+    rig.advance("1s")
+    assert [status for status, _ in rig.history("starved")] == ["succeeded"] * 30
