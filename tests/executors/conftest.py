@@ -75,7 +75,9 @@ def as_coroutine(call):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def nothing_left_behind():
+def no_leaked_threads():
+    """By module rather than by test, as `warm` is shared; and of child processes too."""
+
     def own_threads():
         return {thread for thread in threading.enumerate() if thread.name.startswith("tickwheel")}
 

@@ -62,7 +62,8 @@ def test_a_connection_dropped_while_idle_is_replaced(run):
 @needs_a_server
 def test_a_connection_broken_during_a_run_harms_no_other(open_bench):
     bench = open_bench("threads", workers=1)
-    assert bench.run(lambda: (drop(samples.session()), samples.session())).status == "failed"
+    in_one_session = transaction.atomic(lambda: (drop(samples.session()), samples.session()))
+    assert bench.run(in_one_session).status == "failed"
     assert bench.run(samples.session).status == "succeeded"
 
 
