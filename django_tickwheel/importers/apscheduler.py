@@ -87,8 +87,11 @@ def _read_interval(entry: Entry, state: State, now: datetime) -> None:
     _read_bounds(entry, state)
     if state.get("jitter"):
         entry.differences.append("Jitter no longer adds up from run to run.")
-    elif entry.due and _ROUNDING < (entry.due - entry.options["start_time"]) % step < step - _ROUNDING:
-        entry.options["start_time"] = entry.due  # Its next run was set by hand, and the rest follow that.
+    elif due := entry.due:
+        start = entry.options["start_time"]
+        off_the_grid = due < start or _ROUNDING < (due - start) % step < step - _ROUNDING
+        if off_the_grid or due - step > now:  # It was set by hand, and the later runs follow from it.
+            entry.options["start_time"] = due
 
 
 def _read_cron(entry: Entry, state: State, now: datetime) -> None:

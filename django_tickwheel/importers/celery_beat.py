@@ -12,20 +12,23 @@ from django.conf import settings
 
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.targets import CELERY
-from django_tickwheel.importers import celery_schedules as schedules
+from django_tickwheel.importers.celery_crontab import CRONTAB_FIELDS, use_crontab
 from django_tickwheel.importers.celery_project import CeleryProject
 from django_tickwheel.importers.entry import Entry, LeftOut, Source, brief, expect, settings_text, translating
 from django_tickwheel.importers.tables import Row, Tables, whole
 from django_tickwheel.importers.zones import named_zone
 from django_tickwheel.triggers import preview
 
-NOTES = ["Intervals keep to a fixed grid. Celery counted each from the last run, so it drifted."]
+NOTES = [
+    "Intervals keep to a fixed grid of elapsed time. Celery counted each from the last run, so it drifted;",
+    "before 5.7 it also followed the wall clock when that changed. Use cron for a fixed local time.",
+]
 
 _TASKS = "django_celery_beat_periodictask"
 # In the order in which django-celery-beat looks for them.
 _KINDS = {
     "interval": "every period",
-    "crontab": " ".join([*schedules.CRONTAB_FIELDS, "timezone"]),
+    "crontab": " ".join([*CRONTAB_FIELDS, "timezone"]),
     "solar": "event latitude longitude",
     "clocked": "clocked_time",
 }
@@ -44,6 +47,7 @@ _KOMBU_TYPES: dict[str, Callable[[Any], Any]] = {
     "bytes": str.encode,
     "base64": b64decode,
 }
+_SOLAR = "Tickwheel has no solar trigger. Write a Trigger subclass for it."
 _TICK = timedelta(microseconds=1)
 
 
@@ -103,17 +107,14 @@ class _Reader:
         if getattr(schedule, "nowfun", None) or item.get("relative") or getattr(schedule, "relative", False):
             raise ValueError("It uses nowfun or relative, which Tickwheel has no counterpart for.")
         if kind == "celery.schedules.crontab":
-            fields = [",".join(map(str, getattr(schedule, name))) for name in schedules.CRONTAB_FIELDS]
-            schedules.use_crontab(entry, fields, zone, self.now)
+            fields = [",".join(map(str, getattr(schedule, name))) for name in CRONTAB_FIELDS]
+            use_crontab(entry, fields, zone, self.now)
         elif kind == "celery.schedules.schedule" or isinstance(schedule, int | float | timedelta):
             step = getattr(schedule, "run_every", schedule)
-            step = step if isinstance(step, timedelta) else timedelta(seconds=step)
-            schedules.use_interval(entry, step, None, zone, self.now)
+            entry.options |= {"interval": step, "timezone": zone.key}
             entry.differences.append("No table holds its last run, so it counts from the import.")
         else:
-            raise ValueError(
-                schedules.SOLAR if kind.endswith(".solar") else f"{kind} is not a known schedule."
-            )
+            raise ValueError(_SOLAR if kind.endswith(".solar") else f"{kind} is not a known schedule.")
         self._call(entry, item["task"], item.get("args"), item.get("kwargs"), dict(item.get("options") or {}))
 
     def _call(self, entry: Entry, name: str, args: Any, kwargs: Any, routing: dict[str, Any]) -> None:
@@ -138,22 +139,19 @@ class _Reader:
         since = last_run or (None if start else moment(row["date_changed"]))
         if kind == "interval":
             step = timedelta(**{schedule["period"]: schedule["every"]})
-            first = _latest(since and schedules.first_after(since, step, zone), start)
-            schedules.use_interval(entry, step, first, zone, self.now)
-            entry.due = first
+            entry.due = _latest(since and since + step, start)
+            entry.options |= {"interval": step, "start_time": entry.due, "timezone": zone.key}
         elif kind == "crontab":
             if getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True):
                 zone = named_zone(schedule["timezone"])
-            schedules.use_crontab(
-                entry, [schedule[name] for name in schedules.CRONTAB_FIELDS], zone, self.now
-            )
+            use_crontab(entry, [schedule[name] for name in CRONTAB_FIELDS], zone, self.now)
             entry.options["start_time"], entry.last_run = start, _latest(since, start)
             if start and not last_run:
                 entry.differences.append("It waits for its first instant. Beat could fire at the start time.")
         elif kind == "clocked" and row["one_off"]:
             entry.due = _latest(moment(schedule["clocked_time"]), start)
         else:
-            raise ValueError(schedules.SOLAR if kind == "solar" else "It is clocked, yet not a one-off.")
+            raise ValueError(_SOLAR if kind == "solar" else "It is clocked, yet not a one-off.")
         if row["one_off"]:
             self._once(entry, bool(row["enabled"]), start if kind != "clocked" else entry.due, expires)
         elif expires:

@@ -1,9 +1,15 @@
 """Crontab fields as Celery reads them: ranges wrap, and a step counts along the wrapped list."""
 
 import re
+from datetime import datetime
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
-from django_tickwheel.importers.patterns import Pattern
+from django_tickwheel.importers.entry import Entry
+from django_tickwheel.importers.patterns import Pattern, trigger_for
+from django_tickwheel.importers.zones import clock_change_differences
+
+CRONTAB_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -14,8 +20,15 @@ _TERM = re.compile(r"(?:(\w+)-(\w+)|\*(?=/|$))(?:/(\w*))?")
 _LONGEST_FIELD = 1000
 
 
+def use_crontab(entry: Entry, fields: list[str], zone: ZoneInfo, now: datetime) -> None:
+    pattern = _read_crontab(*fields)
+    option, text = trigger_for(pattern)
+    entry.options |= {option: text, "timezone": zone.key}
+    entry.differences += clock_change_differences(pattern.hours, zone, now)
+
+
 @lru_cache(maxsize=8192)
-def read_crontab(minute: str, hour: str, day: str, month: str, weekday: str) -> Pattern:
+def _read_crontab(minute: str, hour: str, day: str, month: str, weekday: str) -> Pattern:
     return Pattern(
         seconds=frozenset({0}),
         minutes=_values(minute, "minute", range(60)),

@@ -33,7 +33,7 @@ def read_cron(text: str) -> tuple[str, frozenset[int]]:
     day = "*" if "*" in fields[2] else patterns.days_text(days)
     weekday = patterns.positions_text(positions) if positions else patterns.weekdays_text(weekdays)
     if re.search(r"(?i)\dw|w\d", text):
-        if weekday != "*" or len(days) > 1 or max(days) > 28:
+        if "*" not in fields[4] or len(days) > 1 or max(days) > 28:
             raise ValueError("croniter reads W differently late in the month, or beside another day.")
         day += "W"
     if positions and day != "*":

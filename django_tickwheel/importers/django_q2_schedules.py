@@ -43,7 +43,7 @@ def use_schedule(entry: Entry, row: Row, first: datetime, zone: ZoneInfo, now: d
     if kind not in TYPES:
         raise ValueError("Its schedule type is not known.")
     entry.options["timezone"] = zone.key
-    if kind == "O":
+    if kind == "O" or repeats == 1:
         if not repeats and first <= now:
             raise LeftOut("This one-off has no repeats left, so it has run or was called off.")
         entry.options["at"] = first

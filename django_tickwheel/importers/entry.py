@@ -60,6 +60,8 @@ class Entry:
 
     def set_aside(self, status: Status, reason: str) -> None:
         self.status, self.reason = status, brief(reason)
+        if status is not Status.UNREGISTERED:  # None of this will come about.
+            self.instants, self.differences, self.pause_note = [], [], ""
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.commands import PREFIX
 from django_tickwheel.importers import apscheduler, celery_beat, django_q2
 from django_tickwheel.importers.entry import Entry, LeftOut, Source, Status, expect, translating
-from django_tickwheel.instants import MILLISECOND, Micros, to_datetime, to_micros
+from django_tickwheel.instants import SECOND, Micros, to_datetime, to_micros
 from django_tickwheel.models import AuditEntry, PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.triggers import BrokenTrigger, Schedule, read_schedule
@@ -79,8 +79,8 @@ class Plan:
 
     def _look_ahead(self, entry: Entry, schedule: Schedule) -> None:
         instant = first = schedule.first(self._now)
-        owed = _first_owed(entry, schedule)
-        overdue = owed is not None and owed <= self._now and not entry.pause_note
+        owed = None if entry.pause_note else _first_owed(entry, schedule)
+        overdue = owed is not None and owed <= self._now
         if first is None:
             raise LeftOut("It has ended" + (", though its last runs were still owed." if overdue else "."))
         if schedule.one_off and first <= self._now:
@@ -88,9 +88,8 @@ class Plan:
             entry.pause_note = "Overdue when imported. Resume it to run it, unless it has run."
         elif owed is not None and overdue:
             entry.differences.append(f"The run due at {_shown(owed, schedule)} is overdue and not made up.")
-        elif owed is not None and not entry.pause_note:
-            if not -MILLISECOND <= owed - first <= schedule.jitter + 1000 * MILLISECOND:
-                entry.differences.append(f"Its next run was set for {_shown(owed, schedule)}.")
+        elif owed is not None and not -SECOND < owed - first < schedule.jitter + SECOND:
+            entry.differences.append(f"Its next run was set for {_shown(owed, schedule)}.")
         while instant is not None and len(entry.instants) < self._count:
             entry.instants.append(to_datetime(instant, schedule.zone))
             instant = schedule.next_after(instant) if len(entry.instants) < self._count else None

@@ -1,7 +1,7 @@
 """A plan as text for a terminal, or as JSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django_tickwheel.engine.definition import changes_between
@@ -35,29 +35,22 @@ def as_json(plan: Plan) -> str:
     return json.dumps(report)
 
 
-def as_text(plan: Plan, *, problems_only: bool = False) -> Iterator[str]:
-    """Paragraphs. What needs attention comes last, where it stays on the screen."""
+def as_text(plan: Plan, *, problems_only: bool = False) -> Iterator[Iterable[str]]:
+    """Paragraphs of lines, not yet escaped. What needs attention comes last, where it stays on the screen."""
     statuses = list(Status)
     for entry in sorted(plan.entries, key=lambda entry: statuses.index(entry.status)):
         if not problems_only or entry.status in (Status.UNREGISTERED, Status.UNTRANSLATABLE):
-            yield "\n".join(map(printable, _entry_lines(entry)))
+            yield _entry_lines(entry)
     if registrations := _registrations(plan):
-        yield "\n".join(_settings_lines(registrations))
-    if plan.entries and not problems_only:
-        yield from plan.notes
+        yield _settings_lines(registrations)
+    if plan.entries and plan.notes and not problems_only:
+        yield plan.notes
 
 
 def summary(plan: Plan) -> str:
     counts = plan.counts
     parts = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
     return f"Schedules in {plan.name}: {parts or 'none'}."
-
-
-def printable(text: str) -> str:
-    """Stored text cannot move the cursor, start a line or reorder one."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _entry_lines(entry: Entry) -> Iterator[str]:

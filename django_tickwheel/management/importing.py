@@ -12,6 +12,7 @@ from django_tickwheel.importers import report
 from django_tickwheel.importers.entry import ImportFailed, Source, Status
 from django_tickwheel.importers.plan import READERS, Plan
 from django_tickwheel.instants import to_datetime
+from django_tickwheel.management.terminal import printable
 
 _SPELLINGS = {
     "celery": "celery-beat",
@@ -44,8 +45,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def handle(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper) -> None:
     if not 0 <= options["count"] <= _MOST_INSTANTS:
         raise CommandError(f"--count takes a number from 0 to {_MOST_INSTANTS}.")
-    if scheduler.mode != "database":
-        raise CommandError("Importing needs database storage: memory storage ends with this process.")
     try:
         source = Source(options["database"], to_datetime(scheduler.storage.now()), options["celery_app"])
         plan = Plan(
@@ -58,13 +57,13 @@ def handle(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper
             plan.apply()
     except (ImportFailed, InvalidTask, DatabaseError) as error:
         cause = " ".join(error.messages) if isinstance(error, InvalidTask) else str(error)
-        raise CommandError(report.printable(f"Nothing was stored. {cause}")) from error
+        raise CommandError(printable(f"Nothing was stored. {cause}")) from error
 
     if options.get("json"):
         stdout.write(report.as_json(plan) + "\n")
     else:
         for paragraph in report.as_text(plan, problems_only=options.get("verbosity") == 0):
-            stdout.write(paragraph + "\n\n")
+            stdout.write("\n".join(map(printable, paragraph)) + "\n\n")
         hint = " Nothing was stored: add --apply." if counts[Status.NEW] and not options["apply"] else ""
         stdout.write(report.summary(plan) + hint + "\n")
     if refused:
