@@ -39,7 +39,7 @@ class Command(BaseCommand):
         option("--storage", type=checked(READERS["storage"]), help="database, or memory to use none")
         option("--reload", action="store_true", help="restart when code changes; for development")
 
-    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+    def get_check_kwargs(self, options: Any) -> Any:
         return {"tags": [checks.CODE_TAG] if options["storage"] == "memory" else self.requires_system_checks}
 
     def execute(self, *args: Any, **options: Any) -> None:
@@ -128,7 +128,7 @@ class Command(BaseCommand):
     @property
     def _owns_process(self) -> bool:
         """Not so under `call_command`."""
-        return bool(self._called_from_command_line)
+        return bool(getattr(self, "_called_from_command_line", False))
 
     def _say(self, text: str) -> None:
         if self._verbose:

@@ -1,0 +1,49 @@
+import signal
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def start_holding(site, name, function="hold", **env):
+    node = site.start_node("--workers", "3", env=env)
+    site.manage("tickwheel", "add", name, f"shop.tasks.{function}", "--arg", name, "--at", "2020-01-01")
+    wait_until((site.root / f"{name}.began").exists, 30, explain=node.output)
+    node.wait_for("Workers: 3")
+    return node
+
+
+def outcomes(site):
+    return site.sql("SELECT status, reason FROM tickwheel_taskrun")
+
+
+def test_a_signal_drains(site):
+    node = start_holding(site, "drained")
+    node.send_signal(signal.SIGTERM)
+    node.wait_for("Stopping. Runs under way (1) get 1m to end.")
+    site.write("drained.go", "")
+    assert node.wait() == 0
+    assert outcomes(site) == [("succeeded", "")]
+    *_, line, last = node.output().splitlines()
+    assert ("  drained  succeeded in " in line, last) == (True, "Stopped.")
+    assert site.sql("SELECT COUNT(*) FROM tickwheel_node WHERE stopped_at IS NULL") == [(0,)]
+
+
+def test_a_second_signal_ends_it_now(site):
+    node = start_holding(site, "impatient")
+    node.send_signal(signal.SIGINT)
+    node.wait_for("Stopping.")
+    node.send_signal(signal.SIGINT)
+    assert node.wait() == 0
+    assert outcomes(site) == [("lost", "Its node was told to stop at once.")]
+    assert "  impatient  lost" in node.output()
+    assert "Traceback" not in node.output()
+
+
+def test_the_grace_ends_a_run_whose_thread_would_keep_python_alive(site):
+    node = start_holding(site, "endless", "hold_in_a_thread", GRACE="200ms")
+    assert node.stop() == 0
+    ((status, reason),) = outcomes(site)
+    assert (status, "shutdown grace" in reason) == ("lost", True)

@@ -1,0 +1,75 @@
+import json
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from django_tickwheel import scheduler
+from django_tickwheel.models import Node
+from django_tickwheel.monitoring import health
+from django_tickwheel.monitoring.health import check_health
+
+WORK = "tests.shop.tasks.work"
+
+
+def exit_status(*flags):
+    try:
+        call_command("tickwheel", "health", *flags, stdout=StringIO())
+    except CommandError as error:
+        return error.returncode
+    return 0
+
+
+def test_it_takes_a_live_node(db_rig):
+    assert (exit_status(), exit_status("--local")) == (1, 1)
+    node = db_rig.start_node()
+    db_rig.advance("5m")
+    assert (exit_status(), exit_status("--local")) == (0, 0)
+    db_rig.stop(node)
+    assert "No node is running" in check_health().problems[0]
+
+
+def test_a_killed_node_counts_until_it_is_lost(db_rig):
+    node = db_rig.start_node()
+    node.parts.clear()
+    db_rig.clock.advance(29_000_000)
+    assert check_health().status == "ok"
+    db_rig.clock.advance(2_000_000)
+    assert check_health().status == "failing"
+
+
+def test_another_hosts_node_does_not_count_locally(db_rig):
+    db_rig.start_node()
+    Node.objects.update(host="elsewhere")
+    assert (exit_status(), exit_status("--local")) == (0, 1)
+
+
+def test_a_hung_dispatch_loop_fails_health_shows_overdue_and_alerts(db_rig, events):
+    scheduler.add("canary", WORK, interval="1s")
+    node = db_rig.start_node()
+    db_rig.advance("2s")
+    node.parts.remove(node.engine.dispatcher)
+    db_rig.advance("35s")
+    assert check_health().problems == [f"The dispatch loop of node {node.name} has stood still for 35 s."]
+    assert exit_status("--local") == 1
+    db_rig.advance("35s")
+    assert check_health().problems[1] == "Overdue tasks: 1 (canary)."
+    assert [details["key"] for name, details in events if name == "task_overdue"] == ["canary"]
+    node.parts.append(node.engine.dispatcher)
+    db_rig.advance("2s")
+    assert exit_status() == 0
+
+
+def test_overdue_tasks_fail_only_the_cluster_form_and_are_counted_up_to_a_bound(db_rig, monkeypatch):
+    monkeypatch.setattr(health, "MOST_COUNTED", 7)
+    scheduler.add_many({"key": f"t{n}", "function": WORK, "interval": "1s"} for n in range(9))
+    db_rig.clock.advance(120_000_000)
+    db_rig.start_node()
+    assert (exit_status(), exit_status("--local")) == (1, 0)
+    assert check_health().problems[0].startswith("Overdue tasks: 7 or more")
+
+
+def test_json_is_one_value_even_when_failing(db_rig):
+    with pytest.raises(CommandError):
+        call_command("tickwheel", "health", "--json", stdout=(out := StringIO()))
+    assert json.loads(out.getvalue())["status"] == "failing"

@@ -1,0 +1,118 @@
+import sys
+
+import pytest
+from django.db import OperationalError, connection
+from django.urls import include, path
+from prometheus_client.parser import text_string_to_metric_families
+
+from django_tickwheel import scheduler
+from django_tickwheel.monitoring import metrics
+
+WORK = "tests.shop.tasks.work"
+TOKEN = "a-token-of-a-decent-length"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+
+urlpatterns = [path("", include("django_tickwheel.urls"))]
+
+
+@pytest.fixture(autouse=True)
+def site(settings, db_rig, monkeypatch):
+    settings.ROOT_URLCONF = __name__
+    settings.TICKWHEEL = {"MONITORING_TOKEN": TOKEN}
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
+    monkeypatch.setattr(metrics, "metrics", metrics.Metrics())
+
+
+def scrape(client):
+    text = client.get("/metrics/", headers=BEARER).content.decode()
+    return {
+        (sample.name.removeprefix("tickwheel_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def test_anyone_gets_the_status_and_only_the_token_gets_details(client, db_rig):
+    response = client.get("/health/", headers={"Authorization": "Bearer wrong"})
+    assert (response.status_code, response.json()) == (503, {"status": "failing"})
+    assert "no-store" in response["Cache-Control"]
+    node = db_rig.start_node()
+    assert client.head("/health/").status_code == 200
+    assert client.get("/health/", headers=BEARER).json()["nodes"][0]["name"] == node.name
+    assert client.post("/health/").status_code == 405
+
+
+@pytest.mark.parametrize(
+    ("header", "status"),
+    [("", 401), ("Bearer ", 401), ("Bearer é", 401), (f"Basic {TOKEN}", 401), (f"bearer  {TOKEN} ", 200)],
+)
+def test_metrics_need_the_token(client, header, status):
+    assert client.get("/metrics/", headers={"Authorization": header}).status_code == status
+
+
+def test_with_no_token_set_nothing_opens_them(client, settings):
+    settings.TICKWHEEL = {}
+    empty = {"Authorization": "Bearer "}
+    assert client.get("/metrics/", headers=empty).status_code == 403
+    assert client.get("/health/", headers=empty).json() == {"status": "failing"}
+
+
+def test_metrics_follow_what_happens(client, db_rig):
+    odd = 'a "quoted" \\ key'
+    scheduler.add(odd, WORK, kwargs={"fail": True}, interval="10s", critical=True)
+    scheduler.add("slow", WORK, kwargs={"seconds": 100}, interval="10s")
+    assert scrape(client)["healthy",] == 0
+    db_rig.start_node()
+    db_rig.advance("31s")
+    found = scrape(client)
+    expected = {
+        ("healthy",): 1,
+        ("nodes",): 1,
+        ("tasks", "active"): 2,
+        ("tasks", "paused"): 0,
+        ("tasks_failing",): 1,
+        ("tasks_alerting",): 1,
+        ("runs", "running"): 1,
+        ("recent_runs", "failed"): 3,
+        ("skipped_total",): 2,
+        ("task_consecutive_failures", odd): 3,
+        ("task_next_run_timestamp_seconds", odd): db_rig.now.timestamp() + 9,
+    }
+    assert {name: found[name] for name in expected} == expected
+    assert 0 <= found["lateness_p99_seconds",] < 0.1
+    assert ("task_consecutive_failures", "slow") not in found
+    db_rig.clock.advance(600_000_000)
+    later = scrape(client)
+    assert (later["recent_runs", "failed"], later["tasks_overdue",], later["nodes",]) == (0, 2, 0)
+
+
+def test_a_large_table_gets_few_labels_and_is_counted_once_a_minute(client, monkeypatch):
+    monkeypatch.setattr(metrics, "LARGE_TABLE", 3)
+    monkeypatch.setattr(metrics, "MOST_TASKS_LABELLED", 2)
+    scheduler.add_many({"key": key, "function": WORK, "interval": "1h", "critical": True} for key in "abcd")
+    assert sum(name[0] == "task_consecutive_failures" for name in scrape(client)) == 2
+    scheduler.pause("a")
+    assert scrape(client)["tasks", "paused"] == 0
+    later = metrics.monotonic() + 61
+    monkeypatch.setattr(metrics, "monotonic", lambda: later)
+    assert scrape(client)["tasks", "paused"] == 1
+
+
+@pytest.mark.parametrize("url", ["/health/", "/metrics/"])
+def test_a_failing_database_is_a_503_that_tells_nothing_and_mails_nobody(client, monkeypatch, caplog, url):
+    def fail(*args):
+        raise OperationalError("password of db.internal")
+
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    with connection.execute_wrapper(fail):
+        response = client.get(url, headers=BEARER)
+    assert (response.status_code, b"internal" in response.content) == (503, False)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+def test_what_metrics_lack_is_named(client, monkeypatch, settings):
+    monkeypatch.setitem(sys.modules, "prometheus_client.exposition", None)
+    assert b"django-tickwheel[prometheus]" in client.get("/metrics/", headers=BEARER).content
+    settings.TICKWHEEL = {"MONITORING_TOKEN": TOKEN, "STORAGE": "memory"}
+    assert client.get("/metrics/", headers=BEARER).status_code == 501
+    assert "memory storage" in client.get("/health/", headers=BEARER).json()["problems"][0]

@@ -1,0 +1,161 @@
+"""Tests without the `db` fixture also prove that those checks make no query."""
+
+import pytest
+from django.core.checks import Tags, run_checks
+from django.db import connection, connections
+from django.db.utils import ConnectionHandler
+
+from django_tickwheel import checks, periodic, register_calendar, scheduler
+from django_tickwheel.engine.declared_calendars import declared_calendars
+from django_tickwheel.functions import decorators, discover, registry
+from tests.shop.tasks import work
+from tests.support.site import Site
+
+SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}
+POSTGRES = {"ENGINE": "django.db.backends.postgresql", "NAME": "shop"}
+
+
+@pytest.fixture(autouse=True)
+def plain_project(monkeypatch):
+    monkeypatch.setattr(registry, "problems", [])
+    monkeypatch.setattr(decorators, "_declarations", {})
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {**connection.settings_dict["OPTIONS"]})
+    connection.settings_dict["OPTIONS"].pop("pool", None)
+
+
+def found(*tags, **options):
+    messages = run_checks(tags=tags or [checks.CODE_TAG, checks.STORAGE_TAG], **options)
+    return {each.id.removeprefix("tickwheel."): each.msg for each in messages if "tickwheel" in each.id}
+
+
+def found_in_database():
+    return found(Tags.database, databases=["default"])
+
+
+@pytest.mark.slow
+def test_a_new_project_gets_no_message_before_migrating_or_in_its_tests():
+    test = "from django.test import TestCase\nclass T(TestCase):\n    def test(self): pass"
+    with Site(files={"shop/tests.py": test}, migrate=False) as site:
+        assert "no issues" in site.manage("check", "--database", "default").stdout
+        assert "no issues" in site.manage("test").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("TICKWHEEL", {"WORKERS": 4, "MONITORING_TOKEN": "x" * 20}, []),
+        ("TICKWHEEL", {"WORKER": 4}, ["E001"]),
+        ("TICKWHEEL", ["WORKERS"], ["E001"]),
+        ("TICKWHEEL_WORKERS", 4, ["W001"]),
+        ("TICKWHEEL", {"MONITORING_TOKEN": "secret"}, ["W002"]),
+        ("TICKWHEEL", {"COMMANDS": ["runscheduler"]}, ["W003"]),
+        ("TIME_ZONE", "localtime", ["W004"]),
+    ],
+)
+def test_settings(settings, name, value, expected):
+    setattr(settings, name, value)
+    assert list(found()) == expected
+
+
+def test_a_listed_function_that_does_not_exist():
+    discover(functions=["shop.nothing"])
+    assert "shop.nothing" in found()["E002"]
+
+
+def test_a_bad_declaration_is_named_with_its_place():
+    periodic(cron="0 25 * * *")(work)
+    assert "tests/test_checks.py:" in found()["E003"]
+
+
+def test_a_declaration_that_excludes_an_undeclared_calendar(settings):
+    periodic(cron="@daily", exclude=["closed"])(work)
+    assert list(found()) == ["W005"]
+    settings.TICKWHEEL = {"STORAGE": "memory"}
+    assert list(found()) == ["E004"]
+    register_calendar("closed", dates=["2030-01-01"])
+    try:
+        assert found() == {}
+    finally:
+        del declared_calendars["closed"]
+
+
+def test_isolation_where_there_is_none(monkeypatch):
+    periodic(cron="@daily", timeout="1m")(work)
+    assert found() == {}
+    monkeypatch.setattr(checks, "os", type("os", (), {"name": "nt"}))
+    assert list(found()) == ["E005"]
+
+
+def test_critical_tasks_need_someone_to_tell(settings, db):
+    periodic(cron="@daily", critical=True)(work)
+    assert found_in_database() == {}
+    scheduler.add("payroll", work, cron="@daily", critical=True)
+    assert ("work" in found()["W006"], "payroll" in found_in_database()["W006"]) == (True, True)
+    settings.ADMINS = ["ops@example.com"]
+    assert found() == found_in_database() == {}
+
+
+class Router:
+    def __init__(self, moved=(), migrates=None):
+        self.db_for_write = lambda model, **hints: "other" if model._meta.model_name in moved else None
+        self.allow_migrate = lambda *args, **hints: migrates
+
+
+@pytest.mark.parametrize(
+    ("router", "expected"),
+    [
+        (Router(), []),
+        (Router(["taskrun"]), ["E006"]),
+        (Router(["taskrun", "periodictask", "node", "cluster", "calendar", "auditentry"]), ["E006"]),
+        (Router(migrates=False), ["W007"]),
+    ],
+)
+def test_routers(settings, router, expected):
+    settings.DATABASE_ROUTERS = [router]
+    assert list(found()) == expected
+
+
+@pytest.mark.parametrize(
+    ("database", "expected"),
+    [
+        (SQLITE, []),
+        ({}, ["W008"]),
+        (SQLITE | {"AUTOCOMMIT": False}, ["W009"]),
+        (SQLITE | {"NAME": ":memory:"}, ["W010"]),
+        (SQLITE | {"OPTIONS": {"transaction_mode": "deferred"}}, ["W011"]),
+        (POSTGRES | {"OPTIONS": {"pool": True}}, ["W013"]),
+        (POSTGRES | {"OPTIONS": {"pool": {"min_size": 2, "max_size": 16}}}, []),
+    ],
+)
+def test_connections(monkeypatch, settings, database, expected):
+    monkeypatch.setattr(checks, "connections", ConnectionHandler({"default": dict(database)}))
+    assert list(found()) == expected
+    settings.TICKWHEEL = {"STORAGE": "memory"}
+    assert found() == {}
+
+
+@pytest.mark.parametrize(("vendor", "expected"), [("oracle", "E007"), ("mysql", "W012")])
+def test_other_vendors(monkeypatch, vendor, expected):
+    handler = ConnectionHandler({"default": SQLITE | {"OPTIONS": {"charset": "utf8"}}})
+    handler["default"].vendor = vendor
+    monkeypatch.setattr(checks, "connections", handler)
+    assert list(found()) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "too_old", "oldest"),
+    [
+        ("SQLite", (3, 32, 3), (3, 33, 0)),
+        ("MariaDB", (10, 5, 9), (10, 6, 0)),
+        ("MySQL", (5, 7, 44), (8, 0, 11)),
+    ],
+)
+def test_old_versions(db, monkeypatch, name, too_old, oldest):
+    connection = connections["default"]
+    monkeypatch.setattr(connection, "display_name", name)
+    monkeypatch.setattr(connection, "get_database_version", lambda: too_old)
+    assert name in found_in_database()["E008"]
+    monkeypatch.setattr(connection, "get_database_version", lambda: oldest)
+    assert found_in_database() == {}
+    monkeypatch.setattr(connection.features, "supports_json_field", False)
+    assert list(found_in_database()) == ["E009"]
