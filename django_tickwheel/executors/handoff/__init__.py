@@ -1,0 +1,1 @@
+"""Sends runs to the workers of another engine, and follows them there."""

@@ -1,0 +1,84 @@
+"""A thread's own connection to a Celery broker. Those of Celery's pool retry, and may wait for ever."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from django_tickwheel.executors.handoff.remote import NotSent, describe
+
+_TIMEOUT = 5.0
+# A message written to a socket that died while idle could vanish without an error.
+_IDLE_SECONDS = 5.0
+_TIMEOUT_OPTIONS = {
+    "redis": ("socket_timeout", "socket_connect_timeout"),
+    "amqp": ("read_timeout", "write_timeout"),
+}
+
+
+@dataclass(slots=True)
+class Outage:
+    """Shared by all threads, so that one of them waits on a silent broker while the others fail at once."""
+
+    error: Exception | None = None
+    until: float = 0
+
+
+class Broker:
+    def __init__(self, app: Any, outage: Outage) -> None:
+        self._app = app
+        self._outage = outage
+        self._producer: Any = None
+        self._used_at = 0.0
+
+    def producer(self) -> Any:
+        """Connected. Raises `NotSent`."""
+        now = monotonic()
+        if now - self._used_at > _IDLE_SECONDS:
+            self.close()
+        self._used_at = now
+        if self._producer is None:
+            self._reconnect(now)
+        return self._producer
+
+    def close(self) -> None:
+        if producer := self._producer:
+            self._producer = None
+            _release(producer.connection)
+
+    def _reconnect(self, began: float) -> None:
+        outage = self._outage
+        error = outage.error
+        if error is None or began >= outage.until:
+            outage.until = began + _TIMEOUT
+            try:
+                self._producer, outage.error = self._connect(), None
+                return
+            except Exception as failure:
+                # A refusal costs nothing to try again; a time-out does.
+                error = outage.error = failure
+                outage.until = 2 * monotonic() - began
+        raise NotSent(f"Not sent: the broker cannot be reached. {describe(error)}") from error
+
+    def _connect(self) -> Any:
+        connection = self._app.connection_for_write()
+        try:
+            options, driver = connection.transport_options, connection.transport.driver_type
+            for name in _TIMEOUT_OPTIONS.get(driver, ()):
+                options[name] = options.get(name) or _TIMEOUT
+            if driver == "redis":
+                options["retry_on_timeout"] = False  # redis-py would push the message again
+            options["max_retries"] = 0
+            # One try for each of the failover addresses.
+            connection.ensure_connection(
+                max_retries=max(len(connection.alt) - 1, 0), interval_start=0, interval_step=0
+            )
+            return self._app.amqp.Producer(connection.default_channel, auto_declare=False)
+        except BaseException:
+            _release(connection)
+            raise
+
+
+def _release(connection: Any) -> None:
+    with suppress(Exception):
+        connection.release()

@@ -1,0 +1,199 @@
+"""Hands runs to Celery."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from celery import states  # type: ignore[import-untyped, unused-ignore]
+from celery.backends.base import DisabledBackend  # type: ignore[import-untyped, unused-ignore]
+from celery.backends.redis import RedisBackend  # type: ignore[import-untyped, unused-ignore]
+from celery.backends.rpc import RPCBackend  # type: ignore[import-untyped, unused-ignore]
+from celery.exceptions import SecurityError  # type: ignore[import-untyped, unused-ignore]
+from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError, OperationalError
+from kombu.serialization import dumps
+
+from django_tickwheel.engine.executor import Reporter
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT, Run
+from django_tickwheel.executors.handoff.broker import Broker, Outage
+from django_tickwheel.executors.handoff.executor import HandoffExecutor
+from django_tickwheel.executors.handoff.remote import Awaited, News, NotSent, Receipt, Remote, describe
+
+_NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
+_WAITING = frozenset({states.PENDING, states.RECEIVED, states.RETRY})
+_TIME_LIMITS = frozenset({"TimeLimitExceeded", "SoftTimeLimitExceeded"})
+
+
+class CeleryExecutor(HandoffExecutor):
+    senders = 4  # sending is mostly Python's work, so more would only contend for the GIL
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self._outages: dict[Any, Outage] = {}
+
+    def _open_remote(self) -> Remote:
+        return Celery(self._outages)
+
+
+class Celery(Remote):
+    name = "Celery"
+
+    def __init__(self, outages: dict[Any, Outage]) -> None:
+        self._outages = outages
+        self._brokers: dict[Any, Broker] = {}
+
+    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
+        task = _task_of(run.job)
+        if task.app.conf.task_always_eager:
+            done = _apply(run.job)
+            return Receipt(
+                "", _news({"status": done.state, "result": done.result, "traceback": done.traceback})
+            )
+        args, kwargs = _arguments(run.job, task, options)
+        unreadable = _why_unreadable(task, options)
+        message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
+        # The argument keeps this process from subscribing to the result; the worker heeds the header.
+        own_headers = options.get("headers") or getattr(task, "headers", None) or {}
+        message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": bool(unreadable)}}
+        broker = self._broker(task.app)
+        try:
+            sent = task.apply_async(args, kwargs, producer=broker.producer(), retry=False, **message)
+        except OperationalError as error:
+            broker.close()
+            reason = f"The broker failed while it was being sent, so it may have arrived. {describe(error)}"
+            raise NotSent(reason) from error
+        except Exception:
+            broker.close()  # an AMQP channel is of no use after an error
+            raise
+        return Receipt(sent.id, News(SENT, unreadable) if unreadable else None)
+
+    def source(self, awaited: Awaited) -> Any:
+        return awaited.run.job.function.target.backend
+
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
+        ids = [awaited.run.remote_id for awaited in batch]
+        if not isinstance(source, RedisBackend):
+            return {each: _read(source.get_task_meta, each, cache=False) for each in ids}
+        found = source.mget([source.get_key_for_task(each) for each in ids])
+        return {
+            each: _read(source.decode_result, stored)
+            for each, stored in zip(ids, found, strict=True)
+            if stored
+        }
+
+    def cancel(self, awaited: Awaited) -> str:
+        terminate = awaited.options.get("terminate_on_cancel", False)
+        if awaited.begun and not terminate:
+            return ""  # a worker would record it as revoked, and yet go on with it
+        app = awaited.run.job.function.target.app
+        broker = self._broker(app)
+        broker.close()  # a new connection shows that the broker is up, without which revoke() waits for ever
+        connection = broker.producer().connection
+        app.control.revoke(awaited.run.remote_id, terminate=terminate, connection=connection)
+        if terminate:
+            return "Revoked on Celery, and its worker was told to terminate it."
+        return "Revoked on Celery. A worker that has already begun it goes on."
+
+    def close(self) -> None:
+        for broker in self._brokers.values():
+            broker.close()
+
+    def _broker(self, app: Any) -> Broker:
+        if app not in self._brokers:
+            self._brokers[app] = Broker(app, self._outages.setdefault(app, Outage()))
+        return self._brokers[app]
+
+
+def call_inline(job: Job) -> Any:
+    """As a worker would call it, with `self.request`, hooks and Celery's own retries."""
+    done = _apply(job)
+    if done.state == states.FAILURE:
+        raise done.result
+    return done.result if done.state == states.SUCCESS else None
+
+
+def _task_of(job: Job) -> Any:
+    """Behind a proxy, which would look it up anew for each attribute."""
+    return job.function.target.apply_async.__self__
+
+
+def _apply(job: Job) -> Any:
+    task, routing = _task_of(job), job.definition.routing
+    return task.apply(*_arguments(job, task, routing), headers=routing.get("headers"), throw=False)
+
+
+def _arguments(job: Job, task: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Each as its annotation has it if the serializer can carry that, and otherwise as stored."""
+
+    def carried(converted: Any, stored: Any) -> Any:
+        try:
+            if converted is not stored:
+                dumps([converted], options.get("serializer") or task.serializer)  # type: ignore[no-untyped-call]
+        except EncodeError:
+            return stored
+        return converted
+
+    args, kwargs = job.function.convert(job.args, job.kwargs)
+    named = {name: carried(value, job.kwargs[name]) for name, value in kwargs.items()}
+    return list(map(carried, args, job.args)), named
+
+
+def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
+    if options.get("ignore_result", task.ignore_result):
+        return "Sent to Celery, which is set to ignore its result."
+    backend = task.backend
+    if isinstance(backend, DisabledBackend):
+        return "Sent to Celery, which has no result backend."
+    if isinstance(backend, RPCBackend) or getattr(backend, "backend", None) == "memory":
+        return "Sent to Celery, whose result backend cannot be read from other processes."
+    return ""
+
+
+def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> News:
+    """One bad result must not hide the others."""
+    try:
+        return _news(read(*args, **kwargs))
+    except (ContentDisallowed, DecodeError, SecurityError, KeyError, TypeError, ValueError) as error:
+        return News(SENT, f"Sent to Celery, but its outcome cannot be decoded. {describe(error)}")
+
+
+def _news(meta: Mapping[str, Any]) -> News:
+    state, value, done_at = meta["status"], meta.get("result"), _aware(meta.get("date_done"))
+    if state == states.SUCCESS:
+        return News(SUCCEEDED, result=value, finished_at=done_at)
+    if state == states.FAILURE:
+        error = meta.get("traceback") or (
+            "".join(traceback.format_exception_only(value))
+            if isinstance(value, BaseException)
+            else str(value)
+        )
+        status = TIMED_OUT if type(value).__name__ in _TIME_LIMITS else FAILED
+        return News(status, error=error, finished_at=done_at)
+    if state == states.REVOKED:
+        if str(value) == "expired":  # a failure, or workers that never keep up would raise no alert
+            return News(FAILED, "It expired on Celery before a worker took it.", finished_at=done_at)
+        return News(CANCELLED, "Revoked on Celery.", finished_at=done_at)
+    if state in (states.IGNORED, states.REJECTED):
+        return News(SENT, f"Celery reports it as {state.lower()}.")
+    if state in _WAITING:
+        return News(QUEUED)
+    details = value if isinstance(value, dict) else {}  # STARTED, or a state of the task's own
+    return News(RUNNING, worker=str(details.get("hostname", "")), progress=_progress(details))
+
+
+def _progress(details: Mapping[str, Any]) -> tuple[int, int | None] | None:
+    done, total = (
+        count if type(count) is int and 0 <= count < 2**63 else None
+        for count in (details.get("current", details.get("done")), details.get("total"))
+    )
+    return None if done is None else (done, total)
+
+
+def _aware(moment: Any) -> datetime | None:
+    """Backends disagree on what a naive time means."""
+    if isinstance(moment, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(moment)
+    return moment if isinstance(moment, datetime) and moment.tzinfo else None

@@ -1,0 +1,127 @@
+"""Hands runs to django.tasks, or to its backport, django-tasks."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from uuid import uuid4
+
+from django.db import router, transaction
+from django.utils import timezone
+
+from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.run import FAILED, LOST, QUEUED, RUNNING, SENT, SUCCEEDED, Run
+from django_tickwheel.executors.handoff.executor import HandoffExecutor
+from django_tickwheel.executors.handoff.remote import Awaited, News, Receipt, Remote
+from django_tickwheel.functions.routing import routed
+
+_STATUSES = {"READY": QUEUED, "RUNNING": RUNNING, "SUCCESSFUL": SUCCEEDED, "FAILED": FAILED}
+_DELETED = News(LOST, "Its entry in django.tasks was deleted before an outcome was seen.")
+
+
+class DjangoTasksExecutor(HandoffExecutor):
+    senders = 8
+
+    def _open_remote(self) -> Remote:
+        return DjangoTasks()
+
+
+class DjangoTasks(Remote):
+    name = "django.tasks"
+
+    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
+        job = run.job
+        job.function.convert(job.args, job.kwargs)  # only as a check: django.tasks carries nothing but JSON
+        task = routed(job.function.target, options)
+        result = task.enqueue(*job.args, **job.kwargs)
+        if result.is_finished:
+            return Receipt(result.id, _news(result))
+        if task.get_backend().supports_get_result:
+            return Receipt(result.id)
+        return Receipt(result.id, News(SENT, "Sent to django.tasks, whose backend cannot give results."))
+
+    def source(self, awaited: Awaited) -> Any:
+        return awaited.options.get("backend", awaited.run.job.function.target.backend)
+
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
+        ids, backend = [awaited.run.remote_id for awaited in batch], _backend_of(batch[0])
+        if (rows := _table_of(backend)) is not None:
+            found = {str(row.id): _news_in(row) for row in rows.filter(id__in=ids).defer("args_kwargs")}
+            return dict.fromkeys(ids, _DELETED) | found
+        unknown = _module(batch[0].run.job, "exceptions").TaskResultDoesNotExist
+        news = {}
+        for each in ids:
+            try:
+                news[each] = _news(backend.get_result(each))
+            except unknown:
+                continue  # some backends know of a task only once it has run
+        return news
+
+    def cancel(self, awaited: Awaited) -> str:
+        """django.tasks has no way to, but a row that no worker has locked can be taken out of its queue."""
+        if (rows := _table_of(_backend_of(awaited))) is None:
+            return ""
+        with transaction.atomic(rows.db):
+            if row := rows.select_for_update().filter(id=awaited.run.remote_id, status="READY").first():
+                row.delete(using=rows.db)
+                return "Taken out of the queue before a worker began it."
+        return ""
+
+
+def call_inline(job: Job) -> Any:
+    """As a worker would call it, with JSON arguments and its context."""
+    job.function.convert(job.args, job.kwargs)
+    task, base, now = job.function.target, _module(job, "base"), timezone.now()
+    result = base.TaskResult(
+        task=task,
+        id=str(uuid4()),
+        status=base.TaskResultStatus.RUNNING,
+        **dict.fromkeys(("enqueued_at", "started_at", "last_attempted_at"), now),
+        finished_at=None,
+        args=job.args,
+        kwargs=job.kwargs,
+        backend=task.backend,
+        errors=[],
+        worker_ids=["inline"],
+    )
+    context = [base.TaskContext(task_result=result)] if task.takes_context else []
+    return task.call(*context, *result.args, **result.kwargs)
+
+
+def _module(job: Job, name: str) -> ModuleType:
+    """Of whichever of the two packages the task belongs to."""
+    built_in = any(base.__module__ == "django.tasks.base" for base in type(job.function.target).__mro__)
+    return import_module(f"{'django.tasks' if built_in else 'django_tasks'}.{name}")
+
+
+def _backend_of(awaited: Awaited) -> Any:
+    return routed(awaited.run.job.function.target, awaited.options).get_backend()
+
+
+def _table_of(backend: Any) -> Any:
+    """The rows of django-tasks-db, if that is the backend: its own API takes a query for each."""
+    if not any(base.__module__ == "django_tasks_db.backend" for base in type(backend).__mro__):
+        return None
+    model = import_module("django_tasks_db.models").DBTaskResult
+    return model.objects.using(router.db_for_write(model)).order_by()
+
+
+def _news(result: Any) -> News:
+    status = _STATUSES[result.status]
+    value = result.return_value if status == SUCCEEDED else None
+    return _news_of(result, value, result.errors[-1].traceback if status == FAILED and result.errors else "")
+
+
+def _news_in(row: Any) -> News:
+    return _news_of(row, row.return_value, row.traceback)
+
+
+def _news_of(record: Any, value: Any, error: str) -> News:
+    return News(
+        _STATUSES[record.status],
+        result=value,
+        error=error,
+        worker=str(record.worker_ids[-1]) if record.worker_ids else "",
+        started_at=record.started_at,
+        finished_at=record.finished_at,
+    )

@@ -1,0 +1,159 @@
+"""One thread that asks, in batches, what has become of the runs that were sent."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import closing
+from datetime import datetime
+from threading import Event, Lock, Thread
+from typing import Any
+
+from django.utils import timezone
+
+from django_tickwheel.engine.executor import Reporter
+from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Run
+from django_tickwheel.executors.connections import Upkeep
+from django_tickwheel.executors.handoff.remote import Awaited, News, Remote, describe
+from django_tickwheel.executors.outcomes import set_result
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, to_micros, to_timedelta
+from django_tickwheel.text import storable
+from django_tickwheel.triggers import format_duration
+
+logger = logging.getLogger("django_tickwheel")
+
+GIVE_UP_AFTER: Micros = 60 * MINUTE
+_ROUND: Micros = 50 * MILLISECOND
+_LONGEST_PAUSE: Micros = SECOND
+_BATCH = 500
+_CLOSE_SECONDS = 1.0
+
+
+class Follower:
+    def __init__(self, reporter: Reporter, open_remote: Callable[[], Remote]) -> None:
+        self._reporter = reporter
+        self._clock = reporter.clock
+        self._open_remote = open_remote
+        self._arrivals: deque[Awaited] = deque()
+        self._awaited: dict[Awaited, None] = {}
+        self._troubles: dict[Any, str] = {}  # by source, while it cannot be read
+        self._bell, self._closed = Event(), Event()
+        self._starting = Lock()
+        self._thread = Thread(target=self._live, name="tickwheel-follower", daemon=True)
+
+    def add(self, run: Run, options: dict[str, Any]) -> None:
+        sent_at = run.started_at or self._clock.now()
+        self._arrivals.append(Awaited(run, options, sent_at, sent_at - self._clock.offset))
+        if not self._bell.is_set():
+            self._bell.set()
+            with self._starting:
+                if self._thread.ident is None and not self._closed.is_set():
+                    self._thread.start()
+
+    def close(self) -> None:
+        """Stop asking. The runs stay as they are, for another node to follow."""
+        with self._starting:
+            self._closed.set()
+        self._bell.set()
+        if self._thread.is_alive():
+            self._thread.join(_CLOSE_SECONDS)
+
+    def _live(self) -> None:
+        with closing(Upkeep()) as upkeep, closing(self._open_remote()) as remote:
+            rest = _ROUND
+            while not self._closed.wait(rest / SECOND):
+                began = self._clock.monotonic()
+                upkeep.before()
+                self._round(remote)
+                upkeep.after()
+                # However many runs there are, sending keeps most of the process's time.
+                rest = min(max(_ROUND, 2 * (self._clock.monotonic() - began)), _LONGEST_PAUSE)
+                self._bell.clear()
+                if not (self._awaited or self._arrivals or self._closed.is_set()):
+                    self._bell.wait()
+
+    def _round(self, remote: Remote) -> None:
+        while self._arrivals:
+            self._awaited[self._arrivals.popleft()] = None
+        now, by_source = self._clock.monotonic(), defaultdict(list)
+        for awaited in [each for each in self._awaited if each.ask_at <= now]:
+            # A quick run is noticed quickly, and a long one costs a question a second.
+            awaited.ask_at = now + min((now - awaited.since) // 10, _LONGEST_PAUSE)
+            try:
+                by_source[remote.source(awaited)].append(awaited)
+            except Exception as error:
+                self._end(awaited, News(LOST, f"Its outcome cannot be looked up. {describe(error)}"))
+        for source, due in by_source.items():
+            news = self._ask(remote, source, due)
+            for awaited in due:
+                self._attend(remote, awaited, news.get(awaited.run.remote_id), self._troubles.get(source))
+
+    def _ask(self, remote: Remote, source: Any, due: list[Awaited]) -> dict[str, News]:
+        news: dict[str, News] = {}
+        try:
+            for start in range(0, len(due), _BATCH):
+                news |= remote.ask(source, due[start : start + _BATCH])
+        except Exception as error:
+            if source not in self._troubles:
+                logger.warning("Outcomes cannot be read from %s for now. %s", remote.name, describe(error))
+            self._troubles[source] = describe(error)
+        else:
+            self._troubles.pop(source, None)
+        return news
+
+    def _attend(self, remote: Remote, awaited: Awaited, news: News | None, trouble: str | None) -> None:
+        if news and news.status not in (QUEUED, RUNNING):
+            return self._end(awaited, news)
+        if news:
+            self._note(awaited, news)
+        if awaited.run.cancel_requested and not awaited.cancel_tried:
+            try:
+                done, awaited.cancel_tried = remote.cancel(awaited), True
+            except Exception:
+                logger.debug("A run could not be cancelled yet.", exc_info=True)
+            else:
+                if done:
+                    return self._end(awaited, News(CANCELLED, done))
+        patience = awaited.options.get("give_up_after", GIVE_UP_AFTER)
+        if self._clock.monotonic() - awaited.since >= patience + awaited.options.get("countdown", 0) * SECOND:
+            reason = f"No outcome came from {remote.name} within {format_duration(to_timedelta(patience))}."
+            doubt = f"Outcomes cannot be read. {trouble}" if trouble else "It may have run, or may yet run."
+            self._end(awaited, News(LOST, f"{reason} {doubt}"))
+
+    def _note(self, awaited: Awaited, news: News) -> None:
+        run = awaited.run
+        if news.status == RUNNING and not awaited.begun:
+            run.started_at = _within(news.started_at, awaited.sent_at, self._clock.now())
+            run.capture = _started_on(news.worker)
+        awaited.begun = news.status == RUNNING
+        run.progress = news.progress or run.progress
+
+    def _end(self, awaited: Awaited, news: News) -> None:
+        del self._awaited[awaited]
+        if not self._closed.is_set():
+            conclude(awaited.run, news, awaited.sent_at, self._reporter)
+
+
+def conclude(run: Run, news: News, sent_at: Micros, reporter: Reporter) -> None:
+    finished_at = _within(news.finished_at, sent_at, reporter.clock.now())
+    if news.started_at:
+        run.started_at = _within(news.started_at, sent_at, finished_at)
+    run.started_at = min(run.started_at or sent_at, finished_at)
+    run.error, run.output = (
+        storable(news.error),
+        _started_on(news.worker) if news.worker else run.capture or "",
+    )
+    set_result(run, news.result)
+    reporter.ended(run.close(news.status, storable(news.reason), finished_at))
+
+
+def _started_on(worker: str) -> str:
+    return storable(f"Started on worker {worker}\n" if worker else "Started on a worker\n", 1000)
+
+
+def _within(moment: datetime | None, earliest: Micros, latest: Micros) -> Micros:
+    """A worker's clock may differ from ours."""
+    if moment is None:
+        return max(earliest, latest)
+    if timezone.is_naive(moment):
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    return max(earliest, min(to_micros(moment), latest))

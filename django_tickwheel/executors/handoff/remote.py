@@ -1,0 +1,73 @@
+"""What a hand-off needs from the engine at the other end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django_tickwheel.engine.run import Run
+from django_tickwheel.instants import Micros
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """Where a run stands there: `queued` until a worker is known to have it, `running`, or an outcome."""
+
+    status: str
+    reason: str = ""
+    result: Any = None
+    error: str = ""
+    worker: str = ""
+    progress: tuple[int, int | None] | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class Receipt(NamedTuple):
+    remote_id: str
+    news: News | None = None  # its outcome, if there is none to wait for
+
+
+class NotSent(Exception):
+    """Its text is the run's reason, and its cause the run's error."""
+
+
+@dataclass(slots=True, eq=False)
+class Awaited:
+    run: Run
+    options: dict[str, Any]  # its routing, as read
+    sent_at: Micros
+    since: Micros  # the same moment on the monotonic clock
+    ask_at: Micros = 0  # monotonic
+    begun: bool = False  # a worker has it
+    cancel_tried: bool = False
+
+
+class Remote(ABC):
+    """Each thread has its own, so it may hold connections. Any method may block for a while, or raise."""
+
+    name: str
+
+    @abstractmethod
+    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
+        """Try once, and never again: what seemed to fail may have arrived."""
+
+    @abstractmethod
+    def source(self, awaited: Awaited) -> Any:
+        """Where its outcome is kept. Runs with the same source are asked about together."""
+
+    @abstractmethod
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
+        """By remote id. Runs of which nothing is known may be left out."""
+
+    @abstractmethod
+    def cancel(self, awaited: Awaited) -> str:
+        """Stop it if possible, and say what was done. Without an answer, the run goes on to its outcome."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections."""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:500]
