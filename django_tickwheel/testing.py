@@ -1,0 +1,231 @@
+"""For a project's own tests: let time pass, and have the tasks that fall due run at once."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
+from functools import partial
+from importlib import import_module
+from typing import Any, Self
+from unittest.mock import patch
+
+from django.db import DatabaseError
+from django.utils import timezone
+
+from django_tickwheel import api
+from django_tickwheel.engine.clock import SettableClock, current_time, substitute_clock
+from django_tickwheel.engine.engine import Engine
+from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Run
+from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.executors.inline import InlineExecutor
+from django_tickwheel.functions.targets import CELERY, TASKS
+from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime
+from django_tickwheel.triggers import parse_duration, parse_moment
+
+__all__ = ["Runs", "SimulatedRun", "Simulation"]
+
+_HANDOFFS = {CELERY: "celery", TASKS: "django_tasks"}
+
+
+@dataclass(frozen=True, slots=True)
+class SimulatedRun:
+    """Times are aware, in UTC."""
+
+    task_key: str
+    status: str
+    scheduled_for: datetime
+    attempt: int
+    exception: BaseException | None
+    id: int = field(repr=False)
+    started_at: datetime | None = field(repr=False)
+    result: Any = field(repr=False)  # as stored, so JSON
+    output: str = field(repr=False)
+    error: str = field(repr=False)
+    reason: str = field(repr=False)
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        started_at = None if run.started_at is None else to_datetime(run.started_at)
+        result = None if run.result is None else json.loads(run.result)
+        shown = run.key, run.status, to_datetime(run.scheduled_for), run.attempt, run.exception
+        return cls(*shown, run.id, started_at, result, run.output, run.error, run.reason)
+
+
+class Runs(list[SimulatedRun]):
+    def of(self, key: str) -> "Runs":
+        return Runs(run for run in self if run.task_key == key)
+
+    @property
+    def succeeded(self) -> "Runs":
+        return Runs(run for run in self if run.status == SUCCEEDED)
+
+    @property
+    def failed(self) -> "Runs":
+        return Runs(run for run in self if run.status in FAILURES)
+
+
+class Simulation:
+    """A context manager in which time stands still at `start`, and moves only by `advance`.
+
+    `declared` is whether the schedules declared with `@periodic` run, or the keys of those that do.
+    """
+
+    def __init__(
+        self,
+        start: Any = None,
+        *,
+        declared: bool | Collection[str] = True,
+        raise_exceptions: bool = True,
+        scheduler: api.Scheduler = api.scheduler,
+    ) -> None:
+        self.scheduler = scheduler
+        self.raise_exceptions = raise_exceptions
+        self.runs = Runs()  # all so far
+        self._declared = [declared] if isinstance(declared, str) else declared
+        self._clock = SettableClock(current_time() // SECOND * SECOND if start is None else _instant(start))
+        self._exceptions: list[BaseException] = []
+        self._stack: ExitStack | None = None
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._clock.now())
+
+    def advance(self, span: Any = 0) -> Runs:
+        """Let this much time pass. Returns the runs of that time, its last moment included, in order."""
+        return self._run_until(self._clock.now() + span_to_micros(parse_duration(span)))
+
+    def advance_to(self, moment: Any) -> Runs:
+        return self._run_until(_instant(moment))
+
+    def outage(self, span: Any) -> None:
+        """Let time pass with no scheduler running. The next `advance` applies each task's misfire policy."""
+        self._clock.advance(span_to_micros(parse_duration(span)))
+
+    def __enter__(self) -> Self:
+        if self.scheduler.running or self._stack:
+            raise RuntimeError("The scheduler is running already. A simulation takes its place.")
+        with ExitStack() as stack:
+            stack.enter_context(substitute_clock(self._clock))
+            stack.enter_context(patch.object(timezone, "datetime", _ClockedDatetime))
+            stack.enter_context(self._node())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if stack := self._stack:
+            self._stack = None
+            stack.close()
+
+    @contextmanager
+    def _node(self) -> Iterator[None]:
+        storage, events = self.scheduler.storage, Events(self.scheduler)
+        events.observers.append(self._record)
+        is_shared = self.scheduler is api.scheduler
+        declares = bool(self._declared) and (storage.shared or is_shared)
+        # With the finest tick, a run starts on its very microsecond.
+        with patch.object(storage, "config", replace(storage.config, tick=1)):
+            engine = self._engine = Engine(
+                storage, events, lambda kind, reporter: _Executor(reporter), declares=declares
+            )
+            self._parking = Parking(storage, engine.me, events)
+            engine.join()
+            try:
+                if not isinstance(self._declared, bool):
+                    self._pause_declared(but=self._declared)
+                yield
+            finally:
+                engine.dispatcher.taking_work = False
+                with suppress(DatabaseError):  # the test has broken its transaction
+                    if engine.workload.claimed:
+                        engine.dispatcher.step()
+                    engine.leave()
+                if is_shared and not storage.shared:
+                    self.scheduler.configure()  # no rollback would empty it for the next test
+
+    def _pause_declared(self, but: Collection[str]) -> None:
+        wanted = {self.scheduler.get(key).key for key in but}
+        for key in set(self.scheduler.storage.tasks.declared_keys()) - wanted:
+            if self.scheduler.get(key).state != RETIRED:
+                self.scheduler.pause(key)
+
+    def _run_until(self, target: Micros) -> Runs:
+        if self._stack is None:
+            raise RuntimeError("Enter the simulation first: `with Simulation() as simulation:`.")
+        if target < self._clock.now():
+            raise ValueError(f"Time moves only forwards, and it is {self.now} already.")
+        first = len(self.runs)
+        self._parking.review()  # schedules the rows that a data migration wrote
+        while True:
+            self._run_what_is_due()
+            now = self._clock.now()
+            if now == target:
+                self._engine.heartbeat.beat()
+                return Runs(self.runs[first:])
+            self._clock.advance(self._next_stop(now, target) - now)
+
+    def _run_what_is_due(self) -> None:
+        dispatcher = self._engine.dispatcher
+        while True:
+            dispatcher.poller.requested = True  # a function may have changed a task
+            wait = dispatcher.step()
+            if dispatcher.window.unrunnable:
+                self._parking.park(dispatcher.window.unrunnable)
+            if wait:
+                break
+        if dispatcher.dispatched_at != self._clock.now():
+            raise RuntimeError("The scheduler could not dispatch. The logger django_tickwheel has the cause.")
+        exceptions, self._exceptions = self._exceptions, []
+        if exceptions and self.raise_exceptions:
+            raise exceptions[0]
+
+    def _next_stop(self, now: Micros, target: Micros) -> Micros:
+        storage, jobs = self._engine.storage, self._engine.dispatcher.window.jobs
+        times = [at for job in jobs.values() for at in (job.due_at, job.waiting_at) if at is not None]
+        if storage.shared:  # the window then holds only what is due soon
+            blocked = sum(at <= now for at in times)
+            times += [at for row in storage.tasks.window(target, blocked + 1) for at in row[3:] if at]
+        times += [run.ready_at for run in self._engine.workload.claimed.values()]
+        return min([target, *(at for at in times if at > now)])
+
+    def _record(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            self.runs.append(SimulatedRun.of(run))
+            if run.status in FAILURES and not (hasattr(run, "job") and _will_retry(run)):
+                exception = run.exception or RuntimeError(run.summary)
+                exception.add_note(f"In task {run.key!r}, scheduled for {to_datetime(run.scheduled_for)}.")
+                self._exceptions.append(exception)
+
+
+class _Executor(InlineExecutor):
+    def submit(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            run.routine = False  # or its outcome would wait, to be written with others
+            if engine := _HANDOFFS.get(run.job.function.runs_on):
+                handoff = import_module(f"django_tickwheel.executors.handoff.{engine}")
+                run.job.call = partial(handoff.call_inline, run.job)
+        super().submit(runs)
+
+
+class _AnyDatetime(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, datetime)
+
+
+class _ClockedDatetime(metaclass=_AnyDatetime):
+    """Stands in for `datetime` in `django.utils.timezone`, so `now` follows however it was imported."""
+
+    @staticmethod
+    def now(tz: tzinfo | None = None) -> datetime:
+        moment = to_datetime(current_time(), tz or timezone.get_default_timezone())
+        return moment if tz else moment.replace(tzinfo=None)
+
+
+def _will_retry(run: Run) -> bool:
+    return run.attempt <= run.job.definition.retries
+
+
+def _instant(moment: Any) -> Micros:
+    return parse_moment(moment, timezone.get_current_timezone())
