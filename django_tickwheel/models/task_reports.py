@@ -8,17 +8,41 @@ from django.db.models import Exists, OuterRef, Q
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import RUNNING
-from django_tickwheel.engine.task import PARKED
-from django_tickwheel.instants import to_micros
+from django_tickwheel.engine.run import RUNNING, SENT, SUCCEEDED
+from django_tickwheel.engine.task import ACTIVE, PARKED
+from django_tickwheel.instants import span_to_micros, to_micros
+from django_tickwheel.models.periods import past_moment
+from django_tickwheel.triggers import parse_duration
 
 
 class TaskReports(models.QuerySet[Any]):
     def overdue(self, now: datetime | None = None) -> Self:
         """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`."""
         since = (to_micros(now) if now else current_time()) - get_config().overdue_after
-        runs = self.model._meta.get_field("runs").related_model._base_manager
-        running = Exists(runs.filter(status=RUNNING, task=OuterRef("pk")))
+        running = self._has_run(status=RUNNING)
         return self.filter(
             Q(due_at__lt=since) | Q(due_at=PARKED, next_at__lt=since) | Q(~running, waiting_at__lt=since)
         )
+
+    def failing(self, at_least: int = 1) -> Self:
+        """Tasks whose latest instants failed, the longest streak first."""
+        return self.filter(consecutive_failures__gte=at_least).order_by("-consecutive_failures", "id")
+
+    def alerting(self) -> Self:
+        """Tasks that have been announced as critical or overdue, and have not recovered."""
+        return self.filter(alerts__gt=0)
+
+    def due_within(self, span: Any) -> Self:
+        """Tasks whose next instant, with its jitter, is at most that far away, the soonest first."""
+        until = min(current_time() + span_to_micros(parse_duration(span)), PARKED - 1)
+        return self.filter(due_at__lte=until).order_by("due_at", "id")
+
+    def without_success(self, since: Any) -> Self:
+        """Active tasks that existed then, and have had no run succeed or be sent since."""
+        moment = past_moment(since)
+        succeeded = self._has_run(status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
+        return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+
+    def _has_run(self, **conditions: Any) -> Exists:
+        runs = self.model._meta.get_field("runs").related_model._base_manager
+        return Exists(runs.filter(task=OuterRef("pk"), **conditions))

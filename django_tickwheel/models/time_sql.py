@@ -1,0 +1,43 @@
+"""Arithmetic on stored instants that is exact and the same on every database, and needs no zone tables."""
+
+from typing import Any
+
+from django.db import models
+
+QUARTER_SECONDS = 15 * 60
+
+# SQLite keeps text, and its date functions round to the millisecond: the fraction is handled apart.
+_SQLITE_SECONDS = "strftime('%%s', substr({0}, 1, 19))"
+
+
+class _PerVendor(models.Func):
+    """Over columns, which bring no parameters and so may appear twice."""
+
+    templates: dict[str, str]
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        columns = [compiler.compile(each)[0] for each in self.get_source_expressions()]
+        return self.templates[connection.vendor].format(*columns), ()
+
+
+class Elapsed(_PerVendor):
+    """From the first instant to the second. Django's own subtraction calls Python for each SQLite row."""
+
+    output_field = models.DurationField()
+    templates = {
+        "postgresql": "({1} - {0})",
+        "mysql": "TIMESTAMPDIFF(MICROSECOND, {0}, {1})",
+        "sqlite": f"(({_SQLITE_SECONDS.format('{1}')} - {_SQLITE_SECONDS}) * 1000000"
+        " + substr({1}, 21) - substr({0}, 21))",
+    }
+
+
+class Quarter(_PerVendor):
+    """Quarters of an hour since 1970. In every zone, a day is made of whole ones."""
+
+    output_field = models.IntegerField()
+    templates = {
+        "postgresql": f"floor(date_part('epoch', {{0}}) / {QUARTER_SECONDS})::integer",
+        "mysql": f"(TIMESTAMPDIFF(SECOND, '1970-01-01', {{0}}) DIV {QUARTER_SECONDS})",
+        "sqlite": f"({_SQLITE_SECONDS} / {QUARTER_SECONDS})",
+    }
