@@ -1,0 +1,176 @@
+"""What all Tickwheel pages share: the write database, the audit log's actor, permissions and refusals."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_http_methods
+
+from django_tickwheel.conf import get_config
+from django_tickwheel.engine.actor import acting_as
+from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
+from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, TaskRun
+from django_tickwheel.storage.database.connections import write_alias
+
+if TYPE_CHECKING:
+    ModelAdmin, ModelForm = admin.ModelAdmin[Any], forms.ModelForm[Any]
+else:
+    ModelAdmin, ModelForm = admin.ModelAdmin, forms.ModelForm
+
+View = Callable[..., HttpResponse]
+_SECTIONS = {
+    "tasks": PeriodicTask,
+    "runs": TaskRun,
+    "nodes": Node,
+    "audit": AuditEntry,
+    "calendars": Calendar,
+}
+
+
+def require(permitted: bool) -> None:
+    if not permitted:
+        raise PermissionDenied
+
+
+class RefusableForm(ModelForm):
+    """Some faults, such as a taken key, are known only on saving. The form is then shown again with them."""
+
+    refusal: InvalidTask | None = None
+
+    def field_for(self, option: str) -> str | None:
+        return option if option in self.fields else None
+
+    def add_faults(self, error: InvalidTask) -> None:
+        for option, faults in error.message_dict.items():
+            if (name := self.field_for(option)) is None or name not in self.errors:
+                self.add_error(name, forms.ValidationError(faults))
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.refusal:
+            self.add_faults(self.refusal)
+
+
+class TickwheelAdmin(ModelAdmin):
+    list_per_page = 50
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    class Media:
+        css = {
+            "all": ["tickwheel/base.css", "tickwheel/lists.css", "tickwheel/charts.css", "tickwheel/form.css"]
+        }
+        js = ["tickwheel/live.js"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).using(write_alias())
+
+    def has_operate_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("tickwheel.operate_periodictask")
+
+    def abilities(self, request: HttpRequest, obj: Any = None) -> dict[str, bool]:
+        """Which other sections this site has and this user may see, and whether they may operate."""
+        site = self.admin_site
+        return {
+            name: site.is_registered(model)
+            and site.get_model_admin(model).has_view_or_change_permission(request)
+            for name, model in _SECTIONS.items()
+        } | {"operate": self.has_operate_permission(request, obj)}
+
+    # URLs
+
+    def own_urls(self) -> list[URLPattern]:
+        return []
+
+    def route(self, pattern: str, name: str, view: View, *methods: str) -> URLPattern:
+        view = self.admin_site.admin_view(require_http_methods(methods or ("GET", "HEAD"))(view))
+        return path(pattern, view, name=f"tickwheel_{self.opts.model_name}_{name}")
+
+    def url(self, name: str, *args: Any) -> str:
+        name = f"admin:tickwheel_{self.opts.model_name}_{name}"
+        return reverse(name, args=args, current_app=self.admin_site.name)
+
+    def get_urls(self) -> list[URLPattern]:
+        patterns = self.own_urls() + super().get_urls()
+        for pattern in patterns:
+            pattern.callback = self._guarded(pattern.callback)
+        return patterns
+
+    def _guarded(self, view: Callable[..., Any]) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if get_config().storage == "memory":
+                return self.admin_site.admin_view(self._memory_view)(request)
+            try:
+                with acting_as(request.user.get_username(), source="admin"):
+                    return view(request, *args, **kwargs)
+            except (InvalidTask, TaskNotFound, RunNotFound) as error:
+                if request.method != "POST":
+                    raise Http404(str(error)) from error
+                self.message_user(request, " ".join(getattr(error, "messages", [str(error)])), messages.ERROR)
+                return self.go_back(request)
+
+        return guarded
+
+    # Views
+
+    def _memory_view(self, request: HttpRequest) -> HttpResponse:
+        require(any(self.get_model_perms(request).values()))
+        return self.page(request, "page.html", capfirst(self.opts.verbose_name_plural), top_level=True)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except InvalidTask as error:
+            request.tickwheel_refusal = error  # type: ignore[attr-defined]
+            return super().changeform_view(request, *args, **kwargs)
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form: Any = super().get_form(request, obj, change, **kwargs)  # a new class each time
+        form.refusal = getattr(request, "tickwheel_refusal", None)
+        return form
+
+    def find(self, request: HttpRequest, pk: object) -> Any:
+        if (found := self.get_object(request, str(pk))) is None:
+            raise Http404(_("It does not exist. Perhaps it was deleted."))
+        return found
+
+    def page(self, request: HttpRequest, template: str, title: Any, **context: Any) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        shared = {"title": title, "subtitle": None, "opts": self.opts, "media": self.media}
+        can = self.abilities(request, context.get("original"))
+        context = {**self.admin_site.each_context(request), **shared, "can": can, **context}
+        return TemplateResponse(request, f"admin/tickwheel/{template}", context)
+
+    def go_back(self, request: HttpRequest) -> HttpResponse:
+        """To the page whose button was pressed."""
+        target = request.POST.get("next", "")
+        safe = target.startswith("/") and url_has_allowed_host_and_scheme(target, None)
+        return HttpResponseRedirect(target if safe else self.url("changelist"))
+
+
+class RecordAdmin(TickwheelAdmin):
+    """Rows that only the scheduler writes."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = capfirst(self.opts.verbose_name_plural)
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})

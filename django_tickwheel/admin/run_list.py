@@ -1,0 +1,150 @@
+"""Finding runs by task, status and time."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Lower
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from django_tickwheel.admin.paging import NewestFirstList
+from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, latest_on_timeline
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, MISSED, SKIPPED
+from django_tickwheel.instants import to_datetime
+from django_tickwheel.models import TaskRun
+from django_tickwheel.triggers import parse_moment
+
+GROUPS = {"failures": FAILURES, "unserved": frozenset({SKIPPED, MISSED})}
+_PERIODS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(days=7)}
+_MOST_TASKS = 100
+_SHORT_HISTORY = 50_000  # this many runs are read and sorted sooner than the timeline is searched for them
+
+
+class StatusFilter(admin.SimpleListFilter):
+    title, parameter_name = _("status"), "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        groups = [("failures", _("Any failure")), ("unserved", _("Skipped or missed"))]
+        return [*groups, *TaskRun.Status.choices]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset  # RunList asks for one status at a time
+
+
+class TaskFilter(admin.SimpleListFilter):
+    """Lists only the chosen task: there may be 100,000. The search box finds the others."""
+
+    title, parameter_name = _("task"), "task"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        if (chosen := self.value()) is None:
+            return []
+        if not chosen.isdecimal() or len(chosen) > 18:
+            raise IncorrectLookupParameters
+        return [(chosen, all_tasks().filter(pk=chosen).values_list("name", flat=True).first() or chosen)]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset  # RunList chooses the index
+
+
+class TimeFilter(admin.SimpleListFilter):
+    title, parameter_name = _("instant"), "within"
+    template = "admin/tickwheel/parts/time_filter.html"
+
+    def __init__(self, request: HttpRequest, params: dict[str, Any], *args: Any) -> None:
+        super().__init__(request, params, *args)
+        self.ends = {name: _moment(params.pop(name, [""])[-1]) for name in ("since", "until")}
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("hour", _("Last hour")), ("day", _("Last 24 hours")), ("week", _("Last 7 days"))]
+
+    def expected_parameters(self) -> list[str | None]:
+        return ["within", "since", "until"]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        own = self.expected_parameters()
+        self.other_params = {name: value for name, value in changelist.params.items() if name not in own}
+        for value, label in [(None, _("Any time")), *self.lookup_choices]:
+            selected = self.value() == value and not any(self.ends.values())
+            link = changelist.get_query_string({"within": value}, own)
+            yield {"selected": selected, "query_string": link, "display": label}
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        since, until = self.ends.values()
+        if period := _PERIODS.get(self.value() or ""):
+            since = to_datetime(current_time()) - period
+        queryset = queryset.filter(scheduled_for__gte=since) if since else queryset
+        return queryset.filter(scheduled_for__lt=until) if until else queryset
+
+
+def _moment(text: str) -> datetime | None:
+    zone = timezone.get_current_timezone()
+    try:
+        return to_datetime(parse_moment(text, zone), zone) if text else None
+    except ValueError as error:
+        raise IncorrectLookupParameters(error) from error
+
+
+class RunList(NewestFirstList):
+    def get_results(self, request: HttpRequest) -> None:
+        self.task_ids = self._chosen_tasks(request)
+        super().get_results(request)
+
+    def newest(self, count: int, before: int | None) -> list[Any]:
+        by_instant = any(self.params.get(name) for name in ("status", "within", "since", "until"))
+        ids = self._by_instant(count, before) if by_instant else self._by_id(count, before)
+        found = brief(all_runs()).in_bulk(ids)
+        return [found[pk] for pk in ids if pk in found]
+
+    def _chosen_tasks(self, request: HttpRequest) -> list[int] | None:
+        """None for all. An empty list leaves the runs of a removed task whose key was searched for."""
+        if "task" in self.params:
+            return [int(self.params["task"])]
+        if not (text := self.query.strip()):
+            return None
+        tasks = all_tasks().values_list("pk", flat=True)
+        similar = tasks.filter(Q(key__icontains=text) | Q(name__icontains=text))
+        ids = list(tasks.filter(key=text))
+        if not ids and not self._of_removed_task(all_runs()).exists():
+            ids = list(similar[: _MOST_TASKS + 1])
+        if len(ids) > _MOST_TASKS:
+            warning = _("More than %(limit)d tasks match. These are the runs of the first %(limit)d.")
+            self.model_admin.message_user(request, warning % {"limit": _MOST_TASKS}, messages.WARNING)
+        return ids[:_MOST_TASKS]
+
+    def _of_removed_task(self, runs: QuerySet[Any]) -> QuerySet[Any]:
+        return runs.filter(task=None, task_key=self.query.strip())
+
+    def _of_chosen_tasks(self, runs: QuerySet[Any]) -> QuerySet[Any]:
+        if self.task_ids is None:
+            return runs
+        return runs.filter(task__in=self.task_ids) if self.task_ids else self._of_removed_task(runs)
+
+    def _by_id(self, count: int, before: int | None) -> list[int]:
+        runs = self.queryset if before is None else self.queryset.filter(pk__lt=before)
+        if self.task_ids and len(self.task_ids) == 1:
+            runs = history(self.task_ids[0], runs)
+        else:
+            runs = self._of_chosen_tasks(runs).order_by("-pk")
+        return list(runs.values_list("pk", flat=True)[:count])
+
+    def _by_instant(self, count: int, before: int | None) -> list[int]:
+        status = self.params.get("status")
+        statuses = ALL_STATUSES & GROUPS.get(status, {status}) if status else ALL_STATUSES
+        runs = self._of_chosen_tasks(self.queryset)
+        if before is not None:
+            last = all_runs().filter(pk=before).values_list("scheduled_for", flat=True).first()
+            if last is None:  # pruned, as was all before it
+                return []
+            runs = runs.filter(Q(scheduled_for__lt=last) | Q(pk__lt=before), scheduled_for__lte=last)
+        if self.task_ids is None or self._of_chosen_tasks(all_runs())[_SHORT_HISTORY:].exists():
+            return latest_on_timeline(runs, statuses, count)
+        # Lower() changes no status, but keeps the planner off the timeline index.
+        runs = runs.alias(outcome=Lower("status")).filter(outcome__in=statuses)
+        return list(runs.order_by("-scheduled_for", "-pk").values_list("pk", flat=True)[:count])

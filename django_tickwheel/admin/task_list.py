@@ -1,0 +1,142 @@
+"""The task list's rows and filters."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
+
+from django_tickwheel.admin.paging import FetchedList
+from django_tickwheel.admin.queries import all_tasks, recent_runs
+from django_tickwheel.engine.task import PARKED, RETIRED
+from django_tickwheel.functions import registry
+from django_tickwheel.instants import span_to_micros, to_micros
+from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.templatetags.tickwheel_admin import aware, badge, clock
+from django_tickwheel.triggers import ScheduleSpec, describe, trigger_types
+
+STRIP_LENGTH = 10
+TRIGGER_LABELS = {
+    "interval": _("Interval"),
+    "cron": _("Cron"),
+    "date": _("Once"),
+    "repeat_after": _("Delay after each run"),
+    "rrule": _("Recurrence rule"),
+}
+ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {
+    "failing": (_("Failing"), lambda tasks: tasks.filter(consecutive_failures__gt=0).exclude(state=RETIRED)),
+    "overdue": (_("Overdue"), lambda tasks: tasks.overdue()),
+    "stuck": (_("No node can run it"), lambda tasks: tasks.filter(due_at=PARKED).exclude(problem="")),
+}
+
+
+def trigger_choices() -> list[tuple[str, Any]]:
+    return list((TRIGGER_LABELS | {n: n for n in trigger_types() if n not in TRIGGER_LABELS}).items())
+
+
+def schedule_in_words(task: PeriodicTask) -> str:
+    start, end = (moment and to_micros(aware(moment)) for moment in (task.start_time, task.end_time))
+    exclude = tuple(map(str, task.exclude)) if isinstance(task.exclude, list) else ()
+    jitter = span_to_micros(task.jitter)
+    return describe(
+        ScheduleSpec(task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude)
+    )
+
+
+def state_badges(task: PeriodicTask, overdue: bool) -> str:
+    badges = [badge(task.state, task.get_state_display())]
+    if task.problem:
+        badges.append(badge("failed", _("Cannot run")))
+    if overdue:
+        badges.append(badge("missed", _("Overdue")))
+    if failures := task.consecutive_failures:
+        badges.append(badge("failed", ngettext("%d failure", "%d failures", failures) % failures))
+    return format_html_join(" ", "{}", zip(badges))
+
+
+def strip(runs: list[TaskRun]) -> str:
+    marks = [(run.status, run.get_status_display(), clock(run.scheduled_for)) for run in runs]
+    return format_html(
+        '<span class="tw-strip" role="img" aria-label="{}">{}</span>',
+        ", ".join(label for _status, label, _at in marks),
+        format_html_join("", '<i class="tw-{}" title="{}, {}"></i>', marks),
+    )
+
+
+class _ColumnFilter(admin.SimpleListFilter):
+    """Its choices come from code, which saves a pass over the table."""
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(**{str(self.parameter_name): self.value()}) if self.value() else queryset
+
+
+class TriggerFilter(_ColumnFilter):
+    title, parameter_name = _("trigger"), "trigger"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return trigger_choices()
+
+
+class FunctionFilter(_ColumnFilter):
+    title, parameter_name = _("function"), "function"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        paths = [function.path for function in registry.all()]
+        names = [path.rpartition(".")[2] for path in paths]
+        return list(zip(paths, names if len(set(names)) == len(names) else paths, strict=True))
+
+
+class AttentionFilter(admin.SimpleListFilter):
+    title, parameter_name = _("health"), "health"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(name, label) for name, (label, _narrow) in ATTENTION.items()]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return ATTENTION[name][1](queryset) if (name := self.value() or "") in ATTENTION else queryset
+
+
+class SourceFilter(admin.SimpleListFilter):
+    title, parameter_name = _("source"), "source"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("code", _("Declared in code")), ("database", _("Added at run time"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if self.value() == "code":
+            return queryset.filter(declared_in__gt="")
+        return queryset.filter(declared_in="") if self.value() else queryset
+
+
+class TaskList(FetchedList):
+    def get_results(self, request: HttpRequest) -> None:
+        if not 0 < self.page_num < 1 << 32:
+            raise IncorrectLookupParameters
+        ids, count = self._page_of_ids()
+        if not ids and self.page_num > 1:
+            raise IncorrectLookupParameters
+        page: Any = all_tasks().filter(pk__in=ids)
+        found, overdue = page.in_bulk(), set(page.overdue().values_list("pk", flat=True))
+        runs = recent_runs(ids, STRIP_LENGTH)
+        for pk, task in found.items():
+            task.recent, task.is_overdue, task.list_url = runs[pk], pk in overdue, request.get_full_path()
+        self.show([found[pk] for pk in ids if pk in found], Paginator(range(count), self.list_per_page))
+
+    def _page_of_ids(self) -> tuple[list[int], int]:
+        """Only ids are sorted, and a search that fits on one page passes over the table once."""
+        size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
+        ids = self.queryset.values_list("pk", flat=True)
+        matching = list(ids.order_by()[:500])
+        if len(matching) < 500:
+            ordered = all_tasks().filter(pk__in=matching).order_by(*self.queryset.query.order_by)
+            return list(ordered.values_list("pk", flat=True)[start : start + size]), len(matching)
+        return list(ids[start : start + size]), self.queryset.count()
+
+    def url_for_result(self, result: Any) -> str:
+        return str(self.model_admin.url("page", result.pk))  # type: ignore[attr-defined]

@@ -1,0 +1,91 @@
+"""What the page of one task shows."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from statistics import median
+from typing import Any
+
+from django.urls import reverse
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+
+from django_tickwheel.admin import charts
+from django_tickwheel.admin.queries import all_tasks, brief, history
+from django_tickwheel.admin.runs import remarks_on
+from django_tickwheel.admin.task_list import schedule_in_words, state_badges
+from django_tickwheel.api import scheduler
+from django_tickwheel.engine.run import FAILURES, SUCCEEDED
+from django_tickwheel.functions import registry
+from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
+from django_tickwheel.templatetags.tickwheel_admin import as_text
+from django_tickwheel.triggers import format_duration
+
+_SAMPLE = 100
+_BARS = 40
+_ROWS = 10
+_ALWAYS_SHOWN = (
+    "key",
+    "function",
+    "trigger",
+    "trigger_config",
+    "timezone",
+    "max_instances",
+    "overlap",
+    "misfire",
+)
+_SHOWN_IF_SET = (
+    *("args", "kwargs", "exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
+    *("timeout", "isolated", "critical", "alert_after", "routing"),
+)
+
+
+def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> dict[str, Any]:
+    def link(run: TaskRun) -> str:
+        return (
+            reverse("admin:tickwheel_taskrun_change", args=[run.pk], current_app=site) if can["runs"] else ""
+        )
+
+    runs = list(brief(history(task.pk))[:_SAMPLE])
+    decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
+    succeeded = sum(run.status == SUCCEEDED for run in decided)
+    timed = [run for run in runs if run.duration is not None]
+    delays = [run.lateness for run in runs if run.lateness is not None]
+    overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
+    function = registry.find(task.function)
+    audit = AuditEntry.objects.using(task._state.db).filter(task_key=task.key)
+    return {
+        "task": task,
+        "badges": state_badges(task, overdue),
+        "overdue": overdue,
+        "schedule": schedule_in_words(task),
+        "upcoming": scheduler.upcoming(task.key),
+        "doc": function.doc if function else "",
+        "options": list(_options_in_words(task)),
+        "decided": len(decided),
+        "succeeded": succeeded,
+        "success_rate": 100 * succeeded // len(decided) if decided else None,
+        "usual_duration": median(run.duration for run in timed) if timed else None,
+        "longest_duration": max((run.duration for run in timed), default=None),
+        "usual_lateness": median(delays) if delays else None,
+        "worst_lateness": max(delays, default=None),
+        "chart": charts.durations(timed[:_BARS][::-1], _BARS, link),
+        "runs": [(run, remarks_on(run)) for run in runs[:_ROWS]],
+        "audit": audit.order_by("-pk")[:_ROWS],
+    }
+
+
+def _options_in_words(task: PeriodicTask) -> Iterator[tuple[Any, str]]:
+    for name in (*_ALWAYS_SHOWN, *_SHOWN_IF_SET):
+        field: Any = task._meta.get_field(name)
+        value = getattr(task, name)
+        if name in _SHOWN_IF_SET and value == field.get_default():
+            continue
+        if field.choices:
+            value = str(dict(field.flatchoices).get(value, value))
+        elif isinstance(value, timedelta):
+            value = format_duration(value)
+        elif value is True:
+            value = _("Yes")
+        elif value is None:
+            value = _("Unlimited")
+        yield capfirst(field.verbose_name), as_text(value)

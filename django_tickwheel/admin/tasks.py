@@ -1,0 +1,143 @@
+"""The task list, and the pages that add and change a task."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+from django.template.response import TemplateResponse
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from django_tickwheel.admin import task_list
+from django_tickwheel.admin.base import require
+from django_tickwheel.admin.operations import TaskOperations
+from django_tickwheel.admin.task_form import TaskForm
+from django_tickwheel.admin.task_page import task_page_context
+from django_tickwheel.engine.run import QUEUED
+from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.models import PeriodicTask
+from django_tickwheel.templatetags.tickwheel_admin import relative
+
+
+def _live(name: str, task: PeriodicTask, content: Any) -> str:
+    return format_html('<div id="tw-{}-{}" data-tw-live="10">{}</div>', name, task.pk, content)
+
+
+class PeriodicTaskAdmin(TaskOperations):
+    form = TaskForm
+    list_display = ["task", "schedule", "condition", "next_run", "last_runs", "buttons"]
+    list_filter = [
+        "state",
+        task_list.AttentionFilter,
+        task_list.TriggerFilter,
+        task_list.SourceFilter,
+        task_list.FunctionFilter,
+    ]
+    search_fields = ["key", "name", "function"]
+    search_help_text = _("A key, name or function.")
+    ordering = ["key"]
+
+    class Media:
+        js = ["tickwheel/form.js"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return not (obj and obj.declared_in) and super().has_change_permission(request, obj)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        declared = obj and obj.declared_in and obj.state != RETIRED
+        return not declared and super().has_delete_permission(request, obj)
+
+    def own_urls(self) -> list[URLPattern]:
+        return [
+            *super().own_urls(),
+            self.route("<int:pk>/", "page", self.task_view),
+            self.route("draft/", "draft", self.draft_view, "POST"),
+            self.route("<int:pk>/draft/", "draft", self.draft_view, "POST"),
+        ]
+
+    # The list
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[task_list.TaskList]:
+        return task_list.TaskList
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": _("Tasks"), **(extra_context or {})})
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        operates = self.has_operate_permission(request)
+        return [column for column in super().get_list_display(request) if operates or column != "buttons"]
+
+    @admin.display(description=_("task"), ordering="key")
+    def task(self, task: PeriodicTask) -> str:
+        below = task.key if str(task) != task.key else task.function
+        tag = format_html(' <span class="tw-tag">{}</span>', _("code")) if task.declared_in else ""
+        return format_html('{}{}<span class="tw-below">{}</span>', task, tag, below)
+
+    @admin.display(description=_("schedule"))
+    def schedule(self, task: PeriodicTask) -> str:
+        return task_list.schedule_in_words(task)
+
+    @admin.display(description=_("state"), ordering="state")
+    def condition(self, task: Any) -> str:
+        return _live("state", task, task_list.state_badges(task, task.is_overdue))
+
+    @admin.display(description=_("next run"), ordering="next_run_at")
+    def next_run(self, task: PeriodicTask) -> str:
+        return _live("next", task, relative(task.next_run_at))
+
+    @admin.display(description=_("last runs"))
+    def last_runs(self, task: Any) -> str:
+        if not task.recent:
+            return _live("runs", task, format_html('<span class="tw-quiet">{}</span>', _("None yet")))
+        last = next((run for run in reversed(task.recent) if run.status != QUEUED), task.recent[-1])
+        when = relative(last.finished_at) if last.finished_at else ""
+        parts = task_list.strip(task.recent), last.get_status_display(), when
+        return _live("runs", task, format_html('{}<span class="tw-below">{} {}</span>', *parts))
+
+    @admin.display(description=_("actions"))
+    def buttons(self, task: Any) -> str:
+        context = {"task": task, "page": self.url("page", task.pk), "next": task.list_url}
+        return _live("buttons", task, render_to_string("admin/tickwheel/parts/task_buttons.html", context))
+
+    # The task page
+
+    def task_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        task = self.get_object(request, str(pk))
+        require(self.has_view_or_change_permission(request, task))
+        if task is None:
+            return super().change_view(request, str(pk))  # says that it is gone
+        return self.page(
+            request,
+            "task.html",
+            str(task),
+            original=task,
+            can_change=self.has_change_permission(request, task),
+            can_delete=self.has_delete_permission(request, task),
+            **task_page_context(task, self.abilities(request, task), self.admin_site.name),
+        )
+
+    # The form
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return []  # its fields depend on the function, so TaskForm lays them out
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        task = self.get_object(request, object_id)
+        if task and request.method != "POST" and not self.has_change_permission(request, task):
+            return self.task_view(request, task.pk)
+        return super().change_view(request, object_id, *args, **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        task = context["original"]
+        draft_url = self.url("draft", *([task.pk] if task else []))
+        context |= {"form": context["adminform"].form, "draft_url": draft_url}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def draft_view(self, request: HttpRequest, pk: int | None = None) -> HttpResponse:
+        """The parts of the form that follow what is typed. Nothing is saved."""
+        task = None if pk is None else self.get_object(request, str(pk))
+        require(self.has_add_permission(request) if pk is None else self.has_change_permission(request, task))
+        form = self.form(request.POST, instance=task, draft=True)  # type: ignore[call-arg]
+        return TemplateResponse(request, "admin/tickwheel/parts/draft.html", {"form": form})

@@ -1,0 +1,125 @@
+"""How the admin words times, spans and states. Django loads this even in projects that have no admin."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any
+
+import django
+from django import template
+from django.utils import timezone
+from django.utils.formats import number_format
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from django_tickwheel.conf import get_config
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.instants import to_datetime, to_micros, to_timedelta
+from django_tickwheel.models import Node, TaskRun
+from django_tickwheel.storage.database.connections import write_alias
+
+register = template.Library()
+NOTHING = "\N{EN DASH}"
+
+
+def aware(moment: datetime) -> datetime:
+    """Models give naive times where the project has `USE_TZ = False`."""
+    return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
+
+
+@register.filter
+def number(value: int) -> str:
+    return number_format(value, force_grouping=True)
+
+
+@register.filter
+def span(value: timedelta | None) -> str:
+    """Short, and only as exact as a reader cares about."""
+    if value is None:
+        return NOTHING
+    seconds = max(value.total_seconds(), 0)
+    if seconds >= 59.95:
+        return _whole_units(round(seconds))
+    amount, unit = (seconds * 1000, _("%s ms")) if seconds < 0.9995 else (seconds, _("%s s"))
+    return unit % number_format(f"{amount:.1f}".removesuffix(".0") if amount < 10 else round(amount))
+
+
+def _whole_units(seconds: int) -> str:
+    parts = []
+    for size, unit in ((86400, _("%s d")), (3600, _("%s h")), (60, _("%s min")), (1, _("%s s"))):
+        amount, seconds = divmod(seconds, size)
+        if amount or parts:
+            parts.append(unit % amount if amount else "")
+    return " ".join(parts[:2]).strip()
+
+
+@register.filter
+def clock(moment: datetime | None) -> str:
+    return f"{timezone.localtime(aware(moment)):%Y-%m-%d %H:%M:%S}" if moment else NOTHING
+
+
+@register.filter
+def age(moment: datetime) -> timedelta:
+    return to_timedelta(current_time() - to_micros(aware(moment)))
+
+
+@register.filter
+def relative(moment: datetime | None) -> str:
+    if moment is None:
+        return NOTHING
+    seconds = round(age(moment).total_seconds())
+    words = (_("%s ago") if seconds > 0 else _("in %s")) % _whole_units(abs(seconds)) if seconds else _("now")
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', aware(moment).isoformat(), clock(moment), words
+    )
+
+
+@register.simple_tag
+def badge(kind: str, label: object) -> str:
+    return format_html('<span class="tw-badge tw-{}">{}</span>', kind, label)
+
+
+@register.filter
+def status_badge(run: TaskRun) -> str:
+    if run.status == TaskRun.Status.RUNNING and run.cancel_requested:
+        return badge("skipped", _("Cancelling"))
+    return badge(run.status, run.get_status_display())
+
+
+@register.filter
+def node_badge(node: Node) -> str:
+    patience = to_timedelta(get_config().lost_after)
+    if node.stopped_at:
+        return badge("cancelled", _("Stopped"))
+    if age(node.heartbeat_at) > patience:
+        return badge("failed", _("Silent"))
+    if age(node.dispatched_at) > patience:
+        return badge("failed", _("Not dispatching"))
+    return badge("succeeded", _("Live"))
+
+
+@register.filter
+def node_load(node: Node) -> str:
+    words = _("%(running)d running, %(workers)d workers") % {"running": node.running, "workers": node.workers}
+    bar = '<progress value="{}" max="{}" aria-hidden="true"></progress> {}'
+    return format_html(bar, node.running, node.workers, words)
+
+
+@register.filter
+def as_text(value: Any) -> str:
+    """A stored JSON value. Text is shown without its quotes."""
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+@register.inclusion_tag("admin/tickwheel/parts/notices.html")
+def scheduler_notices() -> dict[str, Any]:
+    config = get_config()
+    if config.storage == "memory":
+        return {"memory": True}
+    dispatched = list(Node.objects.using(write_alias()).live().values_list("dispatched_at", flat=True))
+    since = to_datetime(current_time() - config.lost_after)
+    return {"stopped": not dispatched, "hung": all(aware(moment) < since for moment in dispatched)}
+
+
+@register.simple_tag
+def breadcrumbs_are_a_list() -> bool:
+    return django.VERSION >= (6, 1)
