@@ -6,7 +6,7 @@ from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.run import MISSED, Run
 from django_tickwheel.engine.task import MAX_CATCH_UP
 from django_tickwheel.instants import SECOND, Micros
-from django_tickwheel.triggers import Schedule
+from django_tickwheel.triggers import BrokenTrigger, Schedule
 
 # A hiccup shorter than this does not turn an instant into catch-up, which would ignore `overlap`.
 _ON_TIME = 3 * SECOND
@@ -38,6 +38,8 @@ class Plan:
 def plan_instants(
     definition: Definition, schedule: Schedule, first: Micros, due_at: Micros, now: Micros
 ) -> Plan:
+    if not 0 <= first <= due_at:
+        raise BrokenTrigger("The task's row is damaged: its next instant and its due time disagree.")
     following = None if schedule.after_outcome else schedule.next_after(first)
     # Within the jitter, a later instant may fall due first; that one has not been missed.
     alone = following is None or following > now or now < first + schedule.jitter

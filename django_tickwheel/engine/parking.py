@@ -92,6 +92,8 @@ def _fail_instant(ledger: Ledger, job: Job, position: Position) -> None:
     instant = position.next_at
     if instant is None or instant == position.served_at or instant != job.next_at:
         return
+    if not 0 <= instant <= (position.due_at or 0):
+        instant = position.next_at = ledger.now
     run = Run(job.id, job.key, instant, instant, FAILED).close(FAILED, storable(job.problem), ledger.now)
     position.serve(instant)
     ledger.storage.runs.insert([run])

@@ -45,11 +45,10 @@ class Poller:
         if started < (self._polled_at + _LONGEST_INTERVAL if busy else self.next_poll):
             return False
         requested, self.requested = self.requested, False
-        if taking_work:
-            self._window.read(max(self._storage.poll_interval, self._rest))
-        self.limit = self._storage.nodes.read_limit()
-        # A run claimed ahead would hold a global slot that it does not use yet.
-        self._agenda.claims_ahead = self._storage.shared and self.limit.runs is None
+        if taking_work and self._window.read(max(self._storage.poll_interval, self._rest)):
+            self.limit = self._storage.nodes.read_limit()
+            # A run claimed ahead would hold a global slot that it does not use yet.
+            self._agenda.claims_ahead = self._storage.shared and self.limit.runs is None
         if (self._workload.claimed or started < self._doubt_until) and (
             started >= self._own_runs_at or requested
         ):

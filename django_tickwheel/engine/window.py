@@ -30,7 +30,8 @@ class Window:
         self.truncated = False
         self._far_read_at: Micros = 0
 
-    def read(self, poll_interval: Micros) -> None:
+    def read(self, poll_interval: Micros) -> bool:
+        """Returns whether anything is due soon."""
         clock = self._storage.clock
         span = poll_interval + _MARGIN
         if self._storage.shared:
@@ -47,6 +48,7 @@ class Window:
             elif job.due_at != due_at or job.waiting_at != waiting_at or not (job.timer or job.fired):
                 job.next_at, job.due_at, job.waiting_at = next_at, due_at, waiting_at
                 mount(job)
+        return bool(rows) or not self._storage.shared
 
     def load_some(self) -> None:
         ids = list(islice(self.to_load, _LOAD_BATCH))

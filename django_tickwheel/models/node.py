@@ -54,6 +54,8 @@ class Cluster(models.Model):
     skipped = models.BigIntegerField(default=0)  # by nodes that have been pruned
 
     class Meta:
+        # Its page in the admin is the overview.
+        verbose_name = verbose_name_plural = _("overview")
         default_permissions = ()
 
     def __str__(self) -> str:

@@ -37,6 +37,15 @@ def test_a_recent_backfill_of_old_instants_stays(db_rig):
     assert runs.count() == 3
 
 
+def test_a_clock_that_jumps_ahead_prunes_nothing(db_rig):
+    db_rig.start_node()
+    db_rig.scheduler.add("task", work, interval="1s", end_time=after("3s"))
+    db_rig.advance("3s")
+    db_rig.clock.step(micros("3650 days"))
+    list(db_rig.storage.prune())
+    assert runs.count() == 3
+
+
 def test_a_node_prunes_by_itself_and_the_count_of_skips_survives(db_rig):
     node = db_rig.start_node()
     db_rig.scheduler.add("task", work, kwargs={"seconds": 2.5}, interval="1s", end_time=after("4s"))

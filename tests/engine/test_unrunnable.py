@@ -105,6 +105,14 @@ def test_a_row_damaged_by_sql_gets_an_honest_record_and_can_be_mended(db_rig, da
     assert db_rig.history("victim")[-1][0] == "succeeded"
 
 
+def test_a_damaged_next_instant_is_recorded_and_heals(db_rig):
+    db_rig.scheduler.add("victim", work, interval="1s")
+    sql("next_at = 4000000000000000000")
+    db_rig.start_node()
+    db_rig.advance("7s")
+    assert (db_rig.history()[0][0], db_rig.history()[-1]) == ("failed", ("succeeded", after("7s")))
+
+
 def test_a_path_from_the_database_is_never_imported(db_rig, tmp_path):
     db_rig.scheduler.add("victim", work, at=db_rig.now)
     column = connection.ops.quote_name("function")

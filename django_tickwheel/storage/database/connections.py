@@ -31,21 +31,12 @@ _FORCED_OPTIONS: dict[str, dict[str, Any]] = {
     "sqlite": {"transaction_mode": "IMMEDIATE"},
 }
 
-# For one transaction, as PgBouncer requires. A frozen node loses its locks after two seconds, and a row
-# that an edit holds is not waited for. Statistics lag far behind these tables, so plans are pinned to hash
-# joins and plain index scans, which take linear time whatever the sizes and clear dead entries as they go.
-_TRANSACTION_SETUP = {
-    "postgresql": "SELECT "
-    + ", ".join(
-        f"set_config('{name}', '{value}', true)"
-        for name, value in {
-            "idle_in_transaction_session_timeout": "2s",
-            "lock_timeout": "100ms",
-            "jit": "off",
-            **{f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "nestloop", "mergejoin")},
-        }.items()
-    ),
-}
+# Statistics lag far behind these tables, so plans are pinned to hash joins and plain index scans, which take
+# linear time whatever the sizes, and clear dead entries as they go.
+_PINNED_PLANS = "".join(
+    f", set_config('{name}', 'off', true)"
+    for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_nestloop", "enable_mergejoin")
+)
 
 
 def write_alias() -> str:
@@ -80,28 +71,37 @@ def drop(connection: Any) -> None:
         connection.close()
 
 
-def limit_transaction(connection: Any) -> None:
-    if is_private(connection) and (setup := _TRANSACTION_SETUP.get(connection.vendor)):
-        with connection.cursor() as cursor:
-            cursor.execute(setup)
+def limit_transaction(connection: Any, *, dispatching: bool) -> None:
+    """A frozen node soon loses its locks, and dispatch does not wait for a row that an edit holds."""
+    if not is_private(connection) or connection.vendor == "sqlite":
+        return
+    idle_seconds, lock_wait_ms = (2, 100) if dispatching else (10, 60_000)
+    if connection.vendor == "postgresql":  # for this transaction alone, as PgBouncer requires
+        sql = (
+            f"SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true), "
+            f"set_config('lock_timeout', '{lock_wait_ms}', true){_PINNED_PLANS if dispatching else ''}"
+        )
+    else:
+        # MySQL can limit only all idle time, which may cost the quieter threads a reconnect.
+        idle = "idle_transaction_timeout" if connection.mysql_is_mariadb else "wait_timeout"
+        sql = (
+            f"SET SESSION {idle} = {idle_seconds}, innodb_lock_wait_timeout = {max(1, lock_wait_ms // 1000)}"
+        )
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
 
 
 def set_up(connection: Any, **kwargs: Any) -> None:
     """Receives `connection_created`."""
-    if connection.vendor == "sqlite" and connection.alias == write_alias():
-        # With a scheduler writing all the time, any of the project's transactions that reads before it
-        # writes would fail at once. Begun IMMEDIATE, it waits its turn.
-        connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
-    if not is_private(connection):
+    if connection.vendor != "sqlite" or connection.alias != write_alias():
         return
-    with connection.cursor() as cursor:
-        if connection.vendor == "sqlite":
+    # With a scheduler writing all the time, any of the project's transactions that reads before it writes
+    # would fail at once. Begun IMMEDIATE, it waits its turn.
+    connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
+    if is_private(connection):
+        with connection.cursor() as cursor:
             cursor.execute("PRAGMA journal_mode = WAL")  # or the site's reads would block every claim
             cursor.execute("PRAGMA cache_size = -32000")
-        elif connection.vendor == "mysql":
-            # MySQL can limit only all idle time, which costs the quieter threads a reconnect.
-            idle = "idle_transaction_timeout = 2" if connection.mysql_is_mariadb else "wait_timeout = 6"
-            cursor.execute(f"SET SESSION innodb_lock_wait_timeout = 1, {idle}")
 
 
 def listen(alias: str, wake: Callable[[], None], stopping: Event) -> None:

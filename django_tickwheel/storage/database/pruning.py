@@ -18,8 +18,8 @@ from django_tickwheel.storage.database.table import Table
 _BATCH = 1000
 
 
-def prune(storage: Storage, alias: str) -> Iterator[tuple[str, int]]:
-    config, now = storage.config, storage.now()
+def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]]:
+    config = storage.config
     if config.keep_finished is not None:
         yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
     if config.keep_runs is not None:

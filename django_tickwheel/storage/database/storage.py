@@ -38,8 +38,10 @@ class DatabaseStorage(Storage):
         self.calendars = DatabaseCalendars(alias)
         self._audit = Table(AuditEntry, alias)
         self._sync_at: Micros = 0
+        self._first_offset: Micros | None = None
 
     def prepare(self) -> None:
+        self._first_offset = self.clock.offset
         with self.editing():
             self.nodes.lock_cluster(wait=True)
 
@@ -57,6 +59,7 @@ class DatabaseStorage(Storage):
     def editing(self) -> Iterator[None]:
         try:
             with transaction.atomic(self.alias):
+                own.limit_transaction(connections[self.alias], dispatching=False)
                 yield
         except KeyTaken as error:
             TaskExists.check(error.keys, {task.key for task in self.tasks.find(error.keys)})
@@ -65,7 +68,7 @@ class DatabaseStorage(Storage):
     @contextmanager
     def dispatching(self) -> Iterator[None]:
         with transaction.atomic(self.alias):
-            own.limit_transaction(connections[self.alias])
+            own.limit_transaction(connections[self.alias], dispatching=True)
             yield
 
     def after_commit(self, callback: Callable[[], None]) -> None:
@@ -92,7 +95,10 @@ class DatabaseStorage(Storage):
             own.drop(connection)
 
     def prune(self) -> Iterator[tuple[str, int]]:
-        return prune(self, self.alias)
+        now = self.now()
+        if self._first_offset is not None:  # a clock that jumps ahead must not take the history with it
+            now = min(now, self.clock.monotonic() + self._first_offset)
+        return prune(self, self.alias, now)
 
     def _read_time(self) -> Micros:
         connection = connections[self.alias]

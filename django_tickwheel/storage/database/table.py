@@ -54,6 +54,14 @@ class Table:
         with self._cursor() as cursor:
             return self.dialect.select(cursor, columns, f"FROM {self.name} WHERE {where}", list(params))
 
+    def select_each(self, columns: Sequence[str], wheres: Sequence[str]) -> Sequence[Any]:
+        """The rows of several queries, in one round trip."""
+        names = [f"c{index}" for index in range(len(columns))]
+        named = ", ".join(map("{} AS {}".format, columns, names))
+        parts = (f"SELECT * FROM (SELECT {named} FROM {self.name} WHERE {where}) AS part" for where in wheres)
+        with self._cursor() as cursor:
+            return self.dialect.select(cursor, names, f"FROM ({' UNION ALL '.join(parts)}) AS parts", [])
+
     def select_among(
         self,
         columns: Sequence[str],

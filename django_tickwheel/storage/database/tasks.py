@@ -82,10 +82,8 @@ class DatabaseTasks(TaskStore):
             TaskRun.objects.using(self._alias).filter(task__in=ids).update(task=None)
 
     def window(self, until: Micros, limit: int) -> Sequence[WindowRow]:
-        select = self._table.select
-        due = select(self._window, "due_at <= %s ORDER BY due_at LIMIT %s", [until, limit])
-        waiting = select(self._window, "waiting_at <= %s ORDER BY waiting_at LIMIT %s", [until, limit])
-        return [*waiting, *due] if waiting else due
+        wheres = [f"{time} <= {until:d} ORDER BY {time} LIMIT {limit:d}" for time in ("waiting_at", "due_at")]
+        return self._table.select_each(self._window, wheres)
 
     def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, Position]:
         # The "+ 0" keeps the planner on the primary key.
