@@ -93,7 +93,9 @@ class Console:
     def progress(self, label: str, unit: str, total: int | None = None) -> "tqdm[Any]":
         """It shows only in a terminal, and only once the work has taken a while."""
         hidden = self._quiet or not self.stderr.isatty()
-        return tqdm(desc=label, unit=f" {unit}", total=total, disable=hidden, delay=0.5, leave=False)
+        return tqdm(
+            desc=label, unit=f" {unit}", total=total, disable=hidden, delay=0.5, miniters=0, leave=False
+        )
 
 
 def _for_json(value: datetime | timedelta) -> str | float:

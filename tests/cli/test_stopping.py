@@ -47,3 +47,22 @@ def test_the_grace_ends_a_run_whose_thread_would_keep_python_alive(site):
     assert node.stop() == 0
     ((status, reason),) = outcomes(site)
     assert (status, "shutdown grace" in reason) == ("lost", True)
+
+
+def test_a_hung_dispatch_loop_does_not_outlast_the_grace(site):
+    node = site.start_python(
+        """
+        import threading
+        from django.core.management import execute_from_command_line
+        from django_tickwheel.engine.dispatcher import Dispatcher
+        from django_tickwheel.management.commands import runscheduler
+
+        Dispatcher.step = lambda self: threading.Event().wait()
+        runscheduler._SIGN_OFF_SECONDS = 0.1
+        execute_from_command_line(["manage.py", "runscheduler"])
+        """,
+        env={"GRACE": "0s"},
+    )
+    node.wait_for("Workers:")
+    assert node.stop() == 1
+    assert "did not stop cleanly" in node.output()

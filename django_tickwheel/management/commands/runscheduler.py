@@ -11,7 +11,7 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 from django.db import connections
 
-from django_tickwheel import checks, scheduler
+from django_tickwheel import scheduler
 from django_tickwheel.conf import READERS, read_settings
 from django_tickwheel.instants import SECOND, to_timedelta
 from django_tickwheel.management import reloading
@@ -31,7 +31,7 @@ _LINGER_SECONDS = 3  # for threads that its runs leave behind
 class Command(BaseCommand):
     help = "Runs scheduled tasks until it is stopped."
     # Not the whole project's checks, which would load every view into a process that serves none.
-    requires_system_checks = [checks.CODE_TAG, checks.STORAGE_TAG]
+    requires_system_checks = ["tickwheel", "tickwheel_storage"]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         option = parser.add_argument
@@ -40,7 +40,7 @@ class Command(BaseCommand):
         option("--reload", action="store_true", help="restart when code changes; for development")
 
     def get_check_kwargs(self, options: Any) -> Any:
-        return {"tags": [checks.CODE_TAG] if options["storage"] == "memory" else self.requires_system_checks}
+        return {"tags": ["tickwheel"] if options["storage"] == "memory" else self.requires_system_checks}
 
     def execute(self, *args: Any, **options: Any) -> None:
         self._verbose = options["verbosity"] > 0

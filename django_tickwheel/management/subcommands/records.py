@@ -1,6 +1,6 @@
 """Tasks and runs as the subcommands show them."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 from django.db.models import QuerySet
@@ -13,7 +13,7 @@ from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import brief_duration, facts
 from django_tickwheel.models import TaskRun
 from django_tickwheel.monitoring.health import in_utc
-from django_tickwheel.snapshots import TaskSnapshot
+from django_tickwheel.snapshots import RunSnapshot, TaskSnapshot
 from django_tickwheel.storage.database.connections import write_alias
 
 Record = dict[str, Any]
@@ -24,14 +24,16 @@ _TASK_FIELDS = (
     *("key", "name", "function", "schedule", "state", "next_run_at", "running", "queued"),
     *("consecutive_failures", "critical", "alerting", "pause_note", "declared_in", "problem"),
 )
+_LAST_RUN_FIELDS = [field.name for field in fields(RunSnapshot)]  # asdict() would double the cost of `list`
 _RUN_TIMES = ("scheduled_for", "started_at", "finished_at")
 _RUN_FIELDS = ("id", "task_key", "status", "origin", *_RUN_TIMES, "attempt", "instants", "node", "reason")
 _RUN_DETAILS = ("progress", "result", "output", "error")
 
 
 def task_record(task: TaskSnapshot) -> Record:
-    last_run = task.last_run
-    return {name: getattr(task, name) for name in _TASK_FIELDS} | {"last_run": last_run and asdict(last_run)}
+    record, run = {name: getattr(task, name) for name in _TASK_FIELDS}, task.last_run
+    record["last_run"] = run and {name: getattr(run, name) for name in _LAST_RUN_FIELDS}
+    return record
 
 
 def stored_runs() -> QuerySet[Any]:
