@@ -1,9 +1,12 @@
 """A thread's own connection to a Celery broker. Those of Celery's pool retry, and may wait for ever."""
 
-from contextlib import suppress
+import sys
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
+
+from kombu.exceptions import OperationalError
 
 from django_tickwheel.executors.handoff.remote import NotSent, describe
 
@@ -30,6 +33,38 @@ class Broker:
         self._outage = outage
         self._producer: Any = None
         self._used_at = 0.0
+        self._batch: ExitStack | None = None
+        self._spoilt = False
+
+    @property
+    def buffering(self) -> bool:
+        return self._batch is not None and not self._spoilt
+
+    def publish(self, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> str:
+        """Returns the message's id. Where the transport has batches, it leaves only on `flush`."""
+        producer = self._producer if self._batch else self.producer()
+        if not self._batch and getattr(producer.channel, "supports_batch_publish", False):
+            self._batch = ExitStack()
+            self._batch.enter_context(producer.batch(max_size=sys.maxsize))
+        try:
+            return str(task.apply_async(args, kwargs, producer=producer, retry=False, **options).id)
+        except Exception as error:
+            self._spoilt = True  # an AMQP channel is of no use after any error
+            if isinstance(error, OperationalError):
+                raise _in_doubt(error) from error
+            raise
+
+    def flush(self) -> None:
+        batch, self._batch = self._batch, None
+        try:
+            if batch:
+                batch.close()
+        except Exception as error:
+            self._spoilt, cause = True, error.__cause__ or error
+            raise _in_doubt(cause) from cause
+        finally:
+            if self._spoilt:
+                self.close()
 
     def producer(self) -> Any:
         """Connected. Raises `NotSent`."""
@@ -42,6 +77,7 @@ class Broker:
         return self._producer
 
     def close(self) -> None:
+        self._spoilt = False
         if producer := self._producer:
             self._producer = None
             _release(producer.connection)
@@ -77,6 +113,10 @@ class Broker:
         except BaseException:
             _release(connection)
             raise
+
+
+def _in_doubt(error: BaseException) -> NotSent:
+    return NotSent(f"The broker failed while it was being sent, so it may have arrived. {describe(error)}")
 
 
 def _release(connection: Any) -> None:

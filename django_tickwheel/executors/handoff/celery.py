@@ -11,7 +11,7 @@ from celery.backends.base import DisabledBackend  # type: ignore[import-untyped,
 from celery.backends.redis import RedisBackend  # type: ignore[import-untyped, unused-ignore]
 from celery.backends.rpc import RPCBackend  # type: ignore[import-untyped, unused-ignore]
 from celery.exceptions import SecurityError  # type: ignore[import-untyped, unused-ignore]
-from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError, OperationalError
+from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 from kombu.serialization import dumps
 
 from django_tickwheel.engine.executor import Reporter
@@ -19,7 +19,7 @@ from django_tickwheel.engine.job import Job
 from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT, Run
 from django_tickwheel.executors.handoff.broker import Broker, Outage
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
-from django_tickwheel.executors.handoff.remote import Awaited, News, NotSent, Receipt, Remote, describe
+from django_tickwheel.executors.handoff.remote import Awaited, News, Receipt, Remote, describe
 
 _NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
 _WAITING = frozenset({states.PENDING, states.RECEIVED, states.RETRY})
@@ -27,7 +27,7 @@ _TIME_LIMITS = frozenset({"TimeLimitExceeded", "SoftTimeLimitExceeded"})
 
 
 class CeleryExecutor(HandoffExecutor):
-    senders = 4  # sending is mostly Python's work, so more would only contend for the GIL
+    senders = 2  # sending is mostly Python's work, so more would only contend for the GIL
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -57,17 +57,18 @@ class Celery(Remote):
         # The argument keeps this process from subscribing to the result; the worker heeds the header.
         own_headers = options.get("headers") or getattr(task, "headers", None) or {}
         message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": bool(unreadable)}}
-        broker = self._broker(task.app)
+        remote_id = self._broker(task.app).publish(task, args, kwargs, message)
+        return Receipt(remote_id, News(SENT, unreadable) if unreadable else None)
+
+    def can_add(self, run: Run) -> bool:
         try:
-            sent = task.apply_async(args, kwargs, producer=broker.producer(), retry=False, **message)
-        except OperationalError as error:
-            broker.close()
-            reason = f"The broker failed while it was being sent, so it may have arrived. {describe(error)}"
-            raise NotSent(reason) from error
-        except Exception:
-            broker.close()  # an AMQP channel is of no use after an error
-            raise
-        return Receipt(sent.id, News(SENT, unreadable) if unreadable else None)
+            return self._broker(run.job.function.target.app).buffering
+        except Exception:  # its own send will report that
+            return False
+
+    def flush(self) -> None:
+        for broker in self._brokers.values():
+            broker.flush()
 
     def source(self, awaited: Awaited) -> Any:
         return awaited.run.job.function.target.backend

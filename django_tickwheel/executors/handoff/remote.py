@@ -53,6 +53,13 @@ class Remote(ABC):
     def send(self, run: Run, options: dict[str, Any]) -> Receipt:
         """Try once, and never again: what seemed to fail may have arrived."""
 
+    def can_add(self, run: Run) -> bool:
+        """Whether what was sent still waits for `flush`, and this run could go with it."""
+        return False
+
+    def flush(self) -> None:  # noqa: B027
+        """If this raises, the receipts since the last call are void."""
+
     @abstractmethod
     def source(self, awaited: Awaited) -> Any:
         """Where its outcome is kept. Runs with the same source are asked about together."""
