@@ -102,7 +102,7 @@ def _read_call(entry: Entry, row: Row) -> None:
 
 
 def _literal(row: Row, column: str, default: object) -> Any:
-    if not (text := expect(whole(row, column) or "", str).strip()):
+    if (text := expect(whole(row, column) or "", str).strip()) in ("", repr(default)):
         return default
     try:
         with warnings.catch_warnings(action="ignore"):  # about backslashes in the users' text

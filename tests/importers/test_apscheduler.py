@@ -65,7 +65,7 @@ def test_misfire(grace, coalesce, expected):
 
 
 def test_an_overdue_one_off_waits_to_be_resumed(rig, calls):
-    job(old.date_trigger(due := NOON - timedelta(hours=1)), due)
+    job(old.date_trigger(due := NOON - timedelta(hours=1)), due, misfire_grace_time=1)
     run_import("apscheduler", "--apply")
     rig.start_node()
     rig.advance("5s")
