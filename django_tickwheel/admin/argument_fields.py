@@ -63,6 +63,8 @@ class ArgumentField:
         parameter = self.parameter
         if parameter.variadic:
             return cleaned
+        if self.blank_is_value and text == self._default_text():
+            return LEFT_OUT
         if not text:
             if not parameter.required and not self.blank_is_value:
                 return LEFT_OUT

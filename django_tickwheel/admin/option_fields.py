@@ -34,11 +34,11 @@ _CODE = {"class": "tw-code"}
 
 class OptionFields(forms.Form):
     function = forms.ChoiceField(label=_("Function"))
-    key = forms.CharField(label=_("Key"), help_text=_("Unique. Code and commands find the task by it."))
+    key = forms.CharField(label=_("Key"), help_text=_("Unique. Code finds the task by it."))
     name = _text(_("Name"), _("What people see. The key, if left empty."))
 
     trigger = forms.ChoiceField(label=_("Trigger"), widget=forms.RadioSelect)
-    interval = _text(_("Every"), _("Such as 30s, 15m, 1h30m or 2 days. It never drifts."), "15m")
+    interval = _text(_("Every"), _("Such as 30s, 15m, 1h30m or 2 days."), "15m")
     cron = _text(
         _("Cron expression"),
         _("Minute, hour, day of month, month and weekday. A sixth field puts seconds first."),
@@ -54,7 +54,7 @@ class OptionFields(forms.Form):
         **_CODE,
     )
     trigger_config = _text(_("Configuration"), _("The text that this trigger is built from."), **_CODE)
-    timezone = _text(_("Time zone"), _("The times of this schedule are read in it."), list="tw-zones")
+    timezone = _text(_("Time zone"), _("For all times of this schedule."), list="tw-zones")
     exclude = forms.MultipleChoiceField(
         label=_("Except on"),
         help_text=_("Instants in these calendars are left out."),

@@ -18,6 +18,7 @@ from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, MISSED, SKIPPED
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import TaskRun
+from django_tickwheel.templatetags.tickwheel_admin import clock
 from django_tickwheel.triggers import parse_moment
 
 GROUPS = {"failures": FAILURES, "unserved": frozenset({SKIPPED, MISSED})}
@@ -54,12 +55,13 @@ class TaskFilter(admin.SimpleListFilter):
 
 
 class TimeFilter(admin.SimpleListFilter):
-    title, parameter_name = _("instant"), "within"
-    template = "admin/tickwheel/parts/time_filter.html"
+    title, parameter_name = _("time"), "within"
 
     def __init__(self, request: HttpRequest, params: dict[str, Any], *args: Any) -> None:
         super().__init__(request, params, *args)
         self.ends = {name: _moment(params.pop(name, [""])[-1]) for name in ("since", "until")}
+        if any(self.ends.values()):
+            self.range_in_words = " → ".join(clock(end)[:-3] if end else "…" for end in self.ends.values())
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         return [("hour", _("Last hour")), ("day", _("Last 24 hours")), ("week", _("Last 7 days"))]

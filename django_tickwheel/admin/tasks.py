@@ -18,7 +18,7 @@ from django_tickwheel.admin.task_page import task_page_context
 from django_tickwheel.engine.run import QUEUED
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.templatetags.tickwheel_admin import relative
+from django_tickwheel.templatetags.tickwheel_admin import breakable, relative
 
 
 def _live(name: str, task: PeriodicTask, content: Any) -> str:
@@ -36,7 +36,6 @@ class PeriodicTaskAdmin(TaskOperations):
         task_list.FunctionFilter,
     ]
     search_fields = ["key", "name", "function"]
-    search_help_text = _("A key, name or function.")
     ordering = ["key"]
 
     class Media:
@@ -62,9 +61,6 @@ class PeriodicTaskAdmin(TaskOperations):
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[task_list.TaskList]:
         return task_list.TaskList
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Tasks"), **(extra_context or {})})
-
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         operates = self.has_operate_permission(request)
         return [column for column in super().get_list_display(request) if operates or column != "buttons"]
@@ -73,7 +69,7 @@ class PeriodicTaskAdmin(TaskOperations):
     def task(self, task: PeriodicTask) -> str:
         below = task.key if str(task) != task.key else task.function
         tag = format_html(' <span class="tw-tag">{}</span>', _("code")) if task.declared_in else ""
-        return format_html('{}{}<span class="tw-below">{}</span>', task, tag, below)
+        return format_html('{}{}<span class="tw-below">{}</span>', breakable(task), tag, breakable(below))
 
     @admin.display(description=_("schedule"))
     def schedule(self, task: PeriodicTask) -> str:

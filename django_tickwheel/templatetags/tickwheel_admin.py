@@ -8,12 +8,12 @@ import django
 from django import template
 from django.utils import timezone
 from django.utils.formats import number_format
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import to_datetime, to_micros, to_timedelta
+from django_tickwheel.instants import to_micros, to_timedelta
 from django_tickwheel.models import Node, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -85,14 +85,17 @@ def status_badge(run: TaskRun) -> str:
     return badge(run.status, run.get_status_display())
 
 
+def _is_hung(node: Node) -> bool:
+    return age(node.dispatched_at) - age(node.heartbeat_at) > to_timedelta(get_config().lost_after)
+
+
 @register.filter
 def node_badge(node: Node) -> str:
-    patience = to_timedelta(get_config().lost_after)
     if node.stopped_at:
         return badge("cancelled", _("Stopped"))
-    if age(node.heartbeat_at) > patience:
+    if age(node.heartbeat_at) > to_timedelta(get_config().lost_after):
         return badge("failed", _("Silent"))
-    if age(node.dispatched_at) > patience:
+    if _is_hung(node):
         return badge("failed", _("Not dispatching"))
     return badge("succeeded", _("Live"))
 
@@ -115,9 +118,22 @@ def scheduler_notices() -> dict[str, Any]:
     config = get_config()
     if config.storage == "memory":
         return {"memory": True}
-    dispatched = list(Node.objects.using(write_alias()).live().values_list("dispatched_at", flat=True))
-    since = to_datetime(current_time() - config.lost_after)
-    return {"stopped": not dispatched, "hung": all(aware(moment) < since for moment in dispatched)}
+    nodes = Node.objects.using(write_alias()).live().only("heartbeat_at", "dispatched_at")
+    return {"stopped": not nodes, "hung": all(map(_is_hung, nodes))}
+
+
+@register.inclusion_tag("admin/tickwheel/parts/filter_menu.html")
+def filter_menu(changelist: Any, spec: Any) -> dict[str, Any]:
+    choices = list(spec.choices(changelist))
+    chosen = next((choice["display"] for choice in choices[1:] if choice["selected"]), "")
+    return {"spec": spec, "choices": choices, "chosen": chosen or getattr(spec, "range_in_words", "")}
+
+
+@register.filter
+def breakable(path: object) -> str:
+    """A long import path wraps after its dots."""
+    *heads, last = str(path).split(".")
+    return format_html("{}{}", format_html_join("", "{}.<wbr>", zip(heads)), last)
 
 
 @register.simple_tag

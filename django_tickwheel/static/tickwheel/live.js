@@ -57,6 +57,15 @@
     document.addEventListener("click", (event) => {
         if (event.target.closest("[data-tw-switch]") && !root.classList.toggle("tw-held")) refresh();
     });
+    // Menus close on a click elsewhere, and on Escape.
+    const openMenus = () => document.querySelectorAll(".tw-popover[open]");
+    document.addEventListener("click", (event) => openMenus().forEach((menu) => (menu.open = menu.contains(event.target))));
+    document.addEventListener("keydown", (event) => {
+        for (const menu of event.key === "Escape" ? openMenus() : []) {
+            menu.open = false;
+            menu.firstElementChild.focus();
+        }
+    });
     document.addEventListener("visibilitychange", () => timer && refresh());
     document.addEventListener("DOMContentLoaded", () => {
         document.querySelectorAll("pre.tw-log[id]").forEach((log) => (log.scrollTop = log.scrollHeight));

@@ -1,0 +1,43 @@
+from django.db.models import QuerySet
+
+from django_tickwheel.models import AuditEntry, Calendar
+from tests.admin.browsing import errors_of, text_of
+from tests.shop.tasks import work
+
+
+def test_editing_a_calendar_reschedules_its_tasks(rig, staff):
+    page = staff.get("calendar/add/")
+    assert list(errors_of(staff.submit(page, name="Freeze", dates="tomorrow"))) == ["dates"]
+    assert errors_of(staff.submit(page, name="Freeze", holidays="de", dates="03-02")) == {}
+    assert "exists already" in errors_of(staff.submit(page, name="FREEZE"))["name"]
+    assert (
+        rig.scheduler.add("job", work, cron="0 9 * * *", timezone="UTC", exclude=["freeze"]).next_run_at.day
+        == 3
+    )
+
+    page = staff.get(f"calendar/{Calendar.objects.get().pk}/change/")
+    assert "Excluded by: job" in text_of(page)
+    assert errors_of(staff.submit(page, windows="03-03..03-09")) == {}
+    assert rig.scheduler.get("job").next_run_at.day == 10
+    assert AuditEntry.objects.filter(action="calendar", actor="admin", source="admin").count() == 2
+
+
+def test_a_calendar_in_use_is_neither_renamed_nor_deleted(rig, staff):
+    rig.scheduler.set_calendar("freeze", dates="12-24")
+    rig.scheduler.add("job", work, interval="1h", exclude=["freeze"])
+    pk = Calendar.objects.get().pk
+    assert "job" in errors_of(staff.submit(staff.get(f"calendar/{pk}/change/"), name="other"))["name"]
+    assert "Task: job" in text_of(staff.post(f"calendar/{pk}/delete/", post="yes"))
+    assert Calendar.objects.get().name == "freeze"
+
+    rig.scheduler.remove("job")
+    staff.act("delete_selected", [pk], "calendar", post="yes")
+    assert not Calendar.objects.exists()
+
+
+def test_a_declared_calendar_is_read_only(rig, staff):
+    rig.scheduler.set_calendar("freeze", dates="12-24")
+    QuerySet(Calendar).update(declared_in="shop/tasks.py:4")
+    path = f"calendar/{Calendar.objects.get().pk}/change/"
+    assert "shop/tasks.py:4" in staff.read(path)
+    assert staff.post(path, name="freeze").status_code == 403
