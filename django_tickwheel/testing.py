@@ -171,8 +171,8 @@ class Simulation:
         while True:
             dispatcher.poller.requested = True  # a function may have changed a task
             wait = dispatcher.step()
-            if dispatcher.window.unrunnable:
-                self._parking.park(dispatcher.window.unrunnable)
+            if dispatcher.unrunnable:
+                self._parking.park(dispatcher.unrunnable)
             if wait:
                 break
         if dispatcher.dispatched_at != self._clock.now():

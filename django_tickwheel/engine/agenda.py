@@ -53,6 +53,12 @@ class Agenda:
         elif not job.fired:
             job.timer = self._punctual.add(until, job)
 
+    def fire_first(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self.cancel(job)
+            job.fired = True
+        self.fired.extendleft(reversed(jobs))
+
     def cancel(self, job: Job) -> None:
         if job.timer is not None:
             self._punctual.cancel(job.timer)

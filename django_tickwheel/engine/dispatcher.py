@@ -6,7 +6,7 @@ from sys import maxsize
 
 from django.db import DataError, IntegrityError
 
-from django_tickwheel.engine.admission import Admission
+from django_tickwheel.engine.admission import admit
 from django_tickwheel.engine.agenda import Agenda
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.job import Job
@@ -41,10 +41,10 @@ class Dispatcher:
         self._outbox = Outbox(self._clock, workload)
         self.window = Window(storage, self._agenda, lanes)
         self.poller = Poller(storage, node, self.window, self._agenda, workload)
-        self._picker = Picker(self._clock, self.window, self._agenda, lanes)
 
         self.taking_work = True
         self.dispatched_at: Micros = self._clock.now()
+        self.unrunnable: dict[int, Job] = {}  # due, but not for this node; the caretaker takes these
         self._blocked: dict[int, Job] = {}
         self._global_room = maxsize
         self._commit_times = deque([0], maxlen=16)
@@ -84,12 +84,10 @@ class Dispatcher:
             self.window.remount_all(now)
         agenda.advance(now)
         workload.collect()
-        batch = self._picker.pick(self._guess_global_room()) if self.taking_work else {}
+        batch = self._pick() if self.taking_work else {}
         self._in_burst = len(batch) == BATCH
         outcomes = self._outbox.take(
-            in_passing=bool(batch),
-            urgent=self._awaits_outcomes(),
-            in_burst=self._in_burst,
+            in_passing=bool(batch), urgent=self._awaits_outcomes(), in_burst=self._in_burst
         )
         if batch or outcomes:
             try:
@@ -103,15 +101,21 @@ class Dispatcher:
         self._failures = 0
         self.dispatched_at = self._outbox.written_until(self._storage.config.lost_after // 8)
 
+    def _pick(self) -> dict[int, Job]:
+        picker = Picker(self._clock, self._agenda, self._lanes, self._guess_global_room())
+        batch = picker.pick()
+        self.unrunnable |= picker.unrunnable
+        return batch
+
     def _transact(self, batch: dict[int, Job], outcomes: list[Run]) -> None:
         ledger = Ledger(self._storage, self._node)
         current = self._workload.current(outcomes, self._node)
-        admission = Admission(ledger, self._workload.claimed, self.poller.limit)
         try:
             with self._storage.dispatching():
                 postponed = settle(ledger, current, self.window.jobs_for, careful=self._failures > 0)
                 if batch:
-                    admission.admit(batch, self._agenda.now + self._agenda.reach)
+                    horizon = self._agenda.now + self._agenda.reach
+                    admit(ledger, batch, horizon, self.poller.limit, self._workload.claimed)
                 ledger.complete()
                 claimed_at = self._clock.monotonic()
         except BaseException:
@@ -124,7 +128,7 @@ class Dispatcher:
         self._outbox.written(outcomes, postponed)
         self._workload.take(ledger.starts, claimed_at + _CLAIM_LIFETIME + allowance)
         self._workload.launch()
-        self._global_room = admission.global_room if batch else maxsize
+        self._global_room = ledger.global_room
         self._follow_up(ledger, batch, outcomes)
 
     def _follow_up(self, ledger: Ledger, batch: dict[int, Job], outcomes: list[Run]) -> None:
@@ -167,24 +171,22 @@ class Dispatcher:
         self._retry_at = self._clock.monotonic() + min((self._failures - 1) * 50 * MILLISECOND, SECOND // 2)
 
     def _time_to_sleep(self) -> Micros:
-        now, monotonic = self._clock.now(), self._clock.monotonic()
-        times = [self._workload.next_wake()]
+        offset, times = self._clock.offset, [self._workload.next_wake()]
         if self._failures:
-            times.append(now + self._retry_at - monotonic)
+            times.append(self._retry_at + offset)
         else:
-            times += [
-                now + self.poller.next_poll - monotonic,
-                self._outbox.next_wake(self._awaits_outcomes()),
-            ]
+            times += [self.poller.next_poll + offset, self._outbox.next_wake(self._awaits_outcomes())]
             if self.taking_work:
-                starved = any(lane.backlog for lane in self._lanes.by_kind.values())
-                if starved and self._workload.wake_on_outcome():
-                    return 0
-                can_start = self._global_room > 0 and self._guess_global_room() > 0
-                lanes = self._lanes.by_kind.values()
-                if self.window.to_load or (
-                    can_start and any(lane.backlog and lane.room > 0 for lane in lanes)
-                ):
-                    return 0
-                times.append(self._agenda.next_wake())
-        return max(0, min(time for time in times if time is not None) - now)
+                times += [self._agenda.next_wake(), self._next_backlog_wake()]
+        return max(0, min(time for time in times if time is not None) - self._clock.now())
+
+    def _next_backlog_wake(self) -> Micros | None:
+        monotonic = self._clock.monotonic()
+        if self.window.to_load or (
+            self._lanes.await_outcomes(monotonic) and self._workload.wake_on_outcome()
+        ):
+            return 0
+        refill_at = self._lanes.next_refill(monotonic)
+        if refill_at is None or self._global_room <= 0 or self._guess_global_room() <= 0:
+            return None
+        return refill_at + self._clock.offset

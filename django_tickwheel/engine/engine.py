@@ -54,7 +54,7 @@ class Engine:
         self.workload = Workload(storage.clock, self.lanes, storage.config.tick, wake)
         reporter = Reporter(storage.clock, events.run_started, self.workload.end, self.workload.hand_off)
         self.dispatcher = Dispatcher(storage, self.me.name, self.lanes, self.workload, events)
-        unrunnable = self.dispatcher.window.unrunnable
+        unrunnable = self.dispatcher.unrunnable
         self.caretaker = Caretaker(storage, self.me, events, self.workload, unrunnable, self._reconcile)
         self.heartbeat = Heartbeat(
             storage, self.me, self.dispatcher, self.workload, self.caretaker.request_reconcile

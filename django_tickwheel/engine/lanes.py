@@ -1,6 +1,7 @@
 """How much work each executor can take on, so that a node claims only what it can start at once."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from django_tickwheel.engine.executor import Executor
 from django_tickwheel.engine.job import Job
@@ -35,6 +36,23 @@ class Lane:
         self.executor = executor
         self.room: Micros = executor.slots * SLICE
         self.backlog: dict[int, Job] = {}  # tasks waiting for room, first come first served
+        self.refill_at: Micros = 0  # monotonic
+
+    def offer(self, monotonic: Micros) -> Micros:
+        """The room to fill now. Topping up after each quick run would cost more than the run."""
+        return 0 if self.backlog and monotonic < self.refill_at else self.room
+
+    def take_from_backlog(self, most: int, monotonic: Micros) -> list[Job]:
+        """The oldest, as many as there is room for."""
+        room, oldest = self.room, []
+        for job in islice(self.backlog.values(), most):
+            oldest.append(job)
+            if (room := room - job.pace.cost) <= 0:
+                self.refill_at = monotonic + (SLICE // 3 if job.pace.cost < SLICE // 2 else 0)
+                break
+        for job in oldest:
+            del self.backlog[job.id]
+        return oldest
 
 
 class Lanes:
@@ -52,6 +70,16 @@ class Lanes:
         if (kind, function.path) not in self._paces:
             self._paces[kind, function.path] = Pace(self.by_kind[kind].executor.slots)
         job.lane, job.pace = self.by_kind[kind], self._paces[kind, function.path]
+
+    def next_refill(self, monotonic: Micros) -> Micros | None:
+        """When a backlog can next be served, unless that takes an outcome."""
+        lanes = [lane for lane in self.by_kind.values() if lane.backlog]
+        return min(
+            (lane.refill_at for lane in lanes if lane.room > 0 or lane.refill_at > monotonic), default=None
+        )
+
+    def await_outcomes(self, monotonic: Micros) -> bool:
+        return any(lane.backlog and lane.refill_at <= monotonic for lane in self.by_kind.values())
 
     def close(self) -> None:
         while self.by_kind:

@@ -1,10 +1,12 @@
 """What one transaction of the engine is going to write, and what follows once it has committed."""
 
+from sys import maxsize
 from typing import Any
 
 from django_tickwheel.engine.events import Event, Events, run_event
 from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.run import SKIPPED, Run
+from django_tickwheel.engine.misfire import Plan
+from django_tickwheel.engine.run import RUNNING, SKIPPED, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import Position
 from django_tickwheel.instants import Micros
@@ -15,6 +17,8 @@ class Ledger:
         self.storage = storage
         self.node = node
         self.now: Micros = storage.clock.now()
+
+        self.global_room = maxsize  # how many more runs the global limit lets start
 
         self.new_runs: list[Run] = []
         self.changed_runs: list[Run] = []
@@ -30,6 +34,25 @@ class Ledger:
         self.starved: list[Job] = []  # waiting for a worker or a global slot
         self.blocked: list[Job] = []  # waiting for their own run on this node to end
         self.passed_over: list[Run] = []  # skipped or missed
+
+    def start(self, job: Job, position: Position, run: Run) -> None:
+        run.status, run.node, run.job, run.cost = RUNNING, self.node, job, job.pace.cost
+        run.started_at = run.ready_at if run.ready_at > self.now else self.now
+        run.routine = job.routine and not (position.failures or position.alerts)
+        job.lane.room -= run.cost
+        self.global_room -= 1
+        self.starts.append(run)
+        (self.changed_runs if run.id else self.new_runs).append(run)
+
+    def advance(self, job: Job, position: Position, plan: Plan) -> None:
+        """Move past the plan's instants, in the transaction that records them: each is served once."""
+        position.serve(plan.last)
+        job.patient_until = None
+        if job.schedule.after_outcome:
+            position.next_at = position.due_at = None
+        else:
+            position.aim(plan.following, job.schedule)
+        self.moved[job.id] = position
 
     def pass_over(self, run: Run) -> None:
         (self.changed_runs if run.id else self.new_runs).append(run)

@@ -36,9 +36,9 @@ class Plan:
 
 
 def plan_instants(
-    definition: Definition, schedule: Schedule, first: Micros, due_at: Micros, now: Micros
+    definition: Definition, schedule: Schedule, first: Micros | None, due_at: Micros | None, now: Micros
 ) -> Plan:
-    if not 0 <= first <= due_at:
+    if first is None or due_at is None or not 0 <= first <= due_at:
         raise BrokenTrigger("The task's row is damaged: its next instant and its due time disagree.")
     following = None if schedule.after_outcome else schedule.next_after(first)
     # Within the jitter, a later instant may fall due first; that one has not been missed.

@@ -26,7 +26,6 @@ class Window:
         self._lanes = lanes
         self.jobs: dict[int, Job] = {}  # oldest first
         self.to_load: dict[int, None] = {}
-        self.unrunnable: dict[int, Job] = {}  # due, but not for this node; the caretaker takes these
         self.truncated = False
         self._far_read_at: Micros = 0
 
