@@ -2,6 +2,8 @@
 
 import time
 
+from django.db import transaction
+
 from benchmarks.programs.tickwheel import instant
 from django_tickwheel import scheduler
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -36,6 +38,6 @@ def report_times():
 
 
 def simulated_week():
-    with Simulation() as simulation:
+    with transaction.atomic(), Simulation() as simulation:
         scheduler.add("hourly", instant, args=[0], interval="1h")
         return seconds(lambda: simulation.advance("1 week"))

@@ -12,7 +12,7 @@ def reports(bench, database):
     tasks, runs = bench.size(100_000), bench.size(1_000_000)
     with bench.project(database) as project:
         week = project.call("simulated_week", module=PROGRAM)
-        yield Row("A simulated week of an hourly task, each run committed", "ms", week * 1000)
+        yield Row("A simulated week of an hourly task", "ms", week * 1000)
     with bench.project(database) as project:
         project.call("tasks", module=SEED, count=tasks)
         project.call("runs", module=SEED, count=runs)

@@ -6,12 +6,12 @@ from django.db import models
 
 QUARTER_SECONDS = 15 * 60
 
-# SQLite keeps text, and its date functions round to the millisecond: the fraction is handled apart.
-_SQLITE_SECONDS = "strftime('%%s', substr({0}, 1, 19))"
-
 
 class _PerVendor(models.Func):
-    """Over columns, which bring no parameters and so may appear twice."""
+    """Over columns, which bring no parameters and so may appear twice.
+
+    SQLite keeps text, and its date functions round to the millisecond, so they never see the fraction.
+    """
 
     templates: dict[str, str]
 
@@ -27,8 +27,8 @@ class Elapsed(_PerVendor):
     templates = {
         "postgresql": "({1} - {0})",
         "mysql": "TIMESTAMPDIFF(MICROSECOND, {0}, {1})",
-        "sqlite": f"(({_SQLITE_SECONDS.format('{1}')} - {_SQLITE_SECONDS}) * 1000000"
-        " + substr({1}, 21) - substr({0}, 21))",
+        "sqlite": "(CAST(round((julianday(substr({1}, 1, 19)) - julianday(substr({0}, 1, 19))) * 86400)"
+        " AS INTEGER) * 1000000 + substr({1}, 21) - substr({0}, 21))",
     }
 
 
@@ -39,5 +39,5 @@ class Quarter(_PerVendor):
     templates = {
         "postgresql": f"floor(date_part('epoch', {{0}}) / {QUARTER_SECONDS})::integer",
         "mysql": f"(TIMESTAMPDIFF(SECOND, '1970-01-01', {{0}}) DIV {QUARTER_SECONDS})",
-        "sqlite": f"({_SQLITE_SECONDS} / {QUARTER_SECONDS})",
+        "sqlite": f"(strftime('%%s', substr({{0}}, 1, 19)) / {QUARTER_SECONDS})",
     }
