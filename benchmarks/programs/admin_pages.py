@@ -52,14 +52,14 @@ def addresses():
         "Overview": [f"cluster/?period={period}" for period in ("hour", "day", "week")],
         "Task list": [f"periodictask/{q}" for q in (*task_lists, "?health=failing", "?health=overdue")],
         "Task page": [f"periodictask/{first}/", f"periodictask/{last}/"],
-        "Add, edit, delete and backfill": [
+        "Add, edit and delete": [
             "periodictask/add/",
             *(f"periodictask/{first}/{page}/" for page in ("change", "delete")),
-            f"periodictask/{first}/backfill/?force=on&start=2020-01-01&end={timezone.now().date()}",
         ],
+        "Backfill": [f"periodictask/{first}/backfill/?force=on&start=2020-01-01&end={timezone.now().date()}"],
         "Run list": [
             f"taskrun/?{task}&{query}".replace("?&", "?")
-            for task in ("", f"task={first}", f"task={last}", "q=task-1", "q=sk-7777")
+            for task in ("", f"task={first}", f"task={last}", "q=task-1", "q=sk-777")
             for query in run_filters
         ],
         "Run page": [f"taskrun/{middle}/change/"],

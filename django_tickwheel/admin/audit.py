@@ -10,16 +10,16 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.admin.base import RecordAdmin
 from django_tickwheel.admin.paging import NewestFirstList
 from django_tickwheel.models import AuditEntry
-from django_tickwheel.templatetags.tickwheel_admin import clock
+from django_tickwheel.templatetags.tickwheel_admin import breakable, clock
 
 
 class AuditEntryAdmin(RecordAdmin):
-    list_display = ["time", "task_key", "action", "who", "what"]
+    list_display = ["time", "task", "action", "who", "what"]
     list_filter = ["action", "source"]
     sortable_by = ()
     search_fields = ["task_key", "actor"]
     search_help_text = _("A task's key, or who made the change.")
-    fields = readonly_fields = ["time", "task_key", "action", "who", "everything"]
+    fields = readonly_fields = ("time", "task_key", "action", "who", "everything")
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[NewestFirstList]:
         return NewestFirstList
@@ -27,6 +27,10 @@ class AuditEntryAdmin(RecordAdmin):
     @admin.display(description=_("time"))
     def time(self, entry: AuditEntry) -> str:
         return clock(entry.created_at)
+
+    @admin.display(description=_("task"))
+    def task(self, entry: AuditEntry) -> str:
+        return breakable(entry.task_key)
 
     @admin.display(description=_("who"))
     def who(self, entry: AuditEntry) -> str:

@@ -23,7 +23,7 @@ class BackfillForm(forms.Form):
     )
 
     def __init__(self, task: PeriodicTask, data: Any) -> None:
-        super().__init__(data, label_suffix="")
+        super().__init__(data)
         self.task = task
         self.fields["start"].help_text = _("In the task's time zone.")
 

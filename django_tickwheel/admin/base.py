@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
@@ -23,7 +24,8 @@ from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, Ta
 from django_tickwheel.storage.database.connections import write_alias
 
 if TYPE_CHECKING:
-    ModelAdmin, ModelForm = admin.ModelAdmin[Any], forms.ModelForm[Any]
+    ModelAdmin = admin.ModelAdmin[Any]
+    ModelForm = forms.ModelForm[Any]
 else:
     ModelAdmin, ModelForm = admin.ModelAdmin, forms.ModelForm
 
@@ -129,6 +131,8 @@ class TickwheelAdmin(ModelAdmin):
         return self.page(request, "page.html", capfirst(self.opts.verbose_name_plural), top_level=True)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if "%00" in request.META.get("QUERY_STRING", ""):
+            raise BadRequest("A filter cannot hold a NUL character.")  # PostgreSQL would refuse the query
         title = capfirst(self.opts.verbose_name_plural)
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
@@ -152,6 +156,7 @@ class TickwheelAdmin(ModelAdmin):
     def page(self, request: HttpRequest, template: str, title: Any, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
         shared = {"title": title, "subtitle": None, "opts": self.opts, "media": self.media}
+        shared["zone"] = timezone.get_current_timezone_name()
         can = self.abilities(request, context.get("original"))
         context = {**self.admin_site.each_context(request), **shared, "can": can, **context}
         return TemplateResponse(request, f"admin/tickwheel/{template}", context)

@@ -1,19 +1,28 @@
 """Holidays, dates and blackout windows that tasks can leave out."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.formats import date_format
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.base import RefusableForm, TickwheelAdmin
 from django_tickwheel.api import scheduler
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Calendar
+from django_tickwheel.triggers.exclusions import Blackouts
+from django_tickwheel.triggers.wall_clock import DAY_SECONDS, to_date, to_day
 
-_SHOWN_TASKS = 20
+_SHOWN = 20
 
 
 def _lines(example: str) -> forms.Textarea:
@@ -56,21 +65,40 @@ class CalendarAdmin(TickwheelAdmin):
         return not (obj and obj.declared_in) and super().has_delete_permission(request, obj)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        declared = ["declared_in"] if obj and obj.declared_in else []
-        return [*declared, "excluded_by"] if obj and self.abilities(request)["tasks"] else declared
+        if obj is None:
+            return []
+        shown = {
+            "declared_in": obj.declared_in,
+            "coming_days": True,
+            "excluded_by": self.abilities(request)["tasks"],
+        }
+        return [name for name, applies in shown.items() if applies]
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, lacking, _protected = super().get_deleted_objects(objs, request)
         keys = sorted({key for calendar in objs for key in _keys_excluding(calendar)})
-        return deleted, counts, lacking, [_("Task: %s") % key for key in keys[:_SHOWN_TASKS]]
+        return deleted, counts, lacking, [_("Task: %s") % key for key in keys[:_SHOWN]]
+
+    @admin.display(description=_("whole days left out in the next year"))
+    def coming_days(self, calendar: Calendar) -> Any:
+        try:
+            blackouts = Blackouts((calendar.rules(),))
+        except InvalidTask as error:
+            return " ".join(error.messages)
+        today = to_day(timezone.localdate(to_datetime(current_time())))
+        days = groupby(
+            range(today, today + 366), lambda day: blackouts.remaining(day * DAY_SECONDS) >= DAY_SECONDS
+        )
+        stretches = [list(stretch) for left_out, stretch in days if left_out]
+        ends = [
+            [date_format(to_date(day), "D Y-m-d") for day in sorted({each[0], each[-1]})]
+            for each in stretches
+        ]
+        return _as_lines([" \N{EN DASH} ".join(pair) for pair in ends] or [_("None")])
 
     @admin.display(description=_("excluded by"))
     def excluded_by(self, calendar: Calendar) -> Any:
-        keys = _keys_excluding(calendar)
-        lines = keys[:_SHOWN_TASKS] or [str(_("No task"))]
-        if len(keys) > _SHOWN_TASKS:
-            lines.append(_("and %d more") % (len(keys) - _SHOWN_TASKS))
-        return format_html_join("", "<div>{}</div>", zip(lines))
+        return _as_lines(_keys_excluding(calendar) or [_("No task")])
 
     @admin.display(description=_("public holidays"))
     def public_holidays(self, calendar: Calendar) -> str:
@@ -87,6 +115,11 @@ class CalendarAdmin(TickwheelAdmin):
 
 def _keys_excluding(calendar: Calendar) -> list[str]:
     return list(scheduler.storage.tasks.keys_excluding(calendar.name))
+
+
+def _as_lines(lines: Sequence[Any]) -> str:
+    rest = [_("and %d more") % (len(lines) - _SHOWN)] if len(lines) > _SHOWN else []
+    return format_html_join("", "<div>{}</div>", zip([*lines[:_SHOWN], *rest]))
 
 
 def _in_brief(entries: str) -> str:

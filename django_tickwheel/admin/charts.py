@@ -15,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.admin.run_list import GROUPS
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import CANCELLED, SENT, SUCCEEDED
+from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.instants import span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import aware, clock, number, span
@@ -31,9 +31,9 @@ class Period(NamedTuple):
 
 
 PERIODS = {
-    "hour": Period(_("1 hour"), timedelta(minutes=2), 30, "H:i"),
+    "hour": Period(_("1 hour"), timedelta(minutes=3), 20, "H:i"),
     "day": Period(_("24 hours"), timedelta(hours=1), 24, "H:i"),
-    "week": Period(_("7 days"), timedelta(hours=6), 28, "D H:i"),
+    "week": Period(_("7 days"), timedelta(hours=8), 21, "D H:i"),
 }
 # From the bottom of a bar up, by the run list's name for each. Failures sit on the axis, to be compared.
 _OUTCOMES = {
@@ -78,9 +78,12 @@ def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
 
 
 def _count_outcomes(since: datetime, until: datetime) -> dict[str, int]:
-    ended = sorted(status for _label, statuses in _OUTCOMES.values() for status in statuses)
-    runs = all_runs().filter(status__in=ended, scheduled_for__gte=since, scheduled_for__lt=until)
-    counts = Counter(dict(runs.values_list("status").annotate(Count("status")).order_by()))
+    runs = all_runs().filter(scheduled_for__gte=since, scheduled_for__lt=until)
+    rarer = sorted(ALL_STATUSES - {QUEUED, RUNNING, SUCCEEDED})
+    counts = Counter(dict(runs.filter(status__in=rarer).values_list("status").annotate(runs=Count("*"))))
+    counts[SUCCEEDED] = runs.filter(
+        status=SUCCEEDED
+    ).count()  # apart, as grouping them takes half as long again
     return {
         name: sum(counts[status] for status in statuses) for name, (_label, statuses) in _OUTCOMES.items()
     }
@@ -129,7 +132,7 @@ def _lay_out(
 def _round_up(value: float) -> float:
     """To a number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(value))
-    steps = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if power >= 10 else (1, 2, 4, 6, 8, 10)
+    steps = (1, 2, 4, 6, 8, 10) if power == 1 else (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
     return next(step * power for step in steps if step * power >= value)
 
 

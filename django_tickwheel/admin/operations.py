@@ -100,11 +100,12 @@ class TaskOperations(TickwheelAdmin):
         keys = list(tasks.values_list("key", flat=True)[: MOST_RUN_AT_ONCE + 1])
         if len(keys) > MOST_RUN_AT_ONCE:
             refusal = _("At most %d tasks can be run at once. Nothing was queued.") % MOST_RUN_AT_ONCE
-            return self.message_user(request, refusal, messages.ERROR)
+            self.message_user(request, refusal, messages.ERROR)
+            return
         with transaction.atomic(queryset.db):
             for key in keys:
                 scheduler.run_now(key)
-        return self._done(request, ngettext("Queued %d run.", "Queued %d runs.", len(keys)) % len(keys))
+        self._done(request, ngettext("Queued %d run.", "Queued %d runs.", len(keys)) % len(keys))
 
     @admin.action(description=_("Delete selected tasks"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
@@ -114,7 +115,7 @@ class TaskOperations(TickwheelAdmin):
             count = queryset.filter(removable).delete()[0]
             self._done(request, ngettext("Deleted %d task.", "Deleted %d tasks.", count) % count)
             return None
-        tasks, count = first_and_count(queryset.filter(removable).only("key", "name"), 20)
+        tasks, count = first_and_count(queryset.filter(removable), 20)
         return self.page(
             request,
             "delete_tasks.html",

@@ -13,7 +13,7 @@ CURSOR = "before"
 class FetchedList(ChangeList):
     def show(self, rows: list[Any], paginator: "Paginator[Any]") -> None:
         """All that `get_results` has to set."""
-        self.result_list, self.paginator, self.result_count = rows, paginator, paginator.count  # type: ignore[assignment]
+        self.result_list, self.paginator, self.result_count = rows, paginator, paginator.count
         self.multi_page = paginator.num_pages > 1
         self.show_admin_actions = bool(rows)
         self.can_show_all = self.show_all = self.show_full_result_count = False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db import connections
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Window
 from django.db.models.functions import Right
 
 from django_tickwheel.instants import to_micros
@@ -24,7 +24,8 @@ def all_runs() -> QuerySet[Any]:
 
 def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
     """Without the long texts, but with the end of the traceback, for `summary_of`."""
-    return runs.defer("error", "output", "result").annotate(error_end=Right("error", 500))
+    runs = runs.annotate(error_end=Right("error", 500))
+    return runs.defer("error", "output", "result")
 
 
 def summary_of(run: Any) -> str:
@@ -63,6 +64,8 @@ def latest_on_timeline(runs: QuerySet[Any], statuses: Iterable[str], count: int)
     return [pk for _at, pk in sorted(rows, reverse=True)[:count]]
 
 
-def first_and_count(rows: QuerySet[Any], count: int) -> tuple[list[Any], int]:
-    first = list(rows[:count])
-    return first, len(first) if len(first) < count else rows.count()
+def first_and_count(tasks: QuerySet[Any], count: int) -> tuple[list[PeriodicTask], int]:
+    """The first few, and how many there are, in one pass over the table."""
+    rows = list(tasks.values_list("pk", Window(Count("*")))[:count])
+    found = all_tasks().in_bulk([pk for pk, _total in rows])
+    return [found[pk] for pk, _total in rows if pk in found], rows[0][1] if rows else 0

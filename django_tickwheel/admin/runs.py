@@ -19,7 +19,7 @@ from django_tickwheel.admin.run_list import RunList, StatusFilter, TaskFilter, T
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import CANCELLED, QUEUED, RUNNING
 from django_tickwheel.models import TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import clock, span, status_badge
+from django_tickwheel.templatetags.tickwheel_admin import breakable, clock, span, status_badge
 
 _NEIGHBOURS = 500  # how far before and after a run, among its task's, its other attempts are looked for
 
@@ -40,7 +40,7 @@ class TaskRunAdmin(RecordAdmin):
 
     @admin.display(description=_("run"))
     def task_and_number(self, run: TaskRun) -> str:
-        return format_html('{} <span class="tw-quiet">#{}</span>', run.task_key, run.pk)
+        return format_html('{} <span class="tw-quiet">#{}</span>', breakable(run.task_key), run.pk)
 
     @admin.display(description=_("status"))
     def outcome(self, run: TaskRun) -> str:

@@ -39,12 +39,12 @@ class TaskForm(OptionFields, RefusableForm):
 
     def __init__(self, *args: Any, draft: bool = False, **kwargs: Any) -> None:
         """A draft shows what was posted, and neither complains about it nor saves it."""
-        super().__init__(*args, label_suffix="", **kwargs)
+        super().__init__(*args, **kwargs)
         self.data = self.data.copy()  # type: ignore[attr-defined]
         self.draft = draft or "_draft" in self.data
         self.adding = self.instance.pk is None
         self.stored = {name: _exact(getattr(self.instance, name)) for name in STORED_OPTIONS}
-        self.initial = self._stored_as_text() | self.initial
+        self.initial = {**self._stored_as_text(), **self.initial}
         self.chosen = registry.find(self["function"].value() or "")
         self._add_arguments()
         self._offer_choices()
@@ -108,7 +108,7 @@ class TaskForm(OptionFields, RefusableForm):
     # Reading it
 
     @cached_property
-    def changed_data(self) -> list[str]:  # type: ignore[override]
+    def changed_data(self) -> list[str]:
         return [name for name in self.fields if _comparable(self[name].value()) != self.shown[name]]
 
     def _touched(self, *names: str) -> bool:

@@ -26,7 +26,7 @@ TRIGGER_LABELS = {
     "interval": _("Interval"),
     "cron": _("Cron"),
     "date": _("Once"),
-    "repeat_after": _("Delay after each run"),
+    "repeat_after": _("Fixed delay"),
     "rrule": _("Recurrence rule"),
 }
 ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {

@@ -135,5 +135,6 @@ class PeriodicTaskAdmin(TaskOperations):
         """The parts of the form that follow what is typed. Nothing is saved."""
         task = None if pk is None else self.get_object(request, str(pk))
         require(self.has_add_permission(request) if pk is None else self.has_change_permission(request, task))
-        form = self.form(request.POST, instance=task, draft=True)  # type: ignore[call-arg]
+        form_class: Any = self.form
+        form = form_class(request.POST, instance=task, draft=True)
         return TemplateResponse(request, "admin/tickwheel/parts/draft.html", {"form": form})

@@ -44,7 +44,7 @@ def span(value: timedelta | None) -> str:
 
 
 def _whole_units(seconds: int) -> str:
-    parts = []
+    parts: list[str] = []
     for size, unit in ((86400, _("%s d")), (3600, _("%s h")), (60, _("%s min")), (1, _("%s s"))):
         amount, seconds = divmod(seconds, size)
         if amount or parts:

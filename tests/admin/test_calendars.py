@@ -16,6 +16,8 @@ def test_editing_a_calendar_reschedules_its_tasks(rig, staff):
     )
 
     page = staff.get(f"calendar/{Calendar.objects.get().pk}/change/")
+    assert "Tue 2027-03-02 Fri 2027-03-26 Mon 2027-03-29" in text_of(page)
+    assert "Sat 2027-12-25 \N{EN DASH} Sun 2027-12-26" in text_of(page)
     assert "Excluded by: job" in text_of(page)
     assert errors_of(staff.submit(page, windows="03-03..03-09")) == {}
     assert rig.scheduler.get("job").next_run_at.day == 10

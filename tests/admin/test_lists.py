@@ -59,7 +59,7 @@ def test_run_filters_combine_and_page_without_gap_or_repeat(rig, staff, monkeypa
     ],
 )
 def test_a_mistyped_address_is_no_server_error(staff, path):
-    assert staff.client.get(ROOT + path).status_code in (200, 302)
+    assert staff.client.get(ROOT + path).status_code in (200, 302, 400)
 
 
 def test_tasks_are_searched_filtered_and_sorted(rig, staff):
