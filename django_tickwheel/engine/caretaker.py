@@ -1,7 +1,7 @@
 """The chores that must not hold up dispatch, and that go on if it hangs."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from django_tickwheel.engine import alerts
@@ -44,7 +44,7 @@ class Caretaker:
         self._unrunnable = unrunnable
         self._reconcile = reconcile
         self._parking = Parking(storage, me, events)
-        self._reported: dict[int, tuple[int, object, str, Micros]] = {}
+        self._reported: Mapping[int, object] = {}
         self._pruning: Iterator[tuple[str, int]] | None = None
         self._reconcile_wanted = False
         self._check_interval = min(5 * SECOND, storage.config.overdue_after // 2)

@@ -54,14 +54,16 @@ def backfill_instants(
         raise InvalidTask({"trigger": str(error)}) from error
     if len(instants) > MAX_CATCH_UP:
         raise InvalidTask({"end": _("One backfill is limited to 10,000 instants. Split the range.")})
+    if not instants:
+        return [], 0
     kept = edit.storage.config.keep_runs
-    if instants and kept is not None and instants[0] < edit.now - kept and not force:
+    if kept is not None and instants[0] < edit.now - kept and not force:
         message = _(
             "History is kept only since %(date)s, so earlier instants may have run already. Force it."
         )
         raise InvalidTask({"start": message % {"date": to_datetime(edit.now - kept, schedule.zone).date()}})
     statuses = (QUEUED, RUNNING) if rerun else (QUEUED, RUNNING, SUCCEEDED, SENT)
-    done = edit.storage.runs.instants(task.position.id, first, last, statuses)
+    done = edit.storage.runs.instants(task.position.id, instants[0], instants[-1], statuses)
     wanted = [instant for instant in instants if instant not in done]
     return wanted, len(instants) - len(wanted)
 

@@ -5,7 +5,7 @@ from typing import Any
 from django_tickwheel.engine.run import LOST, MANUAL, QUEUED, RUNNING, Run
 from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.engine.task import Position
-from django_tickwheel.instants import Micros
+from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.dialects import to_json
 from django_tickwheel.storage.database.table import Table
@@ -84,12 +84,16 @@ class DatabaseRuns(RunStore):
         return {run.task_id: run for run in self.find(ids).values() if run.task_id}
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
-        marks = ", ".join(["%s"] * len(statuses))
-        where = f"task_id = %s AND status IN ({marks}) AND {self._run[2]} BETWEEN %s AND %s"
-        return {
-            instant
-            for (instant,) in self._table.select([self._run[2]], where, [task_id, *statuses, start, end])
-        }
+        # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
+        running = self.running([task_id]) if RUNNING in statuses else []
+        rows = TaskRun.objects.using(self._alias).filter(
+            task=task_id,
+            status__in=set(statuses) - {RUNNING},
+            scheduled_for__range=(to_datetime(start), to_datetime(end)),
+        )
+        ids = list(rows.values_list("pk", flat=True))
+        found = {row[0] for row in self._table.select_among(self._table.reading("scheduled_for"), "id", ids)}
+        return found | {run.scheduled_for for run in running if start <= run.scheduled_for <= end}
 
     def count(self, status: str) -> int:
         return int(

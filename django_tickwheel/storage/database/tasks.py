@@ -3,7 +3,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.db import IntegrityError, models
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.storage import TaskStore, WindowRow
@@ -119,7 +119,8 @@ class DatabaseTasks(TaskStore):
         return [key for key, names in rows if calendar in json.loads(names)]
 
     def count_by_state(self) -> Mapping[str, int]:
-        return dict(self._rows.values_list("state").annotate(tasks=Count("*")).order_by())
+        sums = [f"COUNT(CASE WHEN state = '{state}' THEN 1 END)" for state in PeriodicTask.State.values]
+        return dict(zip(PeriodicTask.State.values, self._table.select(sums, "1 = 1")[0], strict=True))
 
 
 def _refuse_unstorable(tasks: Sequence[Task]) -> None:
