@@ -5,29 +5,27 @@ from itertools import islice
 
 from django_tickwheel.engine.executor import Executor
 from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.run import Run
 from django_tickwheel.instants import MILLISECOND, Micros
 
-# A slow or unknown function takes a whole slot. Quick ones share slots, and as they may be taking turns
-# with the GIL, all of a lane's slots together are promised only as much as one could do in this time.
+# Each slot may be promised this much work. A slow or unknown function takes all of it; quick ones share it.
 SLICE: Micros = 70 * MILLISECOND
-_LEAST_DURATION: Micros = 5
+_LEAST_GAP: Micros = 5
 _MEMORY = 64
 
 
 class Pace:
     """How much of a slot a run of one function takes, judging by its recent runs."""
 
-    __slots__ = ("_samples", "_slots", "cost")
+    __slots__ = ("_samples", "cost")
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self) -> None:
         self.cost: Micros = SLICE
-        self._slots = slots
         self._samples = 0
 
-    def observe(self, duration: Micros) -> None:
+    def observe(self, cost: Micros) -> None:
         if self._samples < _MEMORY:
             self._samples += 1
-        cost = (duration if duration > _LEAST_DURATION else _LEAST_DURATION) * self._slots
         self.cost += ((cost if cost < SLICE else SLICE) - self.cost) // self._samples
 
 
@@ -37,6 +35,19 @@ class Lane:
         self.room: Micros = executor.slots * SLICE
         self.backlog: dict[int, Job] = {}  # tasks waiting for room, first come first served
         self.refill_at: Micros = 0  # monotonic
+        self._freed_at: Micros = 0
+
+    def release(self, run: Run, at: Micros | None) -> None:
+        """The run needs its slot no more. `at` is when it was done with it, if it started at all."""
+        self.room += run.cost
+        run.cost = 0
+        if at is not None and run.started_at is not None:
+            # Slots that take turns with the GIL are worth less than their number. What they really get
+            # through shows in the time from one run's end to the next.
+            duration, gap, self._freed_at = at - run.started_at, at - self._freed_at, at
+            gap = duration if gap > duration else gap
+            share = (gap if gap > _LEAST_GAP else _LEAST_GAP) * self.executor.slots
+            run.job.pace.observe(share if share > duration else duration)
 
     def offer(self, monotonic: Micros) -> Micros:
         """The room to fill now. Topping up after each quick run would cost more than the run."""
@@ -68,7 +79,7 @@ class Lanes:
         if kind not in self.by_kind:
             self.by_kind[kind] = Lane(self._make_executor(kind))
         if (kind, function.path) not in self._paces:
-            self._paces[kind, function.path] = Pace(self.by_kind[kind].executor.slots)
+            self._paces[kind, function.path] = Pace()
         job.lane, job.pace = self.by_kind[kind], self._paces[kind, function.path]
 
     def next_refill(self, monotonic: Micros) -> Micros | None:

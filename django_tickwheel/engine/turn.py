@@ -104,6 +104,8 @@ class Turn:
                 ledger.pass_over(run.close(SKIPPED, reason, ledger.now))
                 continue
             else:
+                if behind_others:  # jitter may make it due before an earlier instant that still waits
+                    run.ready_at = max(run.ready_at, min(self._waiting[-1].ready_at, ledger.now))
                 position.add_waiting(run)
                 ledger.new_runs.append(run)
             awaits_outcome = True

@@ -44,7 +44,7 @@ class Workload:
 
     def hand_off(self, run: Run) -> None:
         """Only sending it took a slot, so that is what sets its function's pace."""
-        self._handed_off.append((run, self._clock.now() - (run.started_at or 0)))
+        self._handed_off.append((run, self._clock.now()))
         if self._wake_wanted:
             self._wake_wanted = False
             self._wake()
@@ -57,17 +57,12 @@ class Workload:
             self.unwritten_since = self.collected_at
         count = len(ended)  # first, as a run is handed off before it ends
         for _ in range(len(self._handed_off)):
-            run, took = self._handed_off.popleft()
-            run.job.lane.room += run.cost
-            run.cost = 0
-            run.job.pace.observe(took)
+            run, sent_at = self._handed_off.popleft()
+            run.job.lane.release(run, sent_at)
         for _ in range(count):
             run = ended.popleft()
             if run.cost:
-                job = run.job
-                job.lane.room += run.cost
-                if run.started_at is not None and run.finished_at is not None:
-                    job.pace.observe(run.finished_at - run.started_at)
+                run.job.lane.release(run, run.finished_at)
             unwritten.append(run)
 
     def wake_on_outcome(self) -> bool:

@@ -27,6 +27,7 @@ logger = logging.getLogger("django_tickwheel")
 
 CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
 _GLANCE_SECONDS = 0.001
+_SHORT = SLICE // 2
 _SATURATED = 0.8  # of one core
 
 
@@ -160,14 +161,14 @@ class Pool(Executor):
         if self._leader is None:
             self._leader = worker
             return True
-        if self._queue[0].cost >= SLICE or not self._cpu.saturated():
+        if self._queue[0].cost >= _SHORT or not self._cpu.saturated():
             return True
         with self._lock:
             if self._waking:
                 return False
             self._waking = True
         try:
-            while self._cpu.saturated() and (first := self._queue[0]).cost < SLICE:
+            while self._cpu.saturated() and (first := self._queue[0]).cost < _SHORT:
                 time.sleep(_GLANCE_SECONDS)
                 if self._queue[0] is first:
                     self._leader = worker
