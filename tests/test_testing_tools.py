@@ -12,8 +12,8 @@ from django.utils.timezone import now as imported_now
 
 from django_tickwheel import TaskNotFound, current_run, periodic, register, scheduler
 from django_tickwheel.functions import decorators
+from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import Node, PeriodicTask, TaskRun
-from django_tickwheel.models.fields import as_project_time
 from django_tickwheel.testing import Simulation
 from tests.shop.tasks import send_report, work
 from tests.support.rig import NOON, after

@@ -16,9 +16,9 @@ from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.admin.run_list import GROUPS
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, QUEUED, RUNNING, SENT, SUCCEEDED
-from django_tickwheel.instants import span_to_micros, to_datetime
+from django_tickwheel.instants import in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import aware, clock, number, span
+from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
 
 MOST_COUNTED = 2_000_000  # past this, older bars are left out rather than keep the page waiting
 
@@ -95,7 +95,7 @@ def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[TaskRun], str
         Bar(
             {run.status: (run.duration or timedelta()).total_seconds() or 1e-6},
             f"{clock(run.scheduled_for)}\n{run.get_status_display()}: {span(run.duration)}",
-            date_format(timezone.localtime(aware(run.scheduled_for)), "M j H:i"),
+            date_format(timezone.localtime(in_utc(run.scheduled_for)), "M j H:i"),
             link(run),
         )
         for run in runs

@@ -8,7 +8,7 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext as _
 
-from django_tickwheel.templatetags.tickwheel_admin import aware
+from django_tickwheel.instants import in_utc
 from django_tickwheel.triggers import parse_duration
 
 
@@ -26,7 +26,7 @@ class MomentInput(forms.TextInput):
 def write_moment(moment: datetime | None, zone: tzinfo) -> str:
     if moment is None:
         return ""
-    local = aware(moment).astimezone(zone)
+    local = in_utc(moment).astimezone(zone)
     repeated = local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset()
     shown = local if repeated else local.replace(tzinfo=None)
     return shown.isoformat(timespec="seconds" if local.second else "minutes")

@@ -8,10 +8,9 @@ from django.db import connections
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Window
 from django.db.models.functions import Right
 
-from django_tickwheel.instants import to_micros
+from django_tickwheel.instants import in_utc, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
-from django_tickwheel.templatetags.tickwheel_admin import aware
 
 
 def all_tasks() -> QuerySet[Any]:
@@ -59,7 +58,7 @@ def latest_on_timeline(runs: QuerySet[Any], statuses: Iterable[str], count: int)
     """The ids of the runs with the latest instants. The index is in that order only within a status."""
     newest = runs.order_by("-scheduled_for", "-pk").values_list("scheduled_for", "pk")
     rows = [
-        (to_micros(aware(at)), pk) for status in statuses for at, pk in newest.filter(status=status)[:count]
+        (to_micros(in_utc(at)), pk) for status in statuses for at, pk in newest.filter(status=status)[:count]
     ]
     return [pk for _at, pk in sorted(rows, reverse=True)[:count]]
 

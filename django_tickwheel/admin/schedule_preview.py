@@ -5,9 +5,8 @@ from typing import Any
 
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import to_datetime, to_micros
+from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.templatetags.tickwheel_admin import aware
 from django_tickwheel.triggers import SCHEDULE_OPTIONS, describe, parse_moment, parse_zone, read_schedule
 
 
@@ -15,7 +14,7 @@ def preview_of(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, Any]
     """`task` is as stored, or new. Raises `InvalidTask`."""
     schedule = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
     spec = read_schedule(schedule)
-    start = task.start_time and to_micros(aware(task.start_time))
+    start = task.start_time and to_micros(in_utc(task.start_time))
     same = (spec.trigger, spec.trigger_config, spec.start_time) == (task.trigger, task.trigger_config, start)
     counts_from_anchor = spec.trigger == "interval" or (
         spec.trigger == "rrule" and spec.timezone == task.timezone

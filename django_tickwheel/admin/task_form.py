@@ -24,9 +24,9 @@ from django_tickwheel.engine.task import PAUSED
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.instants import in_utc
 from django_tickwheel.models import Calendar, PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
-from django_tickwheel.templatetags.tickwheel_admin import aware
 from django_tickwheel.triggers import format_duration, parse_zone
 
 _OWN_FIELD = [name for name in STORED_OPTIONS if name not in ("function", "args", "kwargs", "trigger_config")]
@@ -247,7 +247,7 @@ def _zone(name: str | None) -> ZoneInfo:
 
 
 def _exact(value: Any) -> Any:
-    return aware(value) if isinstance(value, datetime) else value
+    return in_utc(value) if isinstance(value, datetime) else value
 
 
 def _as_text(value: Any, zone: ZoneInfo) -> Any:

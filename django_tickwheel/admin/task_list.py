@@ -16,9 +16,9 @@ from django_tickwheel.admin.paging import FetchedList
 from django_tickwheel.admin.queries import all_tasks, recent_runs
 from django_tickwheel.engine.task import PARKED, RETIRED
 from django_tickwheel.functions import registry
-from django_tickwheel.instants import span_to_micros, to_micros
+from django_tickwheel.instants import in_utc, span_to_micros, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import aware, badge, clock
+from django_tickwheel.templatetags.tickwheel_admin import badge, clock
 from django_tickwheel.triggers import ScheduleSpec, describe, trigger_types
 
 STRIP_LENGTH = 10
@@ -41,7 +41,7 @@ def trigger_choices() -> list[tuple[str, Any]]:
 
 
 def schedule_in_words(task: PeriodicTask) -> str:
-    start, end = (moment and to_micros(aware(moment)) for moment in (task.start_time, task.end_time))
+    start, end = (moment and to_micros(in_utc(moment)) for moment in (task.start_time, task.end_time))
     exclude = tuple(map(str, task.exclude)) if isinstance(task.exclude, list) else ()
     jitter = span_to_micros(task.jitter)
     return describe(

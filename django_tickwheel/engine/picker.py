@@ -71,7 +71,7 @@ class Picker:
         """Without asking the storage, unless its instant has waited long enough."""
         until = job.due_at
         if instant_due:
-            until = job.patient_until = job.patient_until or max(now, until or now) + _patience(job)
+            until = job.patient_until = job.patient_until or _patient_until(job, max(now, until or now))
             if until <= now or self._rooms[job.lane] > 0:  # only the storage knows about the global limit
                 return False
         job.lane.backlog[job.id] = job
@@ -94,11 +94,12 @@ class Picker:
         return True
 
 
-def _patience(job: Job) -> Micros:
-    """Never until the following instant, or this one would count as missed."""
+def _patient_until(job: Job, since: Micros) -> Micros:
+    """Well before the following instant, or this one would count as missed. Rounded, to make batches."""
     first = job.next_at or 0
     try:
         following = job.schedule.next_after(first)
     except BrokenTrigger:
-        return 0
-    return _PATIENCE if following is None else min(_PATIENCE, (following - first) // 2)
+        return since
+    patience = _PATIENCE if following is None else min(_PATIENCE, (following - first) // 2)
+    return since + patience - (since + patience) % (patience // 3 + 1)

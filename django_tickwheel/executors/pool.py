@@ -28,7 +28,7 @@ logger = logging.getLogger("django_tickwheel")
 CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
 _GLANCE_SECONDS = 0.001
 _SHORT = SLICE // 2
-_SATURATED = 0.8  # of one core
+_SATURATED = 0.5  # of one core; a thread that runs queries spends the rest waiting for them
 
 
 class _CpuGauge:
@@ -157,7 +157,7 @@ class Pool(Executor):
             serve(run)
 
     def _is_needed(self, worker: Worker) -> bool:
-        """Stands by for as long as it is not, unless another thread does. Raises IndexError if all is done."""
+        """Stands by while it is not, unless another thread does. Raises IndexError if all is done."""
         if self._leader is None:
             self._leader = worker
             return True

@@ -3,22 +3,17 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from django.conf import settings
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.lookups import IContains, IStartsWith
-from django.utils import timezone
+
+from django_tickwheel.instants import as_project_time, in_utc
 
 if TYPE_CHECKING:
     DateTimeField = models.DateTimeField[Any, Any]
     CharField = models.CharField[str, str]
 else:
     DateTimeField, CharField = models.DateTimeField, models.CharField
-
-
-def as_project_time(moment: datetime) -> datetime:
-    """Aware, or naive in `TIME_ZONE` where the project has `USE_TZ = False`."""
-    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
 
 
 class InstantField(DateTimeField):
@@ -29,9 +24,7 @@ class InstantField(DateTimeField):
             value = self.get_prep_value(value)
         if not isinstance(value, datetime):
             return value
-        if timezone.is_naive(value):
-            value = timezone.make_aware(value, timezone.get_default_timezone())
-        value = value.astimezone(UTC)
+        value = in_utc(value)
         return value if connection.features.supports_timezones else str(value.replace(tzinfo=None))
 
     def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import to_datetime, to_micros
+from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models.fields import InstantField
 
 
@@ -44,6 +44,14 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_hung(self) -> bool:
+        """Its heartbeat goes on, but its dispatch loop stands still."""
+        return (
+            to_micros(in_utc(self.heartbeat_at)) - to_micros(in_utc(self.dispatched_at))
+            > get_config().lost_after
+        )
 
 
 class Cluster(models.Model):

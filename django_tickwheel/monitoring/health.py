@@ -1,13 +1,10 @@
 """Whether tasks are being served. It is judged from the database, so it notices a dead or hung node."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any
-
-from django.utils import timezone
+from datetime import datetime
 
 from django_tickwheel.api import scheduler
-from django_tickwheel.instants import to_datetime, to_timedelta
+from django_tickwheel.instants import in_utc, to_datetime
 from django_tickwheel.models import Node, PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -63,22 +60,11 @@ def check_health(host: str | None = None) -> Health:
     return Health(problems, nodes, len(keys))
 
 
-def in_utc(stored: Any) -> Any:
-    """A model's time, or `None`. With `USE_TZ = False` it is naive."""
-    if stored and timezone.is_naive(stored):
-        stored = timezone.make_aware(stored, timezone.get_default_timezone())
-    return stored and stored.astimezone(UTC)
-
-
 def _live_nodes(now: datetime, host: str | None) -> list[NodeHealth]:
     live = Node.objects.using(write_alias()).live(now).order_by("name")
     if host is not None:
         live = live.filter(host=host)
-    patience = to_timedelta(scheduler.storage.config.lost_after)
-    nodes = []
-    for name, workers, running, *times in live.values_list(
-        "name", "workers", "running", "heartbeat_at", "dispatched_at"
-    ):
-        beat, dispatched = map(in_utc, times)
-        nodes.append(NodeHealth(name, workers, running, beat, dispatched, beat - dispatched > patience))
-    return nodes
+    return [
+        NodeHealth(n.name, n.workers, n.running, in_utc(n.heartbeat_at), in_utc(n.dispatched_at), n.is_hung)
+        for n in live.defer("functions", "triggers", "declarations")
+    ]

@@ -13,9 +13,9 @@ from prometheus_client.registry import Collector
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
 from django_tickwheel.engine.task import ACTIVE, RETIRED
-from django_tickwheel.instants import SECOND, to_datetime
+from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.monitoring.health import check_health, in_utc
+from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.storage.database.connections import write_alias
 
 MOST_RUNS_COUNTED = 100_000

@@ -13,17 +13,12 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import to_micros, to_timedelta
+from django_tickwheel.instants import in_utc, to_micros, to_timedelta
 from django_tickwheel.models import Node, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 
 register = template.Library()
 NOTHING = "\N{EN DASH}"
-
-
-def aware(moment: datetime) -> datetime:
-    """Models give naive times where the project has `USE_TZ = False`."""
-    return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
 
 
 @register.filter
@@ -54,12 +49,12 @@ def _whole_units(seconds: int) -> str:
 
 @register.filter
 def clock(moment: datetime | None) -> str:
-    return f"{timezone.localtime(aware(moment)):%Y-%m-%d %H:%M:%S}" if moment else NOTHING
+    return f"{timezone.localtime(in_utc(moment)):%Y-%m-%d %H:%M:%S}" if moment else NOTHING
 
 
 @register.filter
 def age(moment: datetime) -> timedelta:
-    return to_timedelta(current_time() - to_micros(aware(moment)))
+    return to_timedelta(current_time() - to_micros(in_utc(moment)))
 
 
 @register.filter
@@ -69,7 +64,7 @@ def relative(moment: datetime | None) -> str:
     seconds = round(age(moment).total_seconds())
     words = (_("%s ago") if seconds > 0 else _("in %s")) % _whole_units(abs(seconds)) if seconds else _("now")
     return format_html(
-        '<time datetime="{}" title="{}">{}</time>', aware(moment).isoformat(), clock(moment), words
+        '<time datetime="{}" title="{}">{}</time>', in_utc(moment).isoformat(), clock(moment), words
     )
 
 
@@ -85,17 +80,13 @@ def status_badge(run: TaskRun) -> str:
     return badge(run.status, run.get_status_display())
 
 
-def _is_hung(node: Node) -> bool:
-    return age(node.dispatched_at) - age(node.heartbeat_at) > to_timedelta(get_config().lost_after)
-
-
 @register.filter
 def node_badge(node: Node) -> str:
     if node.stopped_at:
         return badge("cancelled", _("Stopped"))
     if age(node.heartbeat_at) > to_timedelta(get_config().lost_after):
         return badge("failed", _("Silent"))
-    if _is_hung(node):
+    if node.is_hung:
         return badge("failed", _("Not dispatching"))
     return badge("succeeded", _("Live"))
 
@@ -119,7 +110,7 @@ def scheduler_notices() -> dict[str, Any]:
     if config.storage == "memory":
         return {"memory": True}
     nodes = Node.objects.using(write_alias()).live().only("heartbeat_at", "dispatched_at")
-    return {"stopped": not nodes, "hung": all(map(_is_hung, nodes))}
+    return {"stopped": not nodes, "hung": all(node.is_hung for node in nodes)}
 
 
 @register.inclusion_tag("admin/tickwheel/parts/filter_menu.html")

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from django_tickwheel.admin import TaskRunAdmin, run_list
+from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import TaskRun
-from django_tickwheel.models.fields import as_project_time
 from tests.admin.browsing import ROOT, overwrite
 from tests.shop.tasks import send_report, work
 from tests.support.rig import NOON

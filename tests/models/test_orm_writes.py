@@ -11,8 +11,8 @@ from django.db.models.functions import Concat
 from django.db.models.signals import post_save
 
 from django_tickwheel import InvalidTask, TaskExists, TaskNotFound
+from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import AuditEntry, Calendar, PeriodicTask, TaskRun
-from django_tickwheel.models.fields import as_project_time
 from tests.shop.tasks import work
 from tests.support.rig import after
 

@@ -8,14 +8,12 @@ from datetime import datetime
 from threading import Event, Lock, Thread
 from typing import Any
 
-from django.utils import timezone
-
 from django_tickwheel.engine.executor import Reporter
 from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Run
 from django_tickwheel.executors.connections import Upkeep
 from django_tickwheel.executors.handoff.remote import Awaited, News, Remote, describe
 from django_tickwheel.executors.outcomes import set_result
-from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, to_micros, to_timedelta
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, in_utc, to_micros, to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
 
@@ -154,6 +152,4 @@ def _within(moment: datetime | None, earliest: Micros, latest: Micros) -> Micros
     """A worker's clock may differ from ours."""
     if moment is None:
         return max(earliest, latest)
-    if timezone.is_naive(moment):
-        moment = timezone.make_aware(moment, timezone.get_default_timezone())
-    return max(earliest, min(to_micros(moment), latest))
+    return max(earliest, min(to_micros(in_utc(moment)), latest))

@@ -8,11 +8,10 @@ from django.db.models.functions import Right
 
 from django_tickwheel import values
 from django_tickwheel.errors import RunNotFound
-from django_tickwheel.instants import span_to_micros
+from django_tickwheel.instants import in_utc, span_to_micros
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import brief_duration, facts
 from django_tickwheel.models import TaskRun
-from django_tickwheel.monitoring.health import in_utc
 from django_tickwheel.snapshots import RunSnapshot, TaskSnapshot
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -44,7 +43,9 @@ def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
     rows = list(runs.values(*_RUN_FIELDS, *more, error_end=Right("error", 1000)))
     for row in rows:
         last_line = row.pop("error_end").rstrip().rpartition("\n")[2]
-        row.update({name: in_utc(row[name]) for name in _RUN_TIMES}, reason=row["reason"] or last_line)
+        row.update(
+            {name: row[name] and in_utc(row[name]) for name in _RUN_TIMES}, reason=row["reason"] or last_line
+        )
     return rows
 
 

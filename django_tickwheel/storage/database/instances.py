@@ -3,10 +3,9 @@
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values as readers
@@ -16,9 +15,8 @@ from django_tickwheel.engine.edit import Edit
 from django_tickwheel.engine.rescheduling import move_next_instant
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PARKED, PAUSED, RETIRED, Position, Task
 from django_tickwheel.errors import InvalidTask, TaskExists
-from django_tickwheel.instants import Micros, to_datetime, to_micros
+from django_tickwheel.instants import Micros, as_project_time, in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.models.fields import as_project_time
 
 _WRITABLE = (*STORED_OPTIONS, "state", "pause_note", "next_run_at", "consecutive_failures")
 
@@ -140,10 +138,8 @@ def _read_state(state: object) -> str:
 
 def _aware(value: Any) -> Any:
     """A model's naive times are in `TIME_ZONE`, as everywhere in Django, not in the task's zone."""
-    if isinstance(value, datetime) and timezone.is_naive(value):
-        return timezone.make_aware(value, timezone.get_default_timezone()).astimezone(UTC)
-    return value
+    return in_utc(value) if isinstance(value, datetime) else value
 
 
 def _micros(moment: datetime | None) -> Micros | None:
-    return None if moment is None else to_micros(_aware(moment))
+    return None if moment is None else to_micros(in_utc(moment))
