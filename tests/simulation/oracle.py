@@ -1,0 +1,189 @@
+"""Judges every commit and every call of a function against the guarantees, from its own records."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+
+import pytest
+
+from django_tickwheel.instants import MILLISECOND, SECOND, to_datetime
+from tests.simulation.instants import Owed
+
+CLAIM_AGE = 100 * MILLISECOND
+# A new global limit reaches a node with its next poll.
+LIMIT_LAG = SECOND
+FAILURES = ("failed", "timed_out", "lost")
+
+
+@dataclass
+class Known:
+    """A task as it was asked for."""
+
+    id: int
+    key: str
+    options: dict
+    owed: Owed
+    edited_at: int
+    removed: bool = False
+    last_start: int = 0  # monotonic, of a scheduled run
+
+    def __str__(self):
+        return self.key
+
+
+class Row:
+    """What was committed about a run, beside what really happened to it."""
+
+    def __init__(self, run):
+        self.id, self.task_id, self.key, self.origin = run.id, run.task_id, run.key, run.origin
+        self.instant, self.attempt, self.ready_at = run.scheduled_for, run.attempt, run.ready_at
+        self.status, self.node, self.finished_at = None, "", None
+        self.claimed_at = self.written_at = self.kwargs = None
+        self.reached = 0  # the latest time of day that its claim has seen
+        self.started = self.cancel_asked = self.retried = False
+        self.outcome = self.released_at = None
+
+    def __str__(self):
+        instant = to_datetime(self.instant).time()
+        return f"Run {self.id} ({self.key} at {instant}, {self.origin}, attempt {self.attempt})"
+
+
+class Oracle:
+    def __init__(self, clock, lost_after):
+        self.clock, self.lost_after = clock, lost_after
+        self.tasks, self.rows, self.running = {}, {}, set()
+        self.limits = [(0, inf)]  # since when, monotonic
+        self.beats, self.silent_until, self.cut_off = {}, {}, set()
+        self.trace, self.tally = [], Counter()
+
+    def note(self, text):
+        self.trace.append(
+            f"{self.clock.monotonic() / SECOND:8.3f} {to_datetime(self.clock.now()).time()} {text}"
+        )
+
+    def require(self, condition, subject, complaint):
+        if not condition:
+            key = getattr(subject, "key", "")
+            story = [line for line in self.trace if key in line or "task-" not in line]
+            # Not an Exception, which the engine would survive.
+            pytest.fail("\n".join([*story[-60:], f"VIOLATION: {subject} {complaint}."]), pytrace=False)
+
+    def beat(self, node):
+        if self._silent(node):
+            self.silent_until[node] = self.clock.monotonic()
+        self.beats[node] = self.clock.monotonic()
+
+    def before_clock_step(self):
+        for row in self.running:
+            row.reached = max(row.reached, self.clock.now())
+
+    def committed(self, writes):
+        """`writes` holds (whether it is new, a copy of the run), in the order written."""
+        failed = []
+        for new, run in writes:
+            row = self.rows[run.id] = Row(run) if new else self.rows[run.id]
+            before, task = row.status, self.tasks[row.task_id]
+            self.note(f"{row}: {before} -> {run.status} x{run.instants} {run.node[-6:]} {run.reason}")
+            self.tally[run.status] += 1
+            self.running.discard(row)
+            if new:
+                self._check_new(row, run, task, failed)
+            else:
+                self._check_change(row, run, task)
+            row.status, row.node, row.finished_at = run.status, run.node, run.finished_at
+            row.written_at = self.clock.monotonic()
+            task.owed.delay_origins.add(run.finished_at)
+            if run.status == "running":
+                self._check_claim(row, task)
+            elif run.status == "skipped" and "still going" in run.reason:
+                self._check_overlap(row, task)
+            elif run.status in FAILURES and before == "running":
+                failed.append(row)
+        for row in failed:
+            task = self.tasks[row.task_id]
+            excused = task.removed or row.cancel_asked or row.attempt > task.options["retries"]
+            self.require(row.retried or excused, row, "failed and was not retried")
+
+    def started(self, run):
+        row = self.rows[run.id]
+        self.note(f"{row} starts on {run.node[-6:]}")
+        self.require(not row.started, row, "started twice")
+        self.require((row.status, row.node) == ("running", run.node), row, f"started while {row.status}")
+        self.require(self.clock.monotonic() - row.claimed_at <= CLAIM_AGE, row, "started on a stale claim")
+        self.require(max(row.reached, self.clock.now()) >= row.ready_at, row, "started early")
+        self.require(run.job.kwargs == row.kwargs, row, "was claimed under an old definition")
+        row.started = True
+        self.tally["starts"] += 1
+        if row.origin == "schedule":
+            self.tasks[row.task_id].last_start = self.clock.monotonic()
+
+    def ended(self, run):
+        row = self.rows[run.id]
+        if row.node == run.node:
+            row.released_at = self.clock.now()
+        if run.status != "queued":
+            row.outcome = run.status
+
+    def _check_new(self, row, run, task, failed):
+        if row.attempt > 1:
+            causes = [r for r in failed if not r.retried and (r.task_id, r.instant) == (task.id, row.instant)]
+            cause = next((r for r in causes if (r.attempt, r.origin) == (row.attempt - 1, row.origin)), None)
+            self.require(cause, row, "retries a run that did not just fail")
+            self.require(cause.attempt <= task.options["retries"], row, "is one retry too many")
+            wait = round(task.options["retry_delay"] * SECOND)
+            self.require(row.ready_at >= cause.finished_at + wait, row, "retries too soon")
+            cause.retried = True
+        elif row.origin == "schedule":
+            problem = task.owed.account(row.instant, run.instants)
+            self.require(not problem, row, problem)
+            # A one-off whose time is past falls due with the edit that lets it run.
+            due = max(row.instant, task.edited_at) if task.owed.trigger.kind == "at" else row.instant
+            latest = due + task.options["jitter"] * SECOND
+            self.require(row.instant <= row.ready_at <= latest, row, "is due outside its jitter")
+        self.require(run.reason or run.status not in ("skipped", "missed"), row, "has no reason")
+
+    def _check_change(self, row, run, task):
+        if row.status == "queued":
+            allowed = {
+                "running": True,
+                "cancelled": row.cancel_asked or task.removed,
+                "skipped": task.options["overlap"] == "replace",
+            }.get(run.status)
+        elif row.status == "lost":
+            allowed = run.status == row.outcome
+        elif row.status != "running":
+            allowed = run.status == row.status
+        elif run.status == "lost":
+            was_silent = self._silent(row.node) or self.silent_until.get(row.node, -1) >= row.claimed_at
+            allowed = was_silent or row.node in self.cut_off
+        elif row.started:
+            allowed = run.status == row.outcome
+        else:
+            allowed = run.status == "queued" or (
+                run.status == "cancelled" and (row.cancel_asked or task.removed)
+            )
+        happened = f"started: {row.started}, outcome: {row.outcome}"
+        self.require(allowed, row, f"went from {row.status} to {run.status} ({happened})")
+
+    def _check_claim(self, row, task):
+        now = self.clock.monotonic()
+        row.claimed_at, row.kwargs, row.released_at = now, task.options["kwargs"], None
+        self.running.add(row)
+        self.require(not task.removed, row, "was claimed after its task was removed")
+        self.require(row.origin == "manual" or not task.owed.paused, row, "was claimed while paused")
+        own = sum(other.task_id == task.id for other in self.running)
+        self.require(own <= (task.options["max_instances"] or inf), row, "exceeds max_instances")
+        replaced_at = [since for since, _ in self.limits[1:]] + [inf]
+        limit = max(n for (_, n), end in zip(self.limits, replaced_at, strict=True) if end >= now - LIMIT_LAG)
+        self.require(len(self.running) <= limit, row, f"exceeds the global limit of {limit}")
+
+    def _check_overlap(self, row, task):
+        in_the_way = sum(
+            other.task_id == task.id and (other.released_at is None or other.released_at >= row.ready_at)
+            for other in self.running
+        )
+        limit = task.options["max_instances"] or inf
+        self.require(in_the_way >= limit, row, "was skipped for a run that had ended before it was due")
+
+    def _silent(self, node):
+        return self.clock.monotonic() - self.beats.get(node, inf) >= self.lost_after
