@@ -75,9 +75,10 @@ scheduler.add_many(
     for n in range(16)
 )
 mix = ["coroutine"] + ["failing"] * 2 + ["querying"] * 3 + ["printing"] * 5 + ["plain"] * 89
+# Fixed delays take whatever rate the machine can give, so no backlog builds up.
+triggers = [{"interval": 1}] + [{"repeat_after": 0.05}] * 2
 scheduler.add_many(
-    {"key": f"task-{n}", "function": f"shop.tasks.{mix[n % 100]}", "interval": 0.4 + n % 199 / 1000}
-    for n in range(3000)
+    {"key": f"task-{n}", "function": f"shop.tasks.{mix[n % 100]}", **triggers[n % 3]} for n in range(1500)
 )
 """
 

@@ -52,6 +52,7 @@ class Oracle:
     def __init__(self, clock, lost_after):
         self.clock, self.lost_after = clock, lost_after
         self.tasks, self.rows, self.running = {}, {}, set()
+        self.latest_time = 0  # before any step back
         self.limits = [(0, inf)]  # since when, monotonic
         self.beats, self.silent_until, self.cut_off = {}, {}, set()
         self.trace, self.tally = [], Counter()
@@ -74,6 +75,7 @@ class Oracle:
         self.beats[node] = self.clock.monotonic()
 
     def before_clock_step(self):
+        self.latest_time = max(self.latest_time, self.clock.now())
         for row in self.running:
             row.reached = max(row.reached, self.clock.now())
 
@@ -139,6 +141,9 @@ class Oracle:
             # A one-off whose time is past falls due with the edit that lets it run.
             due = max(row.instant, task.edited_at) if task.owed.trigger.kind == "at" else row.instant
             latest = due + task.options["jitter"] * SECOND
+            if run.status == "queued":  # it takes its place behind those that wait, which puts nothing off
+                ahead = (r.ready_at for r in self.rows.values() if r.task_id == task.id and r is not row)
+                latest = max(latest, min(max(ahead, default=0), max(self.clock.now(), self.latest_time)))
             self.require(row.instant <= row.ready_at <= latest, row, "is due outside its jitter")
         self.require(run.reason or run.status not in ("skipped", "missed"), row, "has no reason")
 

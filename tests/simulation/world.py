@@ -38,7 +38,7 @@ class World:
         if self.shared:
             self.cluster.storage.poll_interval = 200 * MILLISECOND  # fewer queries that find nothing
         self.cluster.meanwhile = lambda: self.act(EDITS)
-        self.numbers, self.latest_time = count(1), 0
+        self.numbers = count(1)
 
     @property
     def tasks(self):
@@ -164,7 +164,6 @@ class World:
 
     def step_clock(self, span=None):
         span = span or self.random.choice([-8000, -1500, -40, 40, 1500, 15_000]) * MILLISECOND
-        self.latest_time = max(self.latest_time, self.clock.now())
         self.oracle.before_clock_step()
         self.oracle.note(f"the clock steps by {span / SECOND} s")
         self.clock.step(span)
@@ -215,7 +214,7 @@ class World:
         cluster.fault_rate, cluster.held_until = 0, {}
         for node in cluster.nodes:
             node.frozen_until = node.offline_until = 0
-        self.step_clock(max(1, self.latest_time - self.clock.now()))
+        self.step_clock(max(1, self.oracle.latest_time - self.clock.now()))
         self.limit([None])
         for task in self.tasks:
             self.reset(task, task.options | {"kwargs": {"seconds": 0, "fail": False}})
