@@ -86,6 +86,11 @@ class Oracle:
             row = self.rows[run.id] = Row(run) if new else self.rows[run.id]
             before, task = row.status, self.tasks[row.task_id]
             self.note(f"{row}: {before} -> {run.status} x{run.instants} {run.node[-6:]} {run.reason}")
+            if before == run.status == "running":  # a note that its outcome waits for a held row
+                self.require(run.finished_at and run.node == row.node, row, "was claimed twice")
+                over = row.outcome or not row.started or row.node in self.cut_off
+                self.require(over, row, "was noted as over while it ran")
+                continue
             self.tally[run.status] += 1
             self.running.discard(row)
             if new:
