@@ -107,7 +107,7 @@ class Scheduler:
         with self._editing() as edit:
             return RunSnapshot.of(run_edits.run_now(edit, edit.lock(key)))
 
-    def run_again(self, run_id: int) -> RunSnapshot:
+    def run_again(self, run_id: int | str) -> RunSnapshot:
         """Like `run_now`, but for the instant of an earlier run."""
         with self._editing() as edit:
             run, task = run_edits.lock_run(edit, run_id)
@@ -115,7 +115,7 @@ class Scheduler:
                 raise TaskNotFound(_("The task of this run has been removed."))
             return RunSnapshot.of(run_edits.run_now(edit, task, run.scheduled_for))
 
-    def cancel(self, run_id: int) -> RunSnapshot:
+    def cancel(self, run_id: int | str) -> RunSnapshot:
         """A queued run is cancelled at once; a running one is asked to stop; an ended one stays as it is."""
         with self._editing() as edit:
             run, task = run_edits.lock_run(edit, run_id)

@@ -16,10 +16,10 @@ class TickwheelConfig(AppConfig):
     def ready(self) -> None:
         from django_tickwheel import checks  # noqa: F401 - importing registers them
         from django_tickwheel.monitoring import mail
-        from django_tickwheel.storage.database import connections, orm_writes
+        from django_tickwheel.storage.database import connections, fixtures
 
         connection_created.connect(connections.set_up)
-        pre_save.connect(orm_writes.load_fixture, sender=self.get_model("PeriodicTask"))
+        pre_save.connect(fixtures.load)
         mail.connect()
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)

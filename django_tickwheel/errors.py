@@ -1,6 +1,7 @@
 from collections.abc import Container, Iterable
 
 from django.core.exceptions import ValidationError
+from django.db import IntegrityError
 from django.utils.translation import gettext as _
 
 
@@ -8,8 +9,8 @@ class InvalidTask(ValidationError):
     """Bad input, keyed by option: `InvalidTask({"cron": "..."})`. Nothing was stored."""
 
 
-class TaskExists(InvalidTask):
-    """The key belongs to another task."""
+class TaskExists(InvalidTask, IntegrityError):
+    """The key belongs to another task. As an `IntegrityError`, it lets `get_or_create` survive a race."""
 
     @classmethod
     def check(cls, keys: Iterable[str], taken: Container[str]) -> None:

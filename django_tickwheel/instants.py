@@ -25,6 +25,10 @@ def to_datetime(instant: Micros, zone: tzinfo = UTC) -> datetime:
     return (EPOCH + timedelta(0, 0, instant)).astimezone(zone)
 
 
+def to_datetime_or_none(instant: Micros | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)
+
+
 def in_utc(moment: datetime) -> datetime:
     """A naive time is in `TIME_ZONE`, as it is everywhere in Django."""
     if timezone.is_naive(moment):

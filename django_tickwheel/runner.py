@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -42,6 +43,7 @@ class Runner:
         self._storage = storage
         self._clock = storage.clock
         self._declares = declares
+        self._pid = os.getpid()
         self._courier = Courier()
         self._events = Events(sender, self._courier.deliver)
         self._events.observers = observers
@@ -58,7 +60,9 @@ class Runner:
 
     @property
     def stopping(self) -> bool:
-        return self.asked_to_stop or self.stopped.is_set()
+        return (
+            self.asked_to_stop or self.stopped.is_set() or os.getpid() != self._pid
+        )  # a fork has no threads
 
     def start(self) -> None:
         """Returns once the node has joined, or raises what kept it from joining."""

@@ -9,12 +9,8 @@ from typing import Any, Self
 from django_tickwheel.engine.run import QUEUED, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
-from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.instants import to_datetime, to_datetime_or_none
 from django_tickwheel.triggers import describe
-
-
-def _moment(instant: Micros | None) -> datetime | None:
-    return None if instant is None else to_datetime(instant)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +26,11 @@ class RunSnapshot:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        times = to_datetime(run.scheduled_for), _moment(run.started_at), _moment(run.finished_at)
+        times = (
+            to_datetime(run.scheduled_for),
+            to_datetime_or_none(run.started_at),
+            to_datetime_or_none(run.finished_at),
+        )
         return cls(run.id, run.key, run.status, *times, run.attempt, run.reason)
 
 
@@ -77,7 +77,7 @@ class TaskSnapshot:
 
     @property
     def next_run_at(self) -> datetime | None:
-        return _moment(self._task.position.next_at)
+        return to_datetime_or_none(self._task.position.next_at)
 
     @property
     def last_run(self) -> RunSnapshot | None:

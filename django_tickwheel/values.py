@@ -47,7 +47,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 def whole_number(least: int, most: int = _LARGEST) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if not re.fullmatch(r"[+-]?\d{1,18}(\.0*)?", text := str(value).strip()):
+        if not re.fullmatch(r"[+-]?\d{1,100}(\.0*)?", text := str(value).strip()):
             raise ValueError(_("Give a whole number."))
         if not least <= (number := int(text.partition(".")[0])) <= most:
             raise ValueError(_("Give a number from %(least)d to %(most)d.") % {"least": least, "most": most})

@@ -5,8 +5,10 @@ from django.utils.translation import gettext as _
 from django_tickwheel.engine.edit import Edit
 from django_tickwheel.engine.rescheduling import reschedule
 from django_tickwheel.engine.storage import StoredCalendar
+from django_tickwheel.engine.task import PARKED
 from django_tickwheel.engine.task_edits import release_waiting
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules
 
 _PARTS = ("holidays", "dates", "windows")
@@ -23,15 +25,15 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
         return
     edit.calendars[rules.name] = rules
     for task in storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock=True):
-        awaits_outcome = task.definition.schedule.trigger == "repeat_after" and task.position.next_at is None
-        if awaits_outcome:
-            task.position.revise()
-        else:
-            try:
-                reschedule(edit, task, keep_place=True)
-            except InvalidTask as error:
-                raise InvalidTask({"name": f"{task.key}: {' '.join(error.messages)}"}) from error
-        release_waiting(edit, task)
+        try:
+            reschedule(edit, task, keep_place=True)
+            release_waiting(edit, task)
+        except InvalidTask as error:
+            problem = " ".join(error.messages)
+            if not deploying:
+                raise InvalidTask({"name": f"{task.key}: {problem}"}) from error
+            # One task must not keep the node from starting.
+            task.position.due_at, task.position.waiting_at, task.problem = PARKED, None, storable(problem)
         edit.save(task)
     storage.calendars.put(calendar)
     edit.audit("calendar", "", _changes(old, rules), rules.name)

@@ -60,7 +60,7 @@ def fingerprints_of(declared: dict[str, Declared]) -> dict[str, str]:
     return (
         {key: _MOVED for each in declared.values() for key in each.old_keys}
         | {key: each.fingerprint for key, each in declared.items()}
-        | {_CALENDAR + name: _hash(repr(rules)) for name, (rules, _source) in declared_calendars.items()}
+        | {_CALENDAR + name: _hash(rules) for name, (rules, _source) in declared_calendars.items()}
     )
 
 
@@ -74,9 +74,12 @@ def reconcile(edit: Edit, declared: dict[str, Declared], me: NodeInfo) -> None:
     _reconcile_calendars(edit, live)
     keys = {*storage.tasks.declared_keys(), *me.declarations}
     tasks = {task.key: task for task in storage.tasks.find(keys, lock=True)}
+    moved_to = {mark: key for key, task in tasks.items() if key not in declared for mark in task.fingerprints}
     new = []
     for key, each in declared.items():
-        task = tasks.pop(key, None) or next((tasks.pop(old) for old in each.old_keys if old in tasks), None)
+        # Under its key; else under the one it had before a move; else, after a rollback, where it moved to.
+        keys_to_try = (key, *each.old_keys, moved_to.get(each.fingerprint))
+        task = next((tasks.pop(known) for known in keys_to_try if known in tasks), None)
         if _MOVED in live[key]:
             continue
         if task is None:
@@ -108,7 +111,7 @@ def _reconcile_calendars(edit: Edit, live: dict[str, set[str]]) -> None:
     stored = {calendar.rules.name: calendar for calendar in edit.storage.calendars.stored()}
     for name, (rules, source) in declared_calendars.items():
         old = stored.pop(name, None)
-        fingerprints = _adopt(_hash(repr(rules)), old.fingerprints if old else [], live[_CALENDAR + name])
+        fingerprints = _adopt(_hash(rules), old.fingerprints if old else [], live[_CALENDAR + name])
         if fingerprints is not None and (calendar := StoredCalendar(rules, source, fingerprints)) != old:
             calendar_edits.put(edit, calendar, deploying=True)
     for name, calendar in stored.items():
@@ -124,4 +127,4 @@ def _adopt(mine: str, stored: Sequence[str], live: Iterable[str]) -> list[str] |
 
 
 def _hash(value: Any) -> str:
-    return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()
+    return blake2b(json.dumps(value, sort_keys=True, default=repr).encode(), digest_size=8).hexdigest()

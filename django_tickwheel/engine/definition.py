@@ -1,7 +1,7 @@
 """What a task is to do and when, validated."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from django_tickwheel.instants import (
     MILLISECOND,
     SECOND,
     Micros,
+    in_utc,
     span_to_micros,
     to_datetime,
     to_micros,
@@ -58,7 +59,8 @@ class Definition(NamedTuple):
 
     def flat(self) -> tuple[Any, ...]:
         """The values of `STORED_OPTIONS`, with times in microseconds."""
-        return (*self[:5], *self.schedule[:6], list(self.schedule.exclude), *self[6:])
+        *schedule, exclude, _injected = self.schedule
+        return (*self[:_SCHEDULE], *schedule, list(exclude), *self[_SCHEDULE + 1 :])
 
     def stored(self) -> dict[str, Any]:
         return dict(zip(STORED_OPTIONS, self.flat(), strict=True))
@@ -66,15 +68,29 @@ class Definition(NamedTuple):
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Definition":
         """The reverse of `options`. It validates nothing."""
-        flat = [_in_micros(options[name]) for name in STORED_OPTIONS]
-        return cls._make((*flat[:5], ScheduleSpec._make((*flat[5:11], tuple(flat[11]), None)), *flat[12:]))
+        return cls.from_flat([_in_micros(options[name]) for name in STORED_OPTIONS])
+
+    @classmethod
+    def from_flat(cls, flat: Sequence[Any]) -> "Definition":
+        *schedule, exclude = flat[_SCHEDULE:_AFTER_SCHEDULE]
+        *before, isolated, critical, alert_after, routing = flat[_AFTER_SCHEDULE:]
+        spec = ScheduleSpec._make((*schedule, tuple(map(str, exclude)), None))
+        return cls._make(
+            (*flat[:_SCHEDULE], spec, *before, bool(isolated), bool(critical), alert_after, routing)
+        )
 
     def options(self) -> dict[str, Any]:
         """The options as `define` takes them and the model holds them."""
         return {name: _native(name, value) for name, value in self.stored().items()}
 
 
-STORED_OPTIONS = (*Definition._fields[:5], *ScheduleSpec._fields[:7], *Definition._fields[6:])
+_SCHEDULE = Definition._fields.index("schedule")
+STORED_OPTIONS = (
+    *Definition._fields[:_SCHEDULE],
+    *ScheduleSpec._fields[:-1],
+    *Definition._fields[_SCHEDULE + 1 :],
+)
+_AFTER_SCHEDULE = STORED_OPTIONS.index("exclude") + 1
 _SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout"})
 _MOMENTS = frozenset({"start_time", "end_time"})
 _DEFAULTS = Definition("", "", "", [], {}, ScheduleSpec("", "", None, None, "", 0, ())).flat()
@@ -89,7 +105,7 @@ def _native(name: str, value: Any) -> Any:
 def _in_micros(value: Any) -> Any:
     if isinstance(value, timedelta):
         return span_to_micros(value)
-    return to_micros(value) if isinstance(value, datetime) else value
+    return to_micros(in_utc(value)) if isinstance(value, datetime) else value
 
 
 def _readable(name: str, value: Any) -> Any:
@@ -134,6 +150,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "routing": _routing,
 }
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
+
+_OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "interval", "crontab": "cron"}
 
 
 def define(options: Mapping[str, Any]) -> Definition:
@@ -185,7 +203,8 @@ def _read_plain_options(options: Mapping[str, Any], errors: dict[str, Any]) -> d
 
 
 def _unknown_option(name: str) -> str:
-    if guess := get_close_matches(name.lower(), [*_READERS, *_READ_ELSEWHERE], n=1):
+    known = [*_READERS, *_READ_ELSEWHERE]
+    if guess := get_close_matches(_OTHER_SCHEDULERS.get(name, name.lower()), known, n=1):
         return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess[0]}
     return _("There is no such option. Arguments for the function go in args or kwargs.")
 

@@ -99,7 +99,7 @@ class Dispatcher:
         if self._failures > 1:
             logger.warning("The scheduler is dispatching again.")
         self._failures = 0
-        self.dispatched_at = self._outbox.written_until(self._storage.config.lost_after // 8)
+        self.dispatched_at = workload.unwritten_since
 
     def _pick(self) -> dict[int, Job]:
         picker = Picker(self._clock, self._agenda, self._lanes, self._guess_global_room())
@@ -115,7 +115,7 @@ class Dispatcher:
                 postponed = settle(ledger, current, self.window.jobs_for, careful=self._failures > 0)
                 if batch:
                     horizon = self._agenda.now + self._agenda.reach
-                    admit(ledger, batch, horizon, self.poller.limit, self._workload.claimed)
+                    admit(ledger, batch, horizon, self.poller.fresh_limit(), self._workload.claimed)
                 ledger.complete()
                 claimed_at = self._clock.monotonic()
         except BaseException:

@@ -1,6 +1,6 @@
 """One transaction of edits, with its audit entries and events."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.errors import TaskNotFound
-from django_tickwheel.instants import SECOND
+from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules, Schedule
 
@@ -43,10 +43,20 @@ class Edit:
             return task
         raise not_found(key)
 
+    def lock_ids(self, ids: Collection[int]) -> list[Task]:
+        tasks, wanted = self.storage.tasks, set(ids)
+        locked = tasks.find([task.key for task in tasks.load(ids)], lock=True)
+        return [task for task in locked if task.position.id in wanted]
+
     def schedule_of(self, task: Task) -> Schedule:
         if missing := [name for name in task.definition.schedule.exclude if name not in self.calendars]:
             self.calendars |= self.storage.calendars.find(missing)
         return build_schedule(task, self.calendars)
+
+    def history_since(self, served_at: Micros | None) -> Micros:
+        """An earlier instant may have run and left no row. `served_at` is ahead if the clock stepped back."""
+        kept = self.storage.config.keep_runs if self.storage.shared else 0
+        return 0 if kept is None else max(self.now, served_at or 0) - kept
 
     def save(self, task: Task) -> None:
         self._changed[task.position.id] = task

@@ -100,8 +100,6 @@ def _find_damage(definition: Definition) -> str:
         return f"overlap is {definition.overlap!r}."
     if definition.misfire not in MISFIRE_POLICIES:
         return f"misfire is {definition.misfire!r}."
-    if not isinstance(definition.args, list) or not isinstance(definition.kwargs, dict):
-        return "args must be a list and kwargs a dict."
     if definition.max_instances is not None and definition.max_instances < 1:
         return "max_instances must be positive or null."
     if min(definition.schedule.jitter, definition.retry_delay, definition.timeout or 0) < 0:

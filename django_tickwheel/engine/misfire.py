@@ -41,6 +41,8 @@ def plan_instants(
     if first is None or due_at is None or not 0 <= first <= due_at:
         raise BrokenTrigger("The task's row is damaged: its next instant and its due time disagree.")
     following = None if schedule.after_outcome else schedule.next_after(first)
+    if definition.schedule.exclude and schedule.excludes(first):  # aimed while its calendar was being edited
+        return Plan(first, first, due_at, following, Gap(0, True, "", [], False))
     # Within the jitter, a later instant may fall due first; that one has not been missed.
     alone = following is None or following > now or now < first + schedule.jitter
     if following is not None and not alone and schedule.jitter:

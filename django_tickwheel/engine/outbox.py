@@ -42,12 +42,6 @@ class Outbox:
         self._taken = unwritten[: 1 if self._suspects else _BATCH] if ripe else []
         return self._taken
 
-    def written_until(self, longest_lag: Micros) -> Micros:
-        """Every outcome before this is written, but for those whose rows have been held for very long."""
-        until = self._workload.unwritten_since
-        oldest = min((run.finished_at or run.ready_at for run in self._postponed), default=until)
-        return max(min(oldest, until), until - longest_lag)
-
     def written(self, outcomes: list[Run], postponed: list[Run]) -> None:
         self._suspects = max(0, self._suspects - len(outcomes))
         self._workload.written(outcomes, set(postponed))

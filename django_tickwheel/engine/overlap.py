@@ -34,7 +34,7 @@ class Overlap:
             else:
                 # A time well ahead of ours is from before the clock stepped back.
                 confirmed = due_at < self._dispatched_at.get(row.node, 0) < self._ledger.now + _CLOCK_ERROR
-                started_at = row.started_at
+                confirmed, started_at = confirmed and row.finished_at is None, row.started_at
             unknown += not confirmed
             certain += confirmed and started_at is not None and started_at <= due_at
         if certain >= (job.definition.max_instances or 0):

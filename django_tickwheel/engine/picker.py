@@ -50,7 +50,10 @@ class Picker:
             if self._full or len(batch) >= BATCH:
                 return
             job = fired.popleft()
-            job.fired, job.plan = False, None
+            job.fired = False
+            if job.id in batch:  # fired, and taken from a backlog too
+                continue
+            job.plan = None
             instant_due = job.due_at is not None and job.due_at <= horizon
             if not instant_due and (job.waiting_at is None or job.waiting_at > now):
                 if times := [time for time in (job.due_at, job.waiting_at) if time is not None]:

@@ -5,7 +5,7 @@ from django_tickwheel.engine.run import QUEUED, RUNNING
 from django_tickwheel.engine.storage import Limit, Storage
 from django_tickwheel.engine.window import Window
 from django_tickwheel.engine.workload import Workload
-from django_tickwheel.instants import MILLISECOND, MINUTE, Micros
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 # However large the window, reading it takes at most this share of the loop's time.
 _REST_PER_READ = 8
@@ -26,6 +26,7 @@ class Poller:
         self.limit = Limit(None, "block")
         self.requested = True  # set from any thread
         self._polled_at: Micros = 0
+        self._limit_read_at: Micros = 0
         self._rest: Micros = 0
         self._own_runs_at: Micros = 0
         self._doubt_until: Micros = 0
@@ -46,9 +47,7 @@ class Poller:
             return False
         requested, self.requested = self.requested, False
         if taking_work and self._window.read(max(self._storage.poll_interval, self._rest)):
-            self.limit = self._storage.nodes.read_limit()
-            # A run claimed ahead would hold a global slot that it does not use yet.
-            self._agenda.claims_ahead = self._storage.shared and self.limit.runs is None
+            self._read_limit()
         if (self._workload.claimed or started < self._doubt_until) and (
             started >= self._own_runs_at or requested
         ):
@@ -57,10 +56,21 @@ class Poller:
         self._rest = min((self._polled_at - started) * _REST_PER_READ, _LONGEST_INTERVAL)
         return True
 
+    def fresh_limit(self) -> Limit:
+        """As last polled, unless the node has stalled since."""
+        if self._clock.monotonic() > self._limit_read_at + SECOND:
+            self._read_limit()
+        return self.limit
+
     def after_failure(self) -> None:
         """A commit that raised may yet have gone through, even some time later."""
         self._doubt_until = self._clock.monotonic() + 5 * MINUTE
         self._own_runs_at, self.requested = 0, True
+
+    def _read_limit(self) -> None:
+        self._limit_read_at, self.limit = self._clock.monotonic(), self._storage.nodes.read_limit()
+        # A run claimed ahead would hold a global slot that it does not use yet.
+        self._agenda.claims_ahead = self._storage.shared and self.limit.runs is None
 
     def _check_own_runs(self) -> None:
         workload = self._workload

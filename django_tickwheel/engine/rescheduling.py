@@ -4,11 +4,13 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.edit import Edit
 from django_tickwheel.engine.misfire import missed_run
-from django_tickwheel.engine.run import ALL_STATUSES
+from django_tickwheel.engine.run import ALL_STATUSES, SCHEDULE
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.instants import Micros, span_to_micros, to_datetime
+from django_tickwheel.instants import MILLISECOND, Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
+
+_LONGEST_LEAD: Micros = 100 * MILLISECOND  # by which a claim may precede its instant
 
 
 def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
@@ -26,7 +28,7 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
         raise InvalidTask(
             {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
         ) from error
-    if position.state == PAUSED:
+    if position.state == PAUSED or (schedule.after_outcome and _awaits_outcome(edit, task)):
         position.next_at = position.due_at = None
     else:
         position.state = ACTIVE
@@ -70,6 +72,17 @@ def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
     edit.save(task)
 
 
+def _awaits_outcome(edit: Edit, task: Task) -> bool:
+    """A fixed delay counts from its run's end. One claimed under an earlier trigger does not restart it."""
+    runs, ids = edit.storage.runs, [task.position.id]
+    if task.position.served_at is None:
+        return False
+    unfinished = runs.running(ids) + (runs.all_waiting(ids) if task.position.waiting else [])
+    return any(
+        run.origin == SCHEDULE and run.scheduled_for > task.anchor + _LONGEST_LEAD for run in unfinished
+    )
+
+
 def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
     served = task.position.served_at
     if not schedule.one_off:
@@ -79,8 +92,7 @@ def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
         return instant
     if instant == served or edit.storage.runs.instants(task.position.id, instant, instant, ALL_STATUSES):
         return None
-    kept = edit.storage.config.keep_runs if edit.storage.shared else 0  # memory keeps no history
-    if kept is not None and instant < edit.now - kept:
+    if instant < edit.history_since(served):
         raise InvalidTask(
             {"at": _("The task may have run at that time, which is older than the kept history.")}
         )

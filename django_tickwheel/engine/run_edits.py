@@ -1,5 +1,6 @@
 """Runs that people ask for or call off."""
 
+import re
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
@@ -54,14 +55,14 @@ def backfill_instants(
         raise InvalidTask({"trigger": str(error)}) from error
     if len(instants) > MAX_CATCH_UP:
         raise InvalidTask({"end": _("One backfill is limited to 10,000 instants. Split the range.")})
-    if not instants:
-        return [], 0
-    kept = edit.storage.config.keep_runs
-    if kept is not None and instants[0] < edit.now - kept and not force:
-        message = _(
-            "History is kept only since %(date)s, so earlier instants may have run already. Force it."
+    if not instants or (schedule.one_off and instants[0] != task.position.served_at):
+        return [], 0  # a paused one-off runs on resuming
+    since = edit.history_since(None)
+    if instants[0] < since and not force:
+        message = _("History is kept only since %(date)s, so earlier instants may have run. Force it.")
+        raise InvalidTask(
+            {"start": message % {"date": f"{to_datetime(since, schedule.zone):%Y-%m-%d %H:%M}"}}
         )
-        raise InvalidTask({"start": message % {"date": to_datetime(edit.now - kept, schedule.zone).date()}})
     statuses = (QUEUED, RUNNING) if rerun else (QUEUED, RUNNING, SUCCEEDED, SENT)
     done = edit.storage.runs.instants(task.position.id, instants[0], instants[-1], statuses)
     wanted = [instant for instant in instants if instant not in done]
@@ -75,13 +76,13 @@ def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
         edit.audit("backfilled", task.key, {"instants": [None, len(instants)], "range": [None, span]})
 
 
-def lock_run(edit: Edit, run_id: int) -> tuple[Run, Task | None]:
+def lock_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     """A queued run changes only while its task is locked, so the task comes first."""
-    runs = edit.storage.runs
+    runs, text = edit.storage.runs, str(typed_id).strip()
+    run_id = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
     if (run := runs.find([run_id]).get(run_id)) is None:
-        raise RunNotFound(_("There is no run %(id)s.") % {"id": run_id})
-    keys = [task.key for task in edit.storage.tasks.load([run.task_id] if run.task_id else [])]
-    task = next(iter(edit.storage.tasks.find(keys, lock=True)), None)
+        raise RunNotFound(_("There is no run %(id)s.") % {"id": text[:100]})
+    task = next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
     return runs.find([run_id]).get(run_id, run), task
 
 
@@ -124,6 +125,6 @@ def _enqueue(edit: Edit, task: Task, instants: Sequence[Micros], origin: str) ->
 
 def _moment(name: str, value: object, zone: ZoneInfo) -> Micros:
     try:
-        return parse_moment(value, zone)
+        return parse_moment(value, zone, as_end=name == "end")
     except ValueError as error:
         raise InvalidTask({name: str(error)}) from error

@@ -56,9 +56,13 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
         position, job = positions.get(task_id), jobs.get(task_id)
         if run.id in held_runs or task_id in held_tasks:
             postponed.append(run)
+            if row and row.status == RUNNING and row.node == run.node == ledger.node and not row.finished_at:
+                # Until then, this tells other nodes that it is not in the way of their instants.
+                row.finished_at, row.output = run.finished_at or ledger.now, run.output
+                ledger.changed_runs.append(row)
         elif row is None:
             # Deleted, perhaps after it was settled: nothing may follow twice, but a fixed delay must go on.
-            if position and job and position.next_at is None and not position.waiting:
+            if position and job and position.next_at is None and _is_idle(ledger, position):
                 restart_delay(job, position, ledger.now)
                 ledger.moved[position.id] = position
         elif row.status == RUNNING and row.node == run.node:
@@ -74,6 +78,10 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
             ledger.changed_runs.append(run)
             ledger.ended.append(run)
     return postponed
+
+
+def _is_idle(ledger: Ledger, position: Position) -> bool:
+    return not position.waiting and not ledger.storage.runs.running([position.id])
 
 
 def _hand_over(ledger: Ledger, run: Run, position: Position | None, job: Job | None) -> None:

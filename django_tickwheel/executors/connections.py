@@ -8,6 +8,8 @@ from typing import Any
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from django_tickwheel.executors import sessions
+
 IDLE_SECONDS = 300.0  # after which an unused thread or child process is let go, with its connections
 _TRUSTED_SECONDS = 0.02  # between health checks, so that a busy thread does not pay for one in every run
 
@@ -63,6 +65,8 @@ class Upkeep:
                 connection.rollback()
                 if connection.autocommit != connection.settings_dict["AUTOCOMMIT"]:
                     connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
+            if connection in sessions.changed and connection.settings_dict["OPTIONS"].get("pool"):
+                connection.connection.close()  # or the pool would hand its session on
             with suppress(Exception):
                 connection.close()
         if connection.connection is None:
@@ -76,6 +80,7 @@ def _note_connection(connection: Any, **kwargs: object) -> None:
         return
     if connection not in upkeep.open:
         upkeep.open.append(connection)
+    sessions.watch(connection)
     # Without CONN_HEALTH_CHECKS a pool hands out connections that the server has dropped.
     settings = connection.settings_dict
     if settings["OPTIONS"].get("pool") and not settings["CONN_HEALTH_CHECKS"] and not connection.is_usable():
@@ -106,7 +111,7 @@ def _can_stay(connection: Any) -> bool:
     settings = connection.settings_dict
     if connection.connection is None or connection.autocommit != settings["AUTOCOMMIT"]:
         return False
-    if settings["OPTIONS"].get("pool"):
+    if settings["OPTIONS"].get("pool") or connection in sessions.changed:
         return False
     if connection.errors_occurred:
         connection.errors_occurred = False

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, TypeVar, overload
+from typing import Any, Never, TypeVar, overload
 
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.catalogue import clean_path, registry
@@ -38,6 +38,8 @@ def register(target: Any = ..., /, *, aliases: Iterable[str] = ()) -> Any:
     """Let a function be scheduled under its import path. `aliases` are paths that it had before."""
     if target is ...:
         return lambda target: register(target, aliases=aliases)
+    if type(target) is str:  # isinstance would evaluate a Celery proxy
+        raise TypeError('@register takes no name. To register by path, list it in TICKWHEEL["FUNCTIONS"].')
     if fault := why_not_runnable(target) or why_not_nameable(target):
         raise InvalidTask({"function": fault})
     old_paths = [aliases] if isinstance(aliases, str) else aliases
@@ -46,9 +48,11 @@ def register(target: Any = ..., /, *, aliases: Iterable[str] = ()) -> Any:
 
 
 def periodic(
-    *, key: str | None = None, aliases: Iterable[str] = (), **options: Any
+    *misplaced: Never, key: str | None = None, aliases: Iterable[str] = (), **options: Any
 ) -> Callable[[Target], Target]:
     """Register a function and declare a task for it, with the options of `scheduler.add`."""
+    if misplaced:
+        raise TypeError('@periodic takes its schedule by keyword, as in @periodic(interval="5m").')
     caller = sys._getframe(1)
     place, source = (caller.f_code.co_filename, caller.f_lineno, caller.f_lasti), source_of(caller)
 

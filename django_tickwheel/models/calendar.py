@@ -46,6 +46,7 @@ class Calendar(models.Model):
         orm_writes().save_calendar(self, using or router.db_for_write(type(self), instance=self))
 
     def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        using = using or router.db_for_write(type(self), instance=self)
         return Calendar.objects.using(using).filter(pk=self.pk).delete()
 
     def clean(self) -> None:

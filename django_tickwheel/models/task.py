@@ -99,6 +99,7 @@ class PeriodicTask(models.Model):
 
     # Field values as last read, so that `save()` writes only what was changed since.
     as_loaded: dict[str, Any] | None = None
+    unconfirmed: frozenset[str] = frozenset()  # saved in a transaction that has not committed
 
     class Meta:
         verbose_name = _("task")
@@ -144,6 +145,7 @@ class PeriodicTask(models.Model):
         orm_writes().save(self, using, force_insert=bool(force_insert), update_fields=update_fields)
 
     def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        using = using or router.db_for_write(type(self), instance=self)
         deleted = PeriodicTask.objects.using(using).filter(pk=self.pk).delete()
         self.pk = None
         return deleted
@@ -160,19 +162,12 @@ class PeriodicTask(models.Model):
     def refresh_from_db(self, using: Any = None, fields: Any = None, from_queryset: Any = None) -> None:
         super().refresh_from_db(using, fields, from_queryset)
         self.remember_values(fields)
+        self.unconfirmed -= frozenset(fields or self.unconfirmed)
 
     def remember_values(self, names: Collection[str] | None = None) -> None:
         values = {
             name: deepcopy(value) if isinstance(value, list | dict) else value
             for name, value in vars(self).items()
-            if name not in ("as_loaded", "_state") and (names is None or name in names)
+            if name not in ("as_loaded", "unconfirmed", "_state") and (names is None or name in names)
         }
         self.as_loaded = (self.as_loaded or {}) | values
-
-    @property
-    def is_overdue_alerted(self) -> bool:
-        return bool(self.alerts & engine.OVERDUE_ALERT)
-
-    @property
-    def is_critical_alerted(self) -> bool:
-        return bool(self.alerts & engine.CRITICAL_ALERT)

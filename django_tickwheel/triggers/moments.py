@@ -39,8 +39,11 @@ def _squeeze(name: str) -> str:
     return "".join(name.lower().replace("_", "").split())
 
 
-def parse_moment(value: object, zone: tzinfo) -> Micros:
-    """A datetime, a date (its first moment) or ISO 8601 text. Without an offset it is read in `zone`."""
+def parse_moment(value: object, zone: tzinfo, *, as_end: bool = False) -> Micros:
+    """A datetime, a date or ISO 8601 text. Without an offset it is read in `zone`.
+
+    A date means its first moment, or `as_end` its last second.
+    """
     if isinstance(value, str):
         value = _parse_text(short_text(value, 100))
     if not isinstance(value, date):
@@ -50,7 +53,7 @@ def parse_moment(value: object, zone: tzinfo) -> Micros:
         )
     if not isinstance(value, datetime):
         # Where a gap swallows midnight, this is the end of the gap.
-        value = datetime.combine(value, time(), zone)
+        value = datetime.combine(value, time(23, 59, 59, fold=1) if as_end else time(), zone)
     elif value.utcoffset() is None:
         value = _place(value, zone)
     instant = to_micros(value)

@@ -54,7 +54,7 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
         if (value := get(option := "start_time")) is not None:
             start = parse_moment(value, zone)
         if (value := get(option := "end_time")) is not None:
-            end = parse_moment(value, zone)
+            end = parse_moment(value, zone, as_end=True)
             if start is not None and end < start:
                 raise ValueError(_("The end time is before the start time."))
         jitter = 0 if (value := get(option := "jitter")) is None else parse_span(value)

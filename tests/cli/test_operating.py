@@ -106,7 +106,7 @@ def test_backfill_in_a_script_needs_yes(cli, monkeypatch):
 def test_backfill_past_the_history_needs_force(cli):
     old = ("backfill", "a", "2026-01-01", "2026-01-02", "--yes")
     assert cli(*old).status == 2
-    assert cli(*old, "--force").out == "Queued 25.\n"
+    assert cli(*old, "--force").out == "Queued 48.\n"
 
 
 def test_prune_deletes_what_is_past_its_retention(cli, db_rig):

@@ -1,6 +1,7 @@
 """Instants added after the fact, and instants left out, on both storages."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -12,16 +13,14 @@ HOUR = timedelta(hours=1)
 
 
 def test_backfill_counts_then_queues_in_order_within_the_limits(rig, calls):
+    backfill = partial(rig.scheduler.backfill, force=rig.scheduler.mode == "memory")  # which keeps no history
     rig.start_node()
     rig.scheduler.add("task", work, kwargs={"seconds": 0.2}, cron="0 * * * *", timezone="UTC")
     expected = [NOON - 3 * HOUR, NOON - 2 * HOUR, NOON - HOUR]
-    assert (
-        rig.scheduler.backfill("task", "2027-03-01 09:00", "2027-03-01 11:30", dry_run=True).instants
-        == expected
-    )
+    assert backfill("task", "2027-03-01 09:00", "2027-03-01 11:30", dry_run=True).instants == expected
     assert rig.scheduler.stats().queued == 0
-    rig.scheduler.backfill("task", NOON - 3 * HOUR, NOON - HOUR)
-    assert rig.scheduler.backfill("task", NOON - 3 * HOUR, NOON - HOUR, rerun=True).left_out == 3
+    backfill("task", NOON - 3 * HOUR, NOON - HOUR)
+    assert backfill("task", NOON - 3 * HOUR, NOON - HOUR, rerun=True).left_out == 3
     rig.advance("300ms")
     assert rig.scheduler.stats().instances == 1
     rig.advance("1s")
@@ -60,6 +59,13 @@ def test_backfill_refusals(rig, start, end, words):
 def test_backfill_beyond_the_kept_history_can_be_forced(rig):
     rig.scheduler.add("task", work, interval="1h")
     assert len(rig.scheduler.backfill("task", NOON - 800 * HOUR, NOON - 799 * HOUR, force=True).instants) == 2
+
+
+def test_backfill_leaves_a_paused_one_off_to_its_resuming(rig):
+    rig.scheduler.add("once", work, at=after("1h"))
+    rig.scheduler.pause("once")
+    rig.advance("2h")
+    assert rig.scheduler.backfill("once", NOON, rig.now, force=True).instants == []
 
 
 def test_german_working_days_except_the_december_freeze(rig):

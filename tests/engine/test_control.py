@@ -126,14 +126,14 @@ def test_cancel_stops_a_waiting_and_a_running_run_without_a_retry(rig, calls):
     rig.scheduler.add("task", work, kwargs={"seconds": 60}, interval="1h", retries=3)
     running, waiting = rig.scheduler.run_now("task"), rig.scheduler.run_now("task")
     rig.advance("1s")
-    assert rig.scheduler.cancel(waiting.id).status == "cancelled"
+    assert rig.scheduler.cancel(f" {waiting.id}").status == "cancelled"
     assert rig.scheduler.cancel(running.id).status == "running"
     rig.advance("30s")
     task = rig.scheduler.get("task")
     assert (len(calls), task.running, task.queued, task.consecutive_failures) == (1, 0, 0, 0)
     assert [run.status for run in rig.runs()] == ["cancelled"]
     with pytest.raises(RunNotFound):
-        rig.scheduler.cancel(10**9)
+        rig.scheduler.cancel(10**30)
 
 
 def test_cancelling_a_retry_restarts_a_fixed_delay(rig):
@@ -163,8 +163,16 @@ def test_stats_and_state(rig):
     rig.scheduler.run_now("busy")
     rig.scheduler.set_max_concurrency(7)
     assert asdict(rig.scheduler.stats()) == {
-        **{"total": 3, "pending": 1, "paused": 1, "finished": 1, "running": 1, "instances": 2},
-        **{"queued": 1, "skipped": 2, "max_concurrency": 7, "concurrency_policy": "block"},
+        "total": 3,
+        "pending": 1,
+        "paused": 1,
+        "finished": 1,
+        "running": 1,
+        "instances": 2,
+        "queued": 1,
+        "skipped": 2,
+        "max_concurrency": 7,
+        "concurrency_policy": "block",
     }
     state = rig.scheduler.state()
     assert (state["busy"].running, state["busy"].next_run_at) == (2, after("5s"))
@@ -185,3 +193,13 @@ def test_the_shared_scheduler_on_memory_refuses_writes_that_nobody_would_see(set
         scheduler.add("task", work, interval="1h")
     with scheduler:
         assert scheduler.add("task", work, interval="1h").state == "active"
+
+
+def test_a_pause_during_a_run_keeps_the_fixed_delay(rig, calls):
+    rig.start_node()
+    rig.scheduler.add("task", work, kwargs={"seconds": 3}, repeat_after="1s", overlap="queue")
+    rig.advance("1.5s")
+    rig.scheduler.pause("task")
+    rig.scheduler.resume("task")
+    rig.advance("4s")
+    assert [instant for _, instant, _ in calls] == [after("1s"), after("5s")]

@@ -97,10 +97,14 @@ def test_a_moved_function_keeps_its_task(db_rig, deploy, monkeypatch):
     start("tests.shop.old.send_report")
     db_rig.scheduler.pause("tests.shop.old.send_report")
     task_id = db_rig.scheduler.get("tests.shop.old.send_report").id
-    start("tests.shop.tasks.send_report")
+    newer = start("tests.shop.tasks.send_report")
     start("tests.shop.old.send_report")
     assert states(db_rig) == {"tests.shop.tasks.send_report": "paused"}
     assert db_rig.scheduler.get("tests.shop.tasks.send_report").id == task_id
+    db_rig.advance("2s")
+    db_rig.stop(newer)
+    db_rig.advance("2s")
+    assert states(db_rig) == {"tests.shop.old.send_report": "paused"}
 
 
 def test_code_owns_the_definition(db_rig, deploy):
@@ -126,6 +130,15 @@ def test_a_declared_calendar_follows_deploys(db_rig, deploy):
         assert db_rig.scheduler.get("a").next_run_at == after(expected)
     with pytest.raises(InvalidTask, match="declared in code"):
         db_rig.scheduler.set_calendar("closed", dates=["2027-03-04"])
+
+
+def test_a_calendar_that_silences_a_task_sets_it_aside_and_lets_the_node_start(db_rig, deploy):
+    register_calendar("closed", dates=["2027-12-24"])
+    db_rig.scheduler.add("staff", work, cron="0 9 * * *", exclude=["closed"])
+    declared_calendars.clear()
+    register_calendar("closed", windows=["08:00..10:00"])
+    deploy()
+    assert "years" in db_rig.scheduler.get("staff").problem
 
 
 def test_every_change_is_audited_with_its_actor(db_rig, deploy):

@@ -138,3 +138,9 @@ def test_jitter_longer_than_the_interval_misses_nothing(rig, calls):
     rig.advance("20m")
     assert instants(calls) == [after(f"{n}m") for n in range(1, 13)]
     assert all(run.started_at - run.scheduled_for <= micros("5m") for run in rig.runs())
+
+
+def test_a_date_as_the_end_includes_its_day(rig):
+    schedule = {"cron": "0 9 * * *", "timezone": "UTC", "start_time": "2027-03-02", "end_time": "2027-03-04"}
+    rig.scheduler.add("task", work, **schedule)
+    assert [instant.day for instant in rig.scheduler.upcoming("task")] == [2, 3, 4]

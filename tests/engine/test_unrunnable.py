@@ -47,6 +47,7 @@ def test_a_task_whose_function_is_gone_is_flagged_and_recovers(rig, monkeypatch)
         assert "send_report" in rig.scheduler.get("victim").problem
         assert (rig.history("victim"), len(rig.history("canary"))) == ([], 3)
         rig.stop(node)
+    rig.scheduler.cancel(rig.scheduler.run_now("victim").id)
     rig.start_node()
     rig.advance("200ms")
     assert rig.history("victim") == [("missed", after("1s")), ("succeeded", after("3s"))]

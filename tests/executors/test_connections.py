@@ -115,3 +115,25 @@ def test_inline_runs_join_the_callers_transaction_and_cannot_break_it(open_bench
         assert set(names()) - {"bad sql"} == {"async", "raise"}
         transaction.set_rollback(True)
     assert names() == []
+
+
+@pytest.mark.skipif(
+    connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS"), reason="a pooler has sessions of its own"
+)
+@pytest.mark.parametrize("kind", ["threads", "coroutines"])
+def test_what_a_run_sets_in_its_session_does_not_reach_the_next(open_bench, kind):
+    change, read = {
+        "postgresql": ("SET search_path TO tenant_a, public", "SHOW search_path"),
+        "mysql": ("set  @tenant = 'a'", "SELECT @tenant"),
+        "sqlite": ("PRAGMA query_only = 1", "PRAGMA query_only"),
+    }[connection.vendor]
+
+    def execute(*statements):
+        with connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return cursor.fetchone()
+
+    bench, function = open_bench(kind, workers=1), sync_to_async(execute) if kind == "coroutines" else execute
+    before, during, after = (bench.run(function, *sql).result for sql in ([read], [change, read], [read]))
+    assert before == after != during

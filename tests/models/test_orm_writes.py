@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
+from django.db import transaction
 from django.db.models import F, Value
 from django.db.models.functions import Concat
 from django.db.models.signals import post_save
@@ -230,3 +231,63 @@ def test_a_repeated_hour_is_stored_unambiguously(db_rig, settings):
 
 def test_the_migration_matches_the_models(db):
     call_command("makemigrations", "tickwheel", "--check", "--dry-run", verbosity=0)
+
+
+def test_update_or_create(db_rig):
+    defaults = {"function": "tests.shop.tasks.work", "trigger": "interval"}
+    for config in ("1h", "2h"):
+        tasks.update_or_create(key="task", defaults=defaults | {"trigger_config": config})
+    assert tasks.get().next_run_at == at("2h")
+
+
+def test_saving_again_after_a_rollback_writes_again(db_rig):
+    (task := hourly()).save()
+    task.state = "paused"
+    with transaction.atomic():
+        task.save()
+        transaction.set_rollback(True)
+    task.save()
+    assert tasks.get().state == "paused"
+
+
+def test_fields_left_out_of_one_save_are_written_by_the_next(db_rig):
+    (task := hourly()).save()
+    task.name, task.retries = "Renamed", 3
+    task.save(update_fields=["name"])
+    task.save()
+    assert tasks.get().retries == 3
+
+
+def test_nothing_given_to_a_new_task_is_dropped(db_rig):
+    PeriodicTask.objects.bulk_create([hourly("a", pk=9000), hourly("b")])
+    assert tasks.get(key="a").pk == 9000
+    with pytest.raises(InvalidTask, match="start_time"):
+        hourly("c", next_run_at=at("5m")).save()
+
+
+def test_reloading_a_fixture_undoes_no_pause_and_reschedules_by_its_calendars(db_rig, tmp_path):
+    Calendar.objects.create(name="closed", dates="2027-12-24")
+    for key in ("active", "paused"):
+        hourly(key, trigger_config="1d", timezone="UTC", exclude=["closed"]).save()
+    call_command("dumpdata", "tickwheel", output=(path := tmp_path / "dump.json"), verbosity=0)
+    path.write_text(path.read_text().replace("2027-12-24", "2027-03-02"))
+    db_rig.scheduler.pause("paused")
+    call_command("loaddata", path, verbosity=0)
+    assert dict(tasks.values_list("state", "next_run_at")) == {"active": at("2d"), "paused": None}
+
+
+def test_a_restore_accounts_for_the_gap_and_keeps_tasks_whose_code_is_gone(db_rig, tmp_path):
+    hourly("kept", misfire="all").save()
+    hourly("orphan", function="tests.shop.tasks.send_report", args=[1]).save()
+    call_command("dumpdata", "tickwheel", output=(path := tmp_path / "dump.json"), verbosity=0)
+    path.write_text(path.read_text().replace("send_report", "gone"))
+    PeriodicTask.objects.all().delete()
+    AuditEntry.objects.using("default").delete()
+    db_rig.advance("2h30m")
+    for _ in range(2):
+        call_command("loaddata", path, verbosity=0)
+    assert AuditEntry.objects.using("default").count() == 2
+    db_rig.start_node()
+    db_rig.advance("1s")
+    assert db_rig.history() == [("succeeded", after("1h")), ("succeeded", after("2h"))]
+    assert "gone" in tasks.get(key="orphan").problem

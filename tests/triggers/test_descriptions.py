@@ -14,7 +14,7 @@ from .helpers import BERLIN, Step
         ({"at": "2027-03-01T08:00Z", "timezone": BERLIN}, "Once at 2027-03-01 09:00 (Europe/Berlin)"),
         (
             {"interval": "2d", "start_time": "2027-01-01", "end_time": "2028-01-01", "exclude": "freeze"},
-            "Every 2 days, from 2027-01-01 00:00, until 2028-01-01 00:00, except freeze (UTC)",
+            "Every 2 days, from 2027-01-01 00:00, until 2028-01-01 23:59:59, except freeze (UTC)",
         ),
         ({"cron": "0 30 9 * * monday-friday"}, "At 09:30, Monday through Friday (UTC)"),
         ({"cron": "0 3 * april fridayL"}, "At 03:00, on the last Friday of the month, only in April (UTC)"),

@@ -94,7 +94,7 @@ class Backfill(Subcommand):
         option = parser.add_argument
         option("key")
         option("start", help="a date or time in the task's zone; inclusive")
-        option("end", help="likewise; a date means its first moment")
+        option("end", help="likewise; a date includes its whole day")
         option("--rerun", action="store_true", help="also instants that have succeeded")
         option("--force", action="store_true", help="also instants older than the kept history")
         option("--dry-run", action="store_true", help="only count")

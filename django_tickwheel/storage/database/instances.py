@@ -13,9 +13,9 @@ from django_tickwheel.engine import task_edits
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition, define
 from django_tickwheel.engine.edit import Edit
 from django_tickwheel.engine.rescheduling import move_next_instant
-from django_tickwheel.engine.task import ACTIVE, FINISHED, PARKED, PAUSED, RETIRED, Position, Task
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, TaskExists
-from django_tickwheel.instants import Micros, as_project_time, in_utc, to_datetime, to_micros
+from django_tickwheel.instants import as_project_time, in_utc, to_datetime_or_none
 from django_tickwheel.models import PeriodicTask
 
 _WRITABLE = (*STORED_OPTIONS, "state", "pause_note", "next_run_at", "consecutive_failures")
@@ -26,44 +26,25 @@ def definition_of(instance: PeriodicTask) -> Definition:
 
 
 def new_task(edit: Edit, instance: PeriodicTask) -> Task:
+    if instance.next_run_at and instance.as_loaded is None and not instance.revision:
+        raise InvalidTask({"next_run_at": _("A new task gets it from its trigger. Set start_time instead.")})
     paused = _read_state(instance.state) == PAUSED
     task = task_edits.new_task(edit, definition_of(instance), paused=paused, note=instance.pause_note)
     task.position.id = instance.pk or 0
     return task
 
 
-def restore(edit: Edit, instance: PeriodicTask) -> Task:
-    """A dumped task keeps its phase and never repeats what it has served. The time between is not owed."""
-    if not instance.revision:  # written by hand
-        task_edits.add(edit, [task := new_task(edit, instance)])
-        return task
-    position = Position(instance.pk or 0, instance.revision, instance.state, served_at=instance.served_at)
-    position.failures, position.alerts = instance.consecutive_failures, instance.alerts
-    position.waiting, position.waiting_at = instance.waiting, instance.waiting_at
-    task = Task(_as_stored(instance), position, instance.anchor, _micros(instance.created_at) or edit.now)
-    task.paused_at, task.pause_note = _micros(instance.paused_at), instance.pause_note
-    task.declared_in, task.fingerprints = instance.declared_in, instance.fingerprints
-    try:
-        task.definition = definition_of(instance)
-        task_edits.add(edit, [task])
-    except InvalidTask as error:
-        if isinstance(error, TaskExists) or (instance.state == ACTIVE and not instance.problem):
-            raise
-        # It did not run where it came from either, and its code may be gone.
-        position.next_at, position.due_at = instance.next_at, PARKED if instance.problem else None
-        task.problem = instance.problem
-        edit.storage.tasks.insert([task])
-    return task
-
-
 def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dict[str, Any]:
     """Only what differs from when it was read, so that a stale copy undoes nothing."""
-    refuse_unwritable(names or ())
     loaded, current = instance.as_loaded, vars(instance)
     if loaded is None:
         return {name: current[name] for name in names or (*STORED_OPTIONS, "state")}
-    changed = [name for name in _WRITABLE if name in current and current[name] != loaded.get(name, ...)]
-    return {name: current[name] for name in changed if names is None or name in names}
+    # `update_or_create` names every time field, changed or not.
+    return {
+        name: current[name]
+        for name in names or _WRITABLE
+        if name in current and (name in instance.unconfirmed or current[name] != loaded.get(name, ...))
+    }
 
 
 def refuse_unwritable(names: Collection[str]) -> None:
@@ -111,16 +92,12 @@ def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
         "created_at": task.created_at,
         "paused_at": task.paused_at,
     }
-    values |= {name: None if instant is None else to_datetime(instant) for name, instant in moments.items()}
+    values |= {name: to_datetime_or_none(instant) for name, instant in moments.items()}
     vars(instance).update(
         {n: as_project_time(v) if isinstance(v, datetime) else v for n, v in values.items()}
     )
     instance._state.adding, instance._state.db = False, alias
     instance.remember_values()
-
-
-def _as_stored(instance: PeriodicTask) -> Definition:
-    return Definition.from_options({name: _aware(getattr(instance, name)) for name in STORED_OPTIONS})
 
 
 def _read(name: str, reader: Any, values: Mapping[str, Any]) -> Any:
@@ -139,7 +116,3 @@ def _read_state(state: object) -> str:
 def _aware(value: Any) -> Any:
     """A model's naive times are in `TIME_ZONE`, as everywhere in Django, not in the task's zone."""
     return in_utc(value) if isinstance(value, datetime) else value
-
-
-def _micros(moment: datetime | None) -> Micros | None:
-    return None if moment is None else to_micros(in_utc(moment))

@@ -1,11 +1,11 @@
-"""Turns `save()`, `update()`, `delete()`, `bulk_create()` and fixtures into proper edits."""
+"""Turns `save()`, `update()`, `delete()` and `bulk_create()` into proper edits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from django.db import router
+from django.db import router, transaction
 from django.db.models import QuerySet
 from django.db.models.signals import post_save, pre_save
 from django.utils.translation import gettext as _
@@ -15,7 +15,6 @@ from django_tickwheel.engine import calendar_edits, task_edits
 from django_tickwheel.engine.edit import Edit, editing
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.storage import StoredCalendar
-from django_tickwheel.engine.task import FINISHED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, TaskNotFound
 from django_tickwheel.models import Calendar, PeriodicTask
 from django_tickwheel.storage.database import instances
@@ -30,19 +29,12 @@ def _storage(alias: str, config: Config) -> DatabaseStorage:
     return DatabaseStorage(config, alias=alias)
 
 
-def _editing(alias: str) -> AbstractContextManager[Edit]:
+def editing_on(alias: str) -> AbstractContextManager[Edit]:
     return editing(_storage(alias, get_config()), _events)
 
 
 def _alias_of(queryset: "QuerySet[Any]") -> str:
     return queryset._db or router.db_for_write(queryset.model)  # type: ignore[attr-defined]
-
-
-def _lock(edit: Edit, ids: Sequence[int]) -> list[Task]:
-    tasks, wanted = edit.storage.tasks, set(ids)
-    return [
-        t for t in tasks.find([task.key for task in tasks.load(ids)], lock=True) if t.position.id in wanted
-    ]
 
 
 def validate(instance: PeriodicTask) -> None:
@@ -53,40 +45,28 @@ def save(
     instance: PeriodicTask, alias: str, *, force_insert: bool, update_fields: Iterable[str] | None
 ) -> None:
     names = None if update_fields is None else frozenset(update_fields)
+    if names is not None and not names:
+        return
     details = {"instance": instance, "raw": False, "using": alias, "update_fields": names}
     pre_save.send(type(instance), **details)
-    with _editing(alias) as edit:
-        existing = _lock(edit, [instance.pk]) if instance.pk and not force_insert else []
+    with editing_on(alias) as edit:
+        existing = edit.lock_ids([instance.pk]) if instance.pk and not force_insert else []
         if existing:
             task = existing[0]
-            instances.apply(edit, task, instances.changed_values(instance, names))
+            instances.apply(edit, task, written := instances.changed_values(instance, names))
         elif instance.pk and not instance._state.adding and instance._state.db == alias and not force_insert:
             raise TaskNotFound(_("The task %(key)r has been removed.") % {"key": instance.key})
         else:
             task = instances.new_task(edit, instance)
             task_edits.add(edit, [task])
+    unsaved = instances.changed_values(instance, None) if existing and names else {}
     instances.fill(instance, task, alias)
+    if existing:
+        vars(instance).update({name: value for name, value in unsaved.items() if name not in written})
+        # If the caller's transaction rolls back, saving again must write these again.
+        instance.unconfirmed |= frozenset(written)
+        transaction.on_commit(partial(setattr, instance, "unconfirmed", frozenset()), alias)
     post_save.send(type(instance), created=not existing, **details)
-
-
-def load_fixture(instance: PeriodicTask, raw: bool, using: str, **kwargs: Any) -> None:
-    """Receives `pre_save`. The row is written here; `loaddata` then writes the same values again."""
-    if not raw:
-        return
-    with _editing(using) as edit:
-        existing = (
-            _lock(edit, [instance.pk]) if instance.pk else edit.storage.tasks.find([instance.key], lock=True)
-        )
-        if existing:
-            task = existing[0]
-            values = instances.changed_values(instance, None)
-            if values["state"] in (FINISHED, RETIRED):
-                del values["state"]
-            if not task.declared_in or not instance.declared_in:
-                instances.apply(edit, task, values)
-        else:
-            task = instances.restore(edit, instance)
-    instances.fill(instance, task, using)
 
 
 def bulk_create(
@@ -99,7 +79,7 @@ def bulk_create(
     unique_fields: Iterable[str] | None = None,
 ) -> list[PeriodicTask]:
     """Conflicts are conflicts of key."""
-    with _editing(alias := _alias_of(queryset)) as edit:
+    with editing_on(alias := _alias_of(queryset)) as edit:
         pairs = [(instance, instances.new_task(edit, instance)) for instance in objects]
         keys = [task.key for _instance, task in pairs] if ignore_conflicts or update_conflicts else []
         taken = {task.key: task for task in edit.storage.tasks.find(keys, lock=True)}
@@ -124,9 +104,9 @@ def update(queryset: "QuerySet[Any]", values: Mapping[str, Any]) -> int:
     instances.refuse_unwritable(values)
     expressions = {name: value for name, value in values.items() if hasattr(value, "resolve_expression")}
     updated = 0
-    with _editing(alias := _alias_of(queryset)) as edit:
+    with editing_on(alias := _alias_of(queryset)) as edit:
         for ids in _batches_of_ids(queryset, alias):
-            tasks = _lock(edit, ids)
+            tasks = edit.lock_ids(ids)
             # Asked again under the lock, so that `filter(state="active").update(...)` means what it says.
             rows = (
                 queryset.using(alias).filter(pk__in=ids).order_by().values_list("pk", *expressions.values())
@@ -142,16 +122,16 @@ def update(queryset: "QuerySet[Any]", values: Mapping[str, Any]) -> int:
 
 def delete(queryset: "QuerySet[Any]") -> int:
     removed = 0
-    with _editing(alias := _alias_of(queryset)) as edit:
+    with editing_on(alias := _alias_of(queryset)) as edit:
         for ids in _batches_of_ids(queryset, alias):
-            task_edits.remove(edit, tasks := _lock(edit, ids))
+            task_edits.remove(edit, tasks := edit.lock_ids(ids))
             removed += len(tasks)
     return removed
 
 
 def save_calendar(instance: Calendar, alias: str) -> None:
     rules, rows = instance.rules(), Calendar.objects.using(alias)
-    with _editing(alias) as edit:
+    with editing_on(alias) as edit:
         if rows.filter(name=rules.name).exclude(pk=instance.pk).exists():
             raise InvalidTask({"name": _("A calendar with this name exists already.")})
         if renamed := rows.filter(pk=instance.pk).exclude(name=rules.name).first():
@@ -164,7 +144,7 @@ def save_calendar(instance: Calendar, alias: str) -> None:
 
 
 def delete_calendars(queryset: "QuerySet[Any]") -> int:
-    with _editing(alias := _alias_of(queryset)) as edit:
+    with editing_on(alias := _alias_of(queryset)) as edit:
         calendars = list(queryset.using(alias).all())
         for calendar in calendars:
             calendar_edits.delete(edit, calendar.name, calendar.declared_in)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from django.db import IntegrityError
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
@@ -20,8 +21,6 @@ _BATCH = 1000
 
 def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]]:
     config = storage.config
-    if config.keep_finished is not None:
-        yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
     if config.keep_runs is not None:
         for status in sorted(ALL_STATUSES - {QUEUED, RUNNING}):
             yield from _prune_runs(alias, status, to_datetime(now - config.keep_runs))
@@ -30,6 +29,8 @@ def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]
         while ids := list(old.order_by("created_at").values_list("pk", flat=True)[:_BATCH]):
             yield "audit entries", Table(AuditEntry, alias).delete(ids)
     yield from _prune_nodes(storage, alias, to_datetime(now - DAY))
+    if config.keep_finished is not None:
+        yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
 
 
 def _prune_runs(alias: str, status: str, cutoff: datetime) -> Iterator[tuple[str, int]]:
@@ -59,11 +60,18 @@ def _prune_finished_tasks(storage: Storage, alias: str, cutoff: Micros) -> Itera
     after = 0
     while ids := list(old.filter(pk__gt=after).values_list("pk", flat=True)[: _BATCH // 4]):
         after = ids[-1]
+        yield "finished tasks", _delete_finished(storage, ids)
+
+
+def _delete_finished(storage: Storage, ids: list[int]) -> int:
+    try:
         with storage.dispatching():
             locked = storage.tasks.try_lock(ids).values()
             tasks = storage.tasks.load([at.id for at in locked if at.state == FINISHED and not at.waiting])
             storage.tasks.delete(tasks)
-        yield "finished tasks", len(tasks)
+    except IntegrityError:  # one of the project's own foreign keys protects it
+        return sum(_delete_finished(storage, [each]) for each in ids) if len(ids) > 1 else 0
+    return len(tasks)
 
 
 def _prune_nodes(storage: Storage, alias: str, cutoff: datetime) -> Iterator[tuple[str, int]]:

@@ -9,13 +9,14 @@ from typing import Any
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition
 from django_tickwheel.engine.task import Position, Task
 from django_tickwheel.storage.database.dialects import to_json
-from django_tickwheel.triggers import ScheduleSpec
 
 _POSITION_FIELDS = tuple(field.name for field in fields(Position))
 POSITION_COLUMNS = tuple("consecutive_failures" if name == "failures" else name for name in _POSITION_FIELDS)
 _OTHER_COLUMNS = ("anchor", "created_at", "paused_at", "pause_note", "declared_in", "fingerprints", "problem")
 TASK_COLUMNS = STORED_OPTIONS + POSITION_COLUMNS + _OTHER_COLUMNS
-_JSON_COLUMNS = ("args", "kwargs", "exclude", "routing", "fingerprints")
+_JSON_COLUMNS = {"args": list, "kwargs": dict, "exclude": list, "routing": dict, "fingerprints": list}
+_JSON_AT = [(TASK_COLUMNS.index(name), kind) for name, kind in _JSON_COLUMNS.items()]
+_POSITION_AT, _OTHERS_AT = len(STORED_OPTIONS), len(STORED_OPTIONS + POSITION_COLUMNS)
 
 _position_values = attrgetter(*_POSITION_FIELDS)
 _other_values = attrgetter(*_OTHER_COLUMNS)
@@ -36,36 +37,22 @@ def task_columns(tasks: Sequence[Task]) -> dict[str, Sequence[Any]]:
 
 def read_task(row: Sequence[Any]) -> Task:
     """Never raises: one damaged row must not keep the rest of its batch from loading."""
-    key, name, function, args, kwargs = row[:5]
-    *rest, exclude = row[5:12]
-    *options, isolated, critical, alert_after, routing = row[12:23]
-    anchor, created_at, paused_at, pause_note, declared_in, fingerprints, problem = row[33:]
-    damage = ""
+    values, damage = list(row), ""
     try:
-        args, kwargs, routing = _decode(args), _decode(kwargs), _decode(routing)
-        exclude, fingerprints = tuple(map(str, _decode(exclude))), list(_decode(fingerprints))
-    except (ValueError, TypeError, RecursionError) as error:
-        damage = f"a JSON column does not hold what it should ({error})."
-        args, kwargs, routing, exclude, fingerprints = [], {}, {}, (), []
-    schedule = ScheduleSpec._make((*rest, exclude, None))
-    definition = Definition._make(
-        (
-            key,
-            name,
-            function,
-            args,
-            kwargs,
-            schedule,
-            *options,
-            bool(isolated),
-            bool(critical),
-            alert_after,
-            routing,
-        )
-    )
-    others = anchor, created_at or anchor, paused_at, pause_note, declared_in, fingerprints, problem, damage
-    return Task(definition, Position(*row[23:33]), *others)
+        for index, kind in _JSON_AT:
+            values[index] = _decode(row[index], kind)
+    except (ValueError, RecursionError) as error:
+        damage = f"{TASK_COLUMNS[index]} does not hold what it should ({error})."
+        for index, kind in _JSON_AT:
+            values[index] = kind()
+    definition = Definition.from_flat(values[:_POSITION_AT])
+    position = Position(*values[_POSITION_AT:_OTHERS_AT])
+    anchor, created_at, *others = values[_OTHERS_AT:]
+    return Task(definition, position, anchor, created_at or anchor, *others, damage=damage)  # type: ignore[misc]
 
 
-def _decode(text: str) -> Any:
-    return [] if text == "[]" else {} if text == "{}" else json.loads(text)
+def _decode(text: str, kind: type) -> Any:
+    value = [] if text == "[]" else {} if text == "{}" else json.loads(text)
+    if not isinstance(value, kind):
+        raise ValueError(f"not a {kind.__name__}")
+    return value

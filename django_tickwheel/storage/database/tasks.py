@@ -45,15 +45,19 @@ class DatabaseTasks(TaskStore):
     def insert(self, tasks: Sequence[Task]) -> None:
         if not tasks:
             return
+        with_id = [task for task in tasks if task.position.id]
+        if 0 < len(with_id) < len(tasks):
+            self.insert([task for task in tasks if not task.position.id])
+            tasks = with_id
         _refuse_unstorable(tasks)
         columns = task_columns(tasks)
         keys, given_ids = columns["key"], columns.pop("id")
         TaskExists.check(keys, ())
         try:
-            ids = self._table.insert(columns | {"id": given_ids} if all(given_ids) else columns, owner="key")
+            ids = self._table.insert(columns | {"id": given_ids} if with_id else columns, owner="key")
         except IntegrityError as error:
             raise KeyTaken(keys) from error
-        if not all(given_ids):
+        if not with_id:
             for task, task_id in zip(tasks, ids, strict=True):
                 task.position.id = task_id
 

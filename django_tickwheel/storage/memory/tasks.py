@@ -40,7 +40,7 @@ class MemoryTasks(TaskStore):
                 del self._id_of[old.key]
             self._by_id[task_id], self._id_of[task.key] = task.copy(), task_id
             self._changed.add(task_id)
-            self._parked.discard(task_id)
+            (self._parked.add if task.position.due_at == PARKED else self._parked.discard)(task_id)
 
     def delete(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
