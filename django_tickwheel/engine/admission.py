@@ -6,7 +6,7 @@ from django_tickwheel.engine.overlap import Overlap
 from django_tickwheel.engine.run import RUNNING, Run
 from django_tickwheel.engine.storage import Limit
 from django_tickwheel.engine.task import ACTIVE
-from django_tickwheel.engine.turn import SHORT_QUEUE, Turn
+from django_tickwheel.engine.turn import GLANCE, Turn, glance_suffices
 from django_tickwheel.instants import MILLISECOND, Micros
 
 
@@ -22,9 +22,8 @@ def admit(
     # Locks come first: only then is what the other reads return sure to stay true.
     positions = storage.tasks.try_lock(batch, horizon)
     running = _by_task(storage.runs.running(positions))
-    queues = _by_task(
-        storage.runs.all_waiting([p.id for p in positions.values() if 0 < p.waiting <= SHORT_QUEUE])
-    )
+    queued = [p.id for p in positions.values() if p.waiting and glance_suffices(batch[p.id], p)]
+    heads = _by_task(storage.runs.first_waiting(queued, GLANCE))
     overlap = Overlap(ledger, claimed)
     for task_id, job in batch.items():
         position, plan = positions.get(task_id), job.plan
@@ -44,7 +43,7 @@ def admit(
             ledger.start(job, position, Run(task_id, job.key, plan.first, plan.due_at, RUNNING))
             ledger.advance(job, position, plan)
         else:
-            Turn(ledger, overlap, limit, job, position, running.get(task_id, [])).take(queues.get(task_id))
+            Turn(ledger, overlap, limit, job, position, running.get(task_id, [])).take(heads.get(task_id))
 
 
 def _by_task(runs: list[Run]) -> dict[int | None, list[Run]]:

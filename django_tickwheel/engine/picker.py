@@ -12,7 +12,7 @@ from django_tickwheel.triggers import BrokenTrigger
 
 BATCH = 1000
 # How long an instant waits for a worker, here or on another node, before it is written down as queued.
-_PATIENCE: Micros = 150 * MILLISECOND
+_PATIENCE: Micros = 400 * MILLISECOND
 # Catching up is cut into pieces, so that tasks which are on time get their turn in between.
 _CATCH_UP_TIME: Micros = 50 * MILLISECOND
 _CATCH_UP_RUNS = 10_000

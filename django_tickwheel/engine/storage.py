@@ -136,6 +136,10 @@ class RunStore(ABC):
         """The first queued runs of one task, in order."""
 
     @abstractmethod
+    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
+        """The first few queued runs of each of these tasks, in order."""
+
+    @abstractmethod
     def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
         """Every queued run of these tasks, in order."""
 

@@ -13,11 +13,17 @@ from django_tickwheel.engine.storage import Limit
 from django_tickwheel.engine.task import ACTIVE, MAX_WAITING, PAUSED, Position
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
-# Queues up to this long are read for a whole batch at once.
-SHORT_QUEUE = 8
+# So much of each queue is read for a whole batch at once: a run to start, and the one after it.
+GLANCE = 2
 _MOST_STARTS = 500
+_LOOK_AHEAD = 8
 # Another node's progress reaches this one only by asking again.
 _ASK_AGAIN: Micros = 100 * MILLISECOND
+
+
+def glance_suffices(job: Job, position: Position) -> bool:
+    one_by_one = job.definition.max_instances == 1 and job.definition.overlap != "replace"
+    return position.state != PAUSED and (one_by_one or position.waiting < GLANCE)
 
 
 class Turn:
@@ -34,11 +40,11 @@ class Turn:
         self._started = 0
         self._waiting: list[Run] = []  # the head of its queue
 
-    def take(self, short_queue: list[Run] | None) -> None:
+    def take(self, head: list[Run] | None) -> None:
         position, plan = self._position, self._job.plan
         self._ledger.seen[position.id] = position
         if position.waiting or position.waiting_at is not None:
-            self._start_waiting(short_queue)
+            self._start_waiting(head)
         undecided_until = None
         if plan is not None and position.state != ACTIVE:  # paused by SQL
             position.next_at = position.due_at = None
@@ -56,14 +62,14 @@ class Turn:
         self._free -= 1
         self._started += 1
 
-    def _start_waiting(self, short_queue: list[Run] | None) -> None:
+    def _start_waiting(self, head: list[Run] | None) -> None:
         ledger, position = self._ledger, self._position
         paused = position.state == PAUSED
-        wanted = min(max(self._free, 0), _MOST_STARTS) + SHORT_QUEUE
-        head = short_queue
-        if head is None or paused:
+        wanted = GLANCE
+        if head is None:
+            wanted = min(max(self._free, 0), _MOST_STARTS) + _LOOK_AHEAD
             head = ledger.storage.runs.waiting(position, wanted, manual_only=paused)
-        for run in head[:_MOST_STARTS]:
+        for run in head[: wanted - 1]:
             if run.ready_at > ledger.now or not self._can_start():
                 break
             run.reason = ""  # why it waited

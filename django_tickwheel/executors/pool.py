@@ -1,9 +1,12 @@
 """A bounded pool of threads that take runs from one queue.
 
-Threads that compete for the GIL slow each other down: sixteen that each make one ORM query get through half
-as many as one or two. So one thread leads, and takes run after run. While more are waiting another stands
-by, and takes the lead as soon as the queue stops moving. The rest go idle when their run ends. Functions
-that are slow or unknown fan out at once.
+At most one thread is being woken at any time. A thread that takes a run and leaves others in the queue
+sees to it that one is. That one gets the GIL only when the function blocks or has had its turn, and then
+does the same. So a batch of instant functions is done by one thread, and slow ones fan out at once.
+
+Short functions that keep the GIL busy, such as one ORM query, only slow each other down: sixteen threads
+get through half as many as two. So while the process is saturated, one thread leads, one stands by to take
+over as soon as the queue stops moving, and the rest go idle.
 """
 
 import logging
@@ -23,7 +26,23 @@ from django_tickwheel.executors.outcomes import end_unstarted
 logger = logging.getLogger("django_tickwheel")
 
 CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
-_GLANCE_SECONDS = 0.001
+_GLANCE_SECONDS = 0.002
+
+_SATURATED = 0.5  # of one core; a thread that runs queries spends the rest waiting for them
+
+
+class _CpuGauge:
+    def __init__(self) -> None:
+        self._reading = (0.0, 0.0, False)
+
+    def saturated(self) -> bool:
+        read_at, used_then, saturated = self._reading
+        elapsed = time.monotonic() - read_at
+        if elapsed > 5 * _GLANCE_SECONDS:
+            used = time.process_time()
+            saturated = used - used_then > _SATURATED * elapsed
+            self._reading = (read_at + elapsed, used, saturated)
+        return saturated
 
 
 def withdraw(runs: Sequence[Run], queue: deque[Run], reporter: Reporter) -> None:
@@ -57,6 +76,7 @@ class Pool(Executor):
         self._waking = False
         self._closed = False
         self._leader: Worker | None = None
+        self._cpu = _CpuGauge()
 
     @abstractmethod
     def _equip(self, worker: Worker) -> AbstractContextManager[Callable[[Run], None]]:
@@ -141,14 +161,14 @@ class Pool(Executor):
         if self._leader is None:
             self._leader = worker
             return True
-        if self._queue[0].cost >= SLICE:
+        if self._queue[0].cost >= SLICE or not self._cpu.saturated():
             return True
         with self._lock:
             if self._waking:
                 return False
             self._waking = True
         try:
-            while (first := self._queue[0]).cost < SLICE:
+            while self._cpu.saturated() and (first := self._queue[0]).cost < SLICE:
                 time.sleep(_GLANCE_SECONDS)
                 if self._queue[0] is first:
                     self._leader = worker

@@ -67,6 +67,10 @@ class DatabaseRuns(RunStore):
         where = f"status = '{QUEUED}' AND task_id = %s{origin} ORDER BY ready_at, id LIMIT %s"
         return [_read(row) for row in self._table.select(self._run, where, [position.id, limit])]
 
+    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
+        in_order = f" AND status = '{QUEUED}' ORDER BY ready_at, id LIMIT 1 OFFSET "
+        return self._pick_per_task(task_ids, [f"{in_order}{place}" for place in range(depth)])
+
     def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
         rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{QUEUED}'")
         return sorted(map(_read, rows), key=attrgetter("ready_at", "id"))
@@ -76,12 +80,8 @@ class DatabaseRuns(RunStore):
             self._table.update({"id": list(ids), "cancel_requested": [True]})
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
-        runs, tasks = self._table.name, self._tasks.name
-        newest = (
-            f"(SELECT id FROM {runs} r WHERE task_id = {tasks}.id ORDER BY task_id DESC, id DESC LIMIT 1)"
-        )
-        ids = [run_id for (run_id,) in self._tasks.select_among([newest], "id", task_ids) if run_id]
-        return {run.task_id: run for run in self.find(ids).values() if run.task_id}
+        runs = self._pick_per_task(task_ids, [" ORDER BY task_id DESC, id DESC LIMIT 1"])
+        return {run.task_id: run for run in runs if run.task_id}
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
@@ -99,6 +99,14 @@ class DatabaseRuns(RunStore):
         return int(
             self._table.select(["COUNT(*)"], f"status = '{QUEUED if status == QUEUED else RUNNING}'")[0][0]
         )
+
+    def _pick_per_task(self, task_ids: Collection[int], picks: list[str]) -> list[Run]:
+        """Each pick ends a query for one of a task's runs. MariaDB has no lateral join."""
+        of_task = f"SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id"
+        rows = self._tasks.select_among([f"({of_task}{pick})" for pick in picks], "id", task_ids)
+        ids = [run_id for row in rows for run_id in row if run_id]
+        runs = self.find(ids)
+        return [runs[run_id] for run_id in ids if run_id in runs]
 
     def _write(self, runs: Sequence[Run], names: Sequence[str]) -> None:
         if runs:

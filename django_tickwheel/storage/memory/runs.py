@@ -80,6 +80,9 @@ class MemoryRuns(RunStore):
         queue = (run for run in self._queues.get(position.id, ()) if not manual_only or run.origin == MANUAL)
         return [run.copy() for run in islice(queue, limit)]
 
+    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
+        return [run.copy() for task_id in task_ids for run in self._queues.get(task_id, [])[:depth]]
+
     def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
         return [run.copy() for task_id in task_ids for run in self._queues.get(task_id, ())]
 
