@@ -10,6 +10,7 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 # A claim costs a commit, so it is made this long before the instant, and the run starts on the instant.
 # It takes along whatever else is due within the reach, which makes batches of a steady trickle.
 _LEAD: Micros = 10 * MILLISECOND
+_LEAD_PER_TASK: Micros = 30
 _REACH: Micros = 30 * MILLISECOND
 
 
@@ -67,8 +68,8 @@ class Agenda:
     def advance(self, now: Micros) -> None:
         self.now = now
         jobs = self._punctual.advance(now)
-        ahead = self._ahead.next_wake()
-        if ahead is not None and ahead - _LEAD <= now:
+        claim_at = self._next_claim()
+        if claim_at is not None and claim_at <= now:
             self._reached = now + _REACH
             jobs += self._ahead.advance(self._reached)
         for job in jobs:
@@ -78,10 +79,13 @@ class Agenda:
     def next_wake(self) -> Micros | None:
         if self.fired or self.overdue:
             return self.now
-        ahead, punctual = self._ahead.next_wake(), self._punctual.next_wake()
-        if ahead is None:
-            return punctual
-        return ahead - _LEAD if punctual is None else min(ahead - _LEAD, punctual)
+        return min(
+            (at for at in (self._next_claim(), self._punctual.next_wake()) if at is not None), default=None
+        )
+
+    def _next_claim(self) -> Micros | None:
+        due_at = self._ahead.next_wake()
+        return due_at and due_at - min(_REACH, _LEAD + _LEAD_PER_TASK * self._ahead.next_count())
 
     def _fire(self, job: Job, due_at: Micros) -> None:
         if not job.fired:

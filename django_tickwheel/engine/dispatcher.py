@@ -85,7 +85,8 @@ class Dispatcher:
         agenda.advance(now)
         workload.collect()
         batch = self._pick() if self.taking_work else {}
-        self._in_burst = len(batch) == BATCH
+        more_to_come = len(batch) == BATCH or any(lane.backlog for lane in self._lanes.by_kind.values())
+        self._in_burst = len(batch) > BATCH // 2 and (more_to_come or self._in_burst)
         outcomes = self._outbox.take(
             in_passing=bool(batch), urgent=self._awaits_outcomes(), in_burst=self._in_burst
         )

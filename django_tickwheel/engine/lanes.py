@@ -23,6 +23,10 @@ class Pace:
         self.cost: Micros = SLICE
         self._samples = 0
 
+    @property
+    def surely_quick(self) -> bool:
+        return self._samples == _MEMORY and self.cost < SLICE // 2
+
     def observe(self, cost: Micros) -> None:
         if self._samples < _MEMORY:
             self._samples += 1
@@ -59,7 +63,7 @@ class Lane:
         for job in islice(self.backlog.values(), most):
             oldest.append(job)
             if (room := room - job.pace.cost) <= 0:
-                self.refill_at = monotonic + (SLICE // 3 if job.pace.cost < SLICE // 2 else 0)
+                self.refill_at = monotonic + (SLICE // 3 if job.pace.surely_quick else 0)
                 break
         for job in oldest:
             del self.backlog[job.id]

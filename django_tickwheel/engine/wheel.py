@@ -70,6 +70,13 @@ class TimingWheel(Generic[T]):
             self._levels[level][slot] = None
         return None
 
+    def next_count(self) -> int:
+        """How many timers are concerned at the time that `next_wake` just gave."""
+        if self._expired or not self._occupied:
+            return len(self._expired)
+        _, level, slot = self._occupied[0]
+        return len(self._levels[level][slot] or ())
+
     def _take(self, bucket: dict[Timer[T], None]) -> list[T]:
         items = [timer.item for timer in bucket]
         bucket.clear()

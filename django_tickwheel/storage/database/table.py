@@ -91,8 +91,11 @@ class Table:
                 source, values = self._expressions(tuple(columns), part.varying)
                 rows = f"SELECT {', '.join(values.values())}{source and f' FROM {source}'}"
                 sql = f"INSERT INTO {self.name} ({', '.join(values)}) {rows}"
+                if owner is None:
+                    cursor.execute(sql, part.constants + part.batch)
+                    continue
                 new = self.dialect.insert(cursor, sql, part.constants + part.batch, part.rows)
-                if owner and len(new) < part.rows:
+                if len(new) < part.rows:
                     found = self.select_among(["id"], owner, set(part.columns[owner]), " AND id >= %s", new)
                     new = sorted(row[0] for row in found)
                 ids += new
