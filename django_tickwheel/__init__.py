@@ -1,8 +1,8 @@
 """Run registered Python functions on schedules. Importing this starts nothing."""
 
 from django_tickwheel.api import Scheduler, preview, scheduler
-from django_tickwheel.engine.actor import acting_as
 from django_tickwheel.engine.declared_calendars import register_calendar
+from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, SchedulerNotRunning, TaskExists, TaskNotFound
 from django_tickwheel.executors.context import current_run
 from django_tickwheel.functions import periodic, register

@@ -13,16 +13,16 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel import triggers
 from django_tickwheel.conf import READERS, get_config
-from django_tickwheel.engine import calendar_edits, run_edits, task_edits
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.definition import Definition, define
-from django_tickwheel.engine.edit import Edit, clean_key, editing, not_found
+from django_tickwheel.engine.editing import calendar_edits, run_edits, task_edits
+from django_tickwheel.engine.editing.edit import Edit, clean_key, editing, not_found
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.job import upcoming_instants
+from django_tickwheel.engine.loaded_task import upcoming_instants
 from django_tickwheel.engine.storage import Limit, Storage, StoredCalendar
 from django_tickwheel.errors import InvalidTask, SchedulerNotRunning, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.runner import Observer, Runner
+from django_tickwheel.live_node import LiveNode, Observer
 from django_tickwheel.snapshots import Backfill, RunSnapshot, Stats, TaskSnapshot, snapshots_of, stats_of
 from django_tickwheel.storage import open_storage
 
@@ -42,7 +42,7 @@ class Scheduler:
     ) -> None:
         self._opening, self._starting = Lock(), Lock()
         self._events = Events(self)
-        self.runner: Runner | None = None
+        self.live_node: LiveNode | None = None
         self.observers: list[Observer] = []
         self.configure(
             storage=storage,
@@ -196,25 +196,27 @@ class Scheduler:
 
     @property
     def running(self) -> bool:
-        return self.runner is not None and not self.runner.stopping
+        return self.live_node is not None and not self.live_node.stopping
 
     def start(self) -> None:
         storage = self.storage
         with self._starting:
             if self.running:
                 return
-            if self.runner and not storage.shared:
-                self.runner.wait()  # memory storage serves one engine at a time
+            if self.live_node and not storage.shared:
+                self.live_node.wait()  # memory storage serves one engine at a time
             # A private in-memory scheduler starts from a clean slate.
-            self.runner = Runner(storage, self, self.observers, declares=storage.shared or self is scheduler)
-            self.runner.start()
+            self.live_node = LiveNode(
+                storage, self, self.observers, declares=storage.shared or self is scheduler
+            )
+            self.live_node.start()
 
     def stop(self, wait: bool = False) -> None:
         """Take no more work. Runs under way get `SHUTDOWN_GRACE` to end; `wait` blocks until then."""
-        if runner := self.runner:
-            runner.stop()
+        if live_node := self.live_node:
+            live_node.stop()
             if wait:
-                runner.wait()
+                live_node.wait()
 
     def __enter__(self) -> Self:
         self.start()

@@ -11,8 +11,8 @@ from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import DatabaseError, connections, router
 
 from django_tickwheel.conf import READERS, Config, read_settings
-from django_tickwheel.engine.declarations import read_declarations
 from django_tickwheel.engine.declared_calendars import declared_calendars
+from django_tickwheel.engine.editing.declarations import read_declarations
 from django_tickwheel.functions import registry
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias

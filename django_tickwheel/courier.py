@@ -10,7 +10,7 @@ from django_tickwheel.executors.connections import Upkeep
 
 logger = logging.getLogger("django_tickwheel")
 
-# Per lane. An observer's item is a whole batch of runs.
+# Per channel. An observer's item is a whole batch of runs.
 _BACKLOG = {"observers": 2_000}
 _USUAL_BACKLOG = 200_000
 
@@ -19,40 +19,40 @@ Work = Callable[[], object]
 
 class Courier:
     def __init__(self) -> None:
-        self._lanes: dict[str, tuple[SimpleQueue[Work | None], Thread]] = {}
+        self._channels: dict[str, tuple[SimpleQueue[Work | None], Thread]] = {}
         self._overflowing: set[str] = set()
         self._lock = Lock()
         self._closed = False
 
-    def deliver(self, lane: str, work: Work) -> None:
+    def deliver(self, channel: str, work: Work) -> None:
         if self._closed:
             return
-        queue, _ = self._lanes.get(lane) or self._open(lane)
-        if queue.qsize() < _BACKLOG.get(lane, _USUAL_BACKLOG):
+        queue, _ = self._channels.get(channel) or self._open(channel)
+        if queue.qsize() < _BACKLOG.get(channel, _USUAL_BACKLOG):
             queue.put(work)
-        elif lane not in self._overflowing:
-            self._overflowing.add(lane)
-            if lane != "log":  # a stalled handler would stall this thread too
+        elif channel not in self._overflowing:
+            self._overflowing.add(channel)
+            if channel != "log":  # a stalled handler would stall this thread too
                 message = "Dropping events: the %s are not keeping up. The run history is complete."
-                self.deliver("log", lambda: logger.error(message, lane))
+                self.deliver("log", lambda: logger.error(message, channel))
 
     def close(self, seconds: float) -> None:
         """Deliver what is left, for up to this long."""
         self._closed, deadline = True, monotonic() + seconds
-        lanes = list(self._lanes.values())
-        for queue, _ in lanes:
+        channels = list(self._channels.values())
+        for queue, _ in channels:
             queue.put(None)
-        for _, thread in lanes:
+        for _, thread in channels:
             thread.join(max(0, deadline - monotonic()))
 
-    def _open(self, lane: str) -> tuple[SimpleQueue[Work | None], Thread]:
+    def _open(self, channel: str) -> tuple[SimpleQueue[Work | None], Thread]:
         with self._lock:
-            if lane not in self._lanes:
+            if channel not in self._channels:
                 queue: SimpleQueue[Work | None] = SimpleQueue()
-                thread = Thread(target=_serve, args=(queue,), name=f"tickwheel-{lane}", daemon=True)
+                thread = Thread(target=_serve, args=(queue,), name=f"tickwheel-{channel}", daemon=True)
                 thread.start()
-                self._lanes[lane] = queue, thread
-            return self._lanes[lane]
+                self._channels[channel] = queue, thread
+            return self._channels[channel]
 
 
 def _serve(queue: SimpleQueue[Work | None]) -> None:

@@ -17,7 +17,7 @@ from django_tickwheel import api
 from django_tickwheel.engine.clock import SettableClock, current_time, substitute_clock
 from django_tickwheel.engine.engine import Engine
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.housekeeping.parking import Parking
 from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Run
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.executors.inline import InlineExecutor
@@ -182,8 +182,8 @@ class Simulation:
             raise exceptions[0]
 
     def _next_stop(self, now: Micros, target: Micros) -> Micros:
-        storage, jobs = self._engine.storage, self._engine.dispatcher.window.jobs
-        times = [at for job in jobs.values() for at in (job.due_at, job.waiting_at) if at is not None]
+        storage, tasks = self._engine.storage, self._engine.dispatcher.window.tasks
+        times = [at for task in tasks.values() for at in (task.due_at, task.waiting_at) if at is not None]
         if storage.shared:  # the window then holds only what is due soon
             blocked = sum(at <= now for at in times)
             times += [at for row in storage.tasks.window(target, blocked + 1) for at in row[3:] if at]
@@ -193,7 +193,7 @@ class Simulation:
     def _record(self, runs: Sequence[Run]) -> None:
         for run in runs:
             self.runs.append(SimulatedRun.of(run))
-            if run.status in FAILURES and not (hasattr(run, "job") and _will_retry(run)):
+            if run.status in FAILURES and not (hasattr(run, "task") and _will_retry(run)):
                 exception = run.exception or RuntimeError(run.summary)
                 exception.add_note(f"In task {run.key!r}, scheduled for {to_datetime(run.scheduled_for)}.")
                 self._exceptions.append(exception)
@@ -203,9 +203,9 @@ class _Executor(InlineExecutor):
     def submit(self, runs: Sequence[Run]) -> None:
         for run in runs:
             run.routine = False  # or its outcome would wait, to be written with others
-            if engine := _HANDOFFS.get(run.job.function.runs_on):
+            if engine := _HANDOFFS.get(run.task.function.runs_on):
                 handoff = import_module(f"django_tickwheel.executors.handoff.{engine}")
-                run.job.call = partial(handoff.call_inline, run.job)
+                run.task.call = partial(handoff.call_inline, run.task)
         super().submit(runs)
 
 
@@ -224,7 +224,7 @@ class _ClockedDatetime(metaclass=_AnyDatetime):
 
 
 def _will_retry(run: Run) -> bool:
-    return run.attempt <= run.job.definition.retries
+    return run.attempt <= run.task.definition.retries
 
 
 def _instant(moment: Any) -> Micros:

@@ -8,7 +8,7 @@ import time
 from benchmarks.scenarios import scenario
 from benchmarks.table import Row
 from django_tickwheel.conf import Config
-from django_tickwheel.engine.wheel import TimingWheel
+from django_tickwheel.engine.dispatch.wheel import TimingWheel
 from django_tickwheel.instants import SECOND
 
 TICK, WHEEL_SIZE = Config().tick, Config().wheel_size

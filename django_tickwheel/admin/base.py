@@ -18,7 +18,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
 from django_tickwheel.conf import get_config
-from django_tickwheel.engine.actor import acting_as
+from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
 from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias

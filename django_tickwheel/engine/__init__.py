@@ -1,0 +1,1 @@
+"""Every decision, for both storages. It knows no ORM and owns no thread."""

@@ -7,18 +7,23 @@ from collections.abc import Callable
 
 from django.core.exceptions import ImproperlyConfigured
 
-from django_tickwheel.engine.actor import acting_as
-from django_tickwheel.engine.caretaker import Caretaker
-from django_tickwheel.engine.declarations import Declared, fingerprints_of, read_declarations, reconcile
-from django_tickwheel.engine.dispatcher import Dispatcher
-from django_tickwheel.engine.edit import editing
+from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
+from django_tickwheel.engine.dispatch.lanes import Lanes
+from django_tickwheel.engine.dispatch.workload import Workload
+from django_tickwheel.engine.editing.actor import acting_as
+from django_tickwheel.engine.editing.declarations import (
+    DeclaredTask,
+    published_fingerprints,
+    read_declarations,
+)
+from django_tickwheel.engine.editing.edit import editing
+from django_tickwheel.engine.editing.reconciling import reconcile
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.heartbeat import Heartbeat
-from django_tickwheel.engine.lanes import Lanes
+from django_tickwheel.engine.housekeeping.caretaker import Caretaker
+from django_tickwheel.engine.housekeeping.heartbeat import Heartbeat
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.engine.task import ACTIVE
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.functions import registry
 from django_tickwheel.triggers import trigger_types
 
@@ -48,7 +53,7 @@ class Engine:
             started_at=storage.now(),
             functions=registry.paths(),
             triggers=trigger_types(),
-            declarations={} if self._declared is None else fingerprints_of(self._declared),
+            declarations={} if self._declared is None else published_fingerprints(self._declared),
         )
         self.lanes = Lanes(lambda kind: make_executor(kind, reporter))
         self.workload = Workload(storage.clock, self.lanes, storage.config.tick, wake)
@@ -88,7 +93,7 @@ class Engine:
                 reconcile(edit, self._declared, self.me)
 
 
-def _valid_declarations() -> dict[str, Declared]:
+def _valid_declarations() -> dict[str, DeclaredTask]:
     declared, problems = read_declarations()
     if problems:
         raise ImproperlyConfigured("\n".join(problems))

@@ -13,7 +13,7 @@ from django_tickwheel.instants import to_datetime, to_timedelta
 
 audit_log = logging.getLogger("django_tickwheel.audit")
 
-# Takes the name of a lane and work to do on it, in order.
+# Takes the name of a channel and work to do on it, in order.
 Deliver = Callable[[str, Callable[[], object]], None]
 
 _ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
@@ -44,12 +44,12 @@ def run_event(
     return Event(name, f"Task {run.key} {message}", identity | details, level, exception)
 
 
-def deliver_now(lane: str, work: Callable[[], object]) -> None:
+def deliver_now(channel: str, work: Callable[[], object]) -> None:
     work()
 
 
 class Events:
-    """Logs, signals and alerts take separate lanes, so that a stalled receiver silences only its own."""
+    """Logs, signals and alerts take separate channels, so that a stalled receiver silences only its own."""
 
     def __init__(self, sender: object, deliver: Deliver = deliver_now) -> None:
         self._sender = sender
@@ -66,8 +66,8 @@ class Events:
         if audit_log.isEnabledFor(event.level):
             self._deliver("log", partial(_log, event))
         if signal.receivers:
-            lane = "alerts" if event.name in _ALERTS else "signals"
-            self._deliver(lane, partial(signal.send_robust, self._sender, **event.details))
+            channel = "alerts" if event.name in _ALERTS else "signals"
+            self._deliver(channel, partial(signal.send_robust, self._sender, **event.details))
 
     def run_started(self, run: Run) -> None:
         if signals.run_started.receivers or audit_log.isEnabledFor(logging.INFO):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 from django_tickwheel.instants import Micros
 
 if TYPE_CHECKING:
-    from django_tickwheel.engine.job import Job
+    from django_tickwheel.engine.loaded_task import LoadedTask
 
 QUEUED: Final = "queued"
 RUNNING: Final = "running"
@@ -47,7 +47,7 @@ class Run:
     cancel_requested: bool = False
 
     # The rest exists only on the node that claimed the run.
-    job: Job
+    task: LoadedTask
     claimed_here: bool = False  # not a copy of a row
     start_by: Micros = 0  # monotonic; past it the claim is too old to act on
     cost: Micros = 0  # its share of an executor's capacity

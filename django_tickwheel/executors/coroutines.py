@@ -13,8 +13,8 @@ from django_tickwheel.engine.executor import Executor, Reporter
 from django_tickwheel.engine.run import SUCCEEDED, Run
 from django_tickwheel.executors import capture, connections, outcomes
 from django_tickwheel.executors.context import active_run
-from django_tickwheel.executors.lanes import Lanes, Lease
 from django_tickwheel.executors.pool import withdraw
+from django_tickwheel.executors.sync_threads import Lease, SyncThreads
 
 _CLOSE_SECONDS = 1.0  # for coroutines to answer their cancellation
 
@@ -30,7 +30,7 @@ class CoroutineExecutor(Executor):
         self._thread = threading.Thread(name="tickwheel-loop", target=self._run_loop, daemon=True)
         self._closed = False
         # The rest belongs to the loop's thread.
-        self._lanes = Lanes()
+        self._sync_threads = SyncThreads()
         self._stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._cancellable: dict[Run, asyncio.Task[None]] = {}
@@ -72,17 +72,17 @@ class CoroutineExecutor(Executor):
 
     def _run_loop(self) -> None:
         assert self._loop
-        self._loop.call_soon(self._retire_lanes)
+        self._loop.call_soon(self._retire_sync_threads)
         while not self._stopping:
             # asyncio lets these out of the loop when a task that a function has created raises one.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
         self._loop.close()
-        self._lanes.close(_CLOSE_SECONDS)
+        self._sync_threads.close(_CLOSE_SECONDS)
 
-    def _retire_lanes(self) -> None:
-        self._lanes.retire_idle()
-        asyncio.get_running_loop().call_later(connections.IDLE_SECONDS / 2, self._retire_lanes)
+    def _retire_sync_threads(self) -> None:
+        self._sync_threads.retire_idle()
+        asyncio.get_running_loop().call_later(connections.IDLE_SECONDS / 2, self._retire_sync_threads)
 
     async def _wind_down(self) -> None:
         loop = asyncio.get_running_loop()
@@ -125,13 +125,13 @@ class CoroutineExecutor(Executor):
                 self._fill_slots()
 
     async def _call(self, run: Run, task: asyncio.Task[None]) -> None:
-        lease, scope = Lease(self._lanes), ThreadSensitiveContext()
+        lease, scope = Lease(self._sync_threads), ThreadSensitiveContext()
         SyncToAsync.context_to_thread_executor[scope] = lease
         SyncToAsync.thread_sensitive_context.set(scope)
         active_run.set(run)
         self._cancellable[run] = task
         try:
-            outcomes.set_result(run, await run.job.call())
+            outcomes.set_result(run, await run.task.call())
             run.status = SUCCEEDED
         except BaseException as error:
             if self._loop and self._loop.is_closed():  # abandoned, and now being collected

@@ -64,7 +64,7 @@ def call(run: Run) -> None:
     """Call the function and set the outcome. To be run in a context of its own."""
     active_run.set(run)
     try:
-        value = run.job.call()
+        value = run.task.call()
         if value is not None:
             if type(value) is CoroutineType:
                 value = async_to_sync(_wait_for)(value)

@@ -17,8 +17,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from django_tickwheel.engine.dispatch.lanes import SLICE
 from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.lanes import SLICE
 from django_tickwheel.engine.run import Run
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.outcomes import end_unstarted

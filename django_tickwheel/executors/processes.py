@@ -67,25 +67,25 @@ class ProcessExecutor(Pool):
             return None
         deadline, child = monotonic() + patience, self._take(run)
         try:
-            child.load(run.job.function, max(deadline, monotonic() + 0.001))
+            child.load(run.task.function, max(deadline, monotonic() + 0.001))
         except TimeoutError:
             self._give_back(run, child)
             return None
         except StartError:
             self._discard(run, child)
-            if run.cancel_requested or self._closed or child.loading != run.job.function.path:
+            if run.cancel_requested or self._closed or child.loading != run.task.function.path:
                 return None  # the failure is not this function's
             raise
         return child
 
     def _attend(self, run: Run, child: Child) -> bool:
         """Follow the run to its outcome, and say whether the child has survived it."""
-        job = run.job
+        task = run.task
         child.send(
-            "run", job.function.path, job.args, job.kwargs, run.key, run.scheduled_for, run.id, run.attempt
+            "run", task.function.path, task.args, task.kwargs, run.key, run.scheduled_for, run.id, run.attempt
         )
         try:
-            self._listen(run, child, None if job.timeout is None else monotonic() + job.timeout / SECOND)
+            self._listen(run, child, None if task.timeout is None else monotonic() + task.timeout / SECOND)
             return True
         except TimeoutError:
             child.kill()
@@ -93,7 +93,7 @@ class ProcessExecutor(Pool):
                 self._listen(run, child, monotonic() + EXIT_SECONDS)
             except Exception:
                 run.status = TIMED_OUT
-                run.reason = f"Killed at its timeout of {(job.timeout or 0) / SECOND:g} s"
+                run.reason = f"Killed at its timeout of {(task.timeout or 0) / SECOND:g} s"
             self._discard(run, child)
         except Exception:  # it is gone, or has stopped making sense
             how = self._discard(run, child)
@@ -122,7 +122,7 @@ class ProcessExecutor(Pool):
         end(run, self._reporter)
 
     def _take(self, run: Run) -> Child:
-        path = run.job.function.path
+        path = run.task.function.path
         while True:
             with self._children_lock:
                 spare = reversed(self._spare)

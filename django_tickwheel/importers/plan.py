@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.actor import acting_as
 from django_tickwheel.engine.definition import Definition, changes_between, define, read_key
+from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.commands import PREFIX

@@ -54,7 +54,7 @@ def test_a_hung_dispatch_loop_does_not_outlast_the_grace(site):
         """
         import threading
         from django.core.management import execute_from_command_line
-        from django_tickwheel.engine.dispatcher import Dispatcher
+        from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
         from django_tickwheel.management.commands import runscheduler
 
         Dispatcher.step = lambda self: threading.Event().wait()

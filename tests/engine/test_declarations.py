@@ -4,8 +4,8 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from django_tickwheel import InvalidTask, acting_as, register_calendar
-from django_tickwheel.engine import declarations
 from django_tickwheel.engine.declared_calendars import declared_calendars
+from django_tickwheel.engine.editing import declarations
 from django_tickwheel.functions import Declaration
 from django_tickwheel.models import AuditEntry, TaskRun
 from tests.shop.tasks import work

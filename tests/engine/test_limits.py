@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from django_tickwheel.engine import turn
+from django_tickwheel.engine.dispatch import turn
 from tests.shop.tasks import failing, work
 from tests.support.rig import after, micros
 

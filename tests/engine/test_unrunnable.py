@@ -6,7 +6,6 @@ import pytest
 from django.db import connection
 
 from django_tickwheel import Trigger, register_trigger
-from django_tickwheel.engine import job
 from django_tickwheel.functions import registry
 from django_tickwheel.models import PeriodicTask
 from tests.shop.tasks import send_report, work
@@ -34,7 +33,7 @@ def sql(assignment):
 
 def forget_function(monkeypatch):
     find = registry.find
-    monkeypatch.setattr(job.registry, "find", lambda path: None if "send_report" in path else find(path))
+    monkeypatch.setattr(registry, "find", lambda path: None if "send_report" in path else find(path))
 
 
 def test_a_task_whose_function_is_gone_is_flagged_and_recovers(rig, monkeypatch):

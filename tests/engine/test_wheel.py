@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_tickwheel.engine.wheel import TimingWheel
+from django_tickwheel.engine.dispatch.wheel import TimingWheel
 
 spans = st.integers(0, 50) | st.integers(0, 5000) | st.integers(0, 10**12)
 actions = st.lists(

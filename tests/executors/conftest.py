@@ -35,7 +35,7 @@ class Bench:
         if self.kind == "coroutines" and not function.is_async:
             call = as_coroutine(call)
         run = Run(1, "key", 0, 0, RUNNING)
-        run.job = SimpleNamespace(
+        run.task = SimpleNamespace(
             function=function,
             call=call,
             args=list(args),

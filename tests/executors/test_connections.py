@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
-from django_tickwheel.executors import lanes
+from django_tickwheel.executors import sync_threads
 from tests.executors import samples
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -90,7 +90,7 @@ def test_connections_are_kept_between_runs_and_closed_at_the_end(open_bench, set
 
 
 def test_coroutines_that_share_a_thread_do_not_share_a_transaction(open_bench, monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_LANES", 1)
+    monkeypatch.setattr(sync_threads, "MAX_THREADS", 1)
     bench, inside = open_bench("coroutines"), threading.Event()
 
     async def careless():

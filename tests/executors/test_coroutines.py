@@ -5,7 +5,7 @@ import threading
 import pytest
 from asgiref.sync import sync_to_async
 
-from django_tickwheel.executors import connections, lanes
+from django_tickwheel.executors import connections, sync_threads
 from tests.executors import samples
 from tests.support.waiting import wait_until
 
@@ -86,7 +86,7 @@ def test_each_run_keeps_to_one_of_a_few_threads(bench):
     runs = [bench.make(work) for _ in range(100)]
     bench.executor.submit(runs)
     assert {bench.wait(run).status for run in runs} == {"succeeded"}
-    assert len({run.result for run in runs}) == lanes.MAX_LANES
+    assert len({run.result for run in runs}) == sync_threads.MAX_THREADS
     assert len({bench.run(work).result for _ in range(5)}) == 1
 
 

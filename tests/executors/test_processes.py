@@ -24,8 +24,8 @@ from tests.executors.samples import hang
 settings.configure()
 django.setup()
 run = Run(1, "key", 0, 0, "running")
-run.job = types.SimpleNamespace(function=Function("tests.executors.samples.hang", hang), args=[], kwargs={})
-run.job.timeout, run.start_by = None, 2**62
+run.task = types.SimpleNamespace(function=Function("tests.executors.samples.hang", hang), args=[], kwargs={})
+run.task.timeout, run.start_by = None, 2**62
 ProcessExecutor(Reporter(Clock(), id, lambda run: print(run.error, flush=True)), 1).submit([run])
 time.sleep(60)
 """
@@ -97,14 +97,14 @@ def test_signals_meant_for_the_node_do_not_disturb_a_run(warm):
 
 def test_a_management_command(warm):
     run = warm.make(samples.echo)
-    run.job.function = Command("diffsettings")
+    run.task.function = Command("diffsettings")
     warm.executor.submit([run])
     assert "SECRET_KEY" in warm.wait(run).output
 
 
 def test_a_function_that_the_child_cannot_load_fails(warm):
     run = warm.make(samples.echo)
-    run.job.function.path = run.job.function.module = "no.such"
+    run.task.function.path = run.task.function.module = "no.such"
     warm.executor.submit([run])
     assert warm.wait(run).status == "failed" and "ModuleNotFoundError" in run.error
 

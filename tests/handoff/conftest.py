@@ -124,4 +124,4 @@ def node():
     with node:
         yield node
         gate.set()
-        node.runner.stop(now=True)
+        node.live_node.stop(now=True)

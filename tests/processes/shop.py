@@ -146,8 +146,8 @@ SABOTAGE = """
 import os, signal, time
 
 from django_tickwheel import signals
-from django_tickwheel.engine.dispatcher import Dispatcher
-from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
+from django_tickwheel.engine.dispatch.ledger import Ledger
 from shop.tasks import write
 
 complete, step = Ledger.complete, Dispatcher.step

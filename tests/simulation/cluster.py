@@ -106,7 +106,7 @@ class Cluster(Rig):
             if node.stop_by is not None:
                 self._drain(node)
             return wake
-        except Injected:  # only the heartbeat and signing off leave their errors to the runner
+        except Injected:  # only the heartbeat and signing off leave their errors to the live node
             node.due[node.engine.heartbeat] = self.clock.monotonic() + SECOND // 10
         except Crash:
             self.kill(node)

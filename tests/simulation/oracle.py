@@ -118,7 +118,7 @@ class Oracle:
         self.require((row.status, row.node) == ("running", run.node), row, f"started while {row.status}")
         self.require(self.clock.monotonic() - row.claimed_at <= CLAIM_AGE, row, "started on a stale claim")
         self.require(max(row.reached, self.clock.now()) >= row.ready_at, row, "started early")
-        self.require(run.job.kwargs == row.kwargs, row, "was claimed under an old definition")
+        self.require(run.task.kwargs == row.kwargs, row, "was claimed under an old definition")
         row.started = True
         self.tally["starts"] += 1
         if row.origin == "schedule":

@@ -47,7 +47,7 @@ class ScriptedExecutor(Executor):
                 self.hand_back(run)
                 continue
             self.inline.submit([run])
-            seconds = float(run.job.kwargs.get("seconds", 0))
+            seconds = float(run.task.kwargs.get("seconds", 0))
             self.under_way[run] = clock.monotonic() + int(seconds * SECOND), run.status
             if seconds:
                 run.status, run.finished_at = RUNNING, None

@@ -15,7 +15,7 @@ from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 from kombu.serialization import dumps
 
 from django_tickwheel.engine.executor import Reporter
-from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT, Run
 from django_tickwheel.executors.handoff.broker import Broker, Outage
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
@@ -45,13 +45,13 @@ class Celery(Remote):
         self._brokers: dict[Any, Broker] = {}
 
     def send(self, run: Run, options: dict[str, Any]) -> Receipt:
-        task = _task_of(run.job)
+        task = _task_of(run.task)
         if task.app.conf.task_always_eager:
-            done = _apply(run.job)
+            done = _apply(run.task)
             return Receipt(
                 "", _news({"status": done.state, "result": done.result, "traceback": done.traceback})
             )
-        args, kwargs = _arguments(run.job, task, options)
+        args, kwargs = _arguments(run.task, task, options)
         unreadable = _why_unreadable(task, options)
         message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
         # The argument keeps this process from subscribing to the result; the worker heeds the header.
@@ -62,7 +62,7 @@ class Celery(Remote):
 
     def can_add(self, run: Run) -> bool:
         try:
-            return self._broker(run.job.function.target.app).buffering
+            return self._broker(run.task.function.target.app).buffering
         except Exception:  # its own send will report that
             return False
 
@@ -71,7 +71,7 @@ class Celery(Remote):
             broker.flush()
 
     def source(self, awaited: Awaited) -> Any:
-        return awaited.run.job.function.target.backend
+        return awaited.run.task.function.target.backend
 
     def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
         ids = [awaited.run.remote_id for awaited in batch]
@@ -88,7 +88,7 @@ class Celery(Remote):
         terminate = awaited.options.get("terminate_on_cancel", False)
         if awaited.begun and not terminate:
             return ""  # a worker would record it as revoked, and yet go on with it
-        app = awaited.run.job.function.target.app
+        app = awaited.run.task.function.target.app
         broker = self._broker(app)
         broker.close()  # a new connection shows that the broker is up, without which revoke() waits for ever
         connection = broker.producer().connection
@@ -107,38 +107,38 @@ class Celery(Remote):
         return self._brokers[app]
 
 
-def call_inline(job: Job) -> Any:
+def call_inline(task: LoadedTask) -> Any:
     """As a worker would call it, with `self.request`, hooks and Celery's own retries."""
-    done = _apply(job)
+    done = _apply(task)
     if done.state == states.FAILURE:
         raise done.result
     return done.result if done.state == states.SUCCESS else None
 
 
-def _task_of(job: Job) -> Any:
+def _task_of(task: LoadedTask) -> Any:
     """Behind a proxy, which would look it up anew for each attribute."""
-    return job.function.target.apply_async.__self__
+    return task.function.target.apply_async.__self__
 
 
-def _apply(job: Job) -> Any:
-    task, routing = _task_of(job), job.definition.routing
-    return task.apply(*_arguments(job, task, routing), headers=routing.get("headers"), throw=False)
+def _apply(task: LoadedTask) -> Any:
+    target, routing = _task_of(task), task.definition.routing
+    return target.apply(*_arguments(task, target, routing), headers=routing.get("headers"), throw=False)
 
 
-def _arguments(job: Job, task: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(task: LoadedTask, target: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Each as its annotation has it if the serializer can carry that, and otherwise as stored."""
 
     def carried(converted: Any, stored: Any) -> Any:
         try:
             if converted is not stored:
-                dumps([converted], options.get("serializer") or task.serializer)  # type: ignore[no-untyped-call]
+                dumps([converted], options.get("serializer") or target.serializer)  # type: ignore[no-untyped-call]
         except EncodeError:
             return stored
         return converted
 
-    args, kwargs = job.function.convert(job.args, job.kwargs)
-    named = {name: carried(value, job.kwargs[name]) for name, value in kwargs.items()}
-    return list(map(carried, args, job.args)), named
+    args, kwargs = task.function.convert(task.args, task.kwargs)
+    named = {name: carried(value, task.kwargs[name]) for name, value in kwargs.items()}
+    return list(map(carried, args, task.args)), named
 
 
 def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ from uuid import uuid4
 from django.db import router, transaction
 from django.utils import timezone
 
-from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import FAILED, LOST, QUEUED, RUNNING, SENT, SUCCEEDED, Run
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
 from django_tickwheel.executors.handoff.remote import Awaited, News, Receipt, Remote
@@ -30,25 +30,27 @@ class DjangoTasks(Remote):
     name = "django.tasks"
 
     def send(self, run: Run, options: dict[str, Any]) -> Receipt:
-        job = run.job
-        job.function.convert(job.args, job.kwargs)  # only as a check: django.tasks carries nothing but JSON
-        task = routed(job.function.target, options)
-        result = task.enqueue(*job.args, **job.kwargs)
+        task = run.task
+        task.function.convert(
+            task.args, task.kwargs
+        )  # only as a check: django.tasks carries nothing but JSON
+        target = routed(task.function.target, options)
+        result = target.enqueue(*task.args, **task.kwargs)
         if result.is_finished:
             return Receipt(result.id, _news(result))
-        if task.get_backend().supports_get_result:
+        if target.get_backend().supports_get_result:
             return Receipt(result.id)
         return Receipt(result.id, News(SENT, "Sent to django.tasks, whose backend cannot give results."))
 
     def source(self, awaited: Awaited) -> Any:
-        return awaited.options.get("backend", awaited.run.job.function.target.backend)
+        return awaited.options.get("backend", awaited.run.task.function.target.backend)
 
     def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
         ids, backend = [awaited.run.remote_id for awaited in batch], _backend_of(batch[0])
         if (rows := _table_of(backend)) is not None:
             found = {str(row.id): _news_in(row) for row in rows.filter(id__in=ids).defer("args_kwargs")}
             return dict.fromkeys(ids, _DELETED) | found
-        unknown = _module(batch[0].run.job, "exceptions").TaskResultDoesNotExist
+        unknown = _module(batch[0].run.task, "exceptions").TaskResultDoesNotExist
         news = {}
         for each in ids:
             try:
@@ -68,34 +70,34 @@ class DjangoTasks(Remote):
         return ""
 
 
-def call_inline(job: Job) -> Any:
+def call_inline(task: LoadedTask) -> Any:
     """As a worker would call it, with JSON arguments and its context."""
-    job.function.convert(job.args, job.kwargs)
-    task, base, now = job.function.target, _module(job, "base"), timezone.now()
+    task.function.convert(task.args, task.kwargs)
+    target, base, now = task.function.target, _module(task, "base"), timezone.now()
     result = base.TaskResult(
-        task=task,
+        task=target,
         id=str(uuid4()),
         status=base.TaskResultStatus.RUNNING,
         **dict.fromkeys(("enqueued_at", "started_at", "last_attempted_at"), now),
         finished_at=None,
-        args=job.args,
-        kwargs=job.kwargs,
-        backend=task.backend,
+        args=task.args,
+        kwargs=task.kwargs,
+        backend=target.backend,
         errors=[],
         worker_ids=["inline"],
     )
-    context = [base.TaskContext(task_result=result)] if task.takes_context else []
-    return task.call(*context, *result.args, **result.kwargs)
+    context = [base.TaskContext(task_result=result)] if target.takes_context else []
+    return target.call(*context, *result.args, **result.kwargs)
 
 
-def _module(job: Job, name: str) -> ModuleType:
+def _module(task: LoadedTask, name: str) -> ModuleType:
     """Of whichever of the two packages the task belongs to."""
-    built_in = any(base.__module__ == "django.tasks.base" for base in type(job.function.target).__mro__)
+    built_in = any(base.__module__ == "django.tasks.base" for base in type(task.function.target).__mro__)
     return import_module(f"{'django.tasks' if built_in else 'django_tasks'}.{name}")
 
 
 def _backend_of(awaited: Awaited) -> Any:
-    return routed(awaited.run.job.function.target, awaited.options).get_backend()
+    return routed(awaited.run.task.function.target, awaited.options).get_backend()
 
 
 def _table_of(backend: Any) -> Any:

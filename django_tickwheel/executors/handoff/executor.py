@@ -107,4 +107,4 @@ class HandoffExecutor(Pool):
 
 
 def _options_of(run: Run) -> dict[str, Any]:
-    return read_routing(run.job.function.runs_on, run.job.definition.routing)
+    return read_routing(run.task.function.runs_on, run.task.definition.routing)

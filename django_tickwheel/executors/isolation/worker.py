@@ -52,7 +52,7 @@ def _answer(channel: Channel) -> None:
         args, kwargs, key, scheduled_for, run_id, attempt = details
         run = Run(None, key, scheduled_for, scheduled_for, "")
         run.id, run.attempt = run_id, attempt
-        run.job = cast(Any, SimpleNamespace(call=functions[path].bind(args, kwargs)))
+        run.task = cast(Any, SimpleNamespace(call=functions[path].bind(args, kwargs)))
         run.capture = relay = Relay(channel, run)
         ticker.follow(relay)
         call_with_upkeep(run, context, upkeep)

@@ -14,13 +14,13 @@ from django.db import connections
 from django_tickwheel import scheduler
 from django_tickwheel.conf import READERS, read_settings
 from django_tickwheel.instants import SECOND, to_timedelta
+from django_tickwheel.live_node import LiveNode
 from django_tickwheel.management import reloading
 from django_tickwheel.management.failures import Exit, Failure, plain_failures, require_migrations
 from django_tickwheel.management.outlet import decouple_standard_streams, drain_standard_streams
 from django_tickwheel.management.run_lines import RunLines
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import printable
-from django_tickwheel.runner import Runner
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.triggers import format_duration
 
@@ -47,7 +47,7 @@ class Command(BaseCommand):
         if options["reload"] and not reloading.is_supervised():
             reloading.Supervisor(self._say).run()
             return
-        self._runner: Runner | None = None
+        self._node: LiveNode | None = None
         self._signals = 0
         with suppress(ValueError):  # call_command() on another thread, which cannot have handlers
             signal.signal(signal.SIGTERM, self._on_signal)
@@ -60,16 +60,16 @@ class Command(BaseCommand):
             super().execute(*args, **options)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        runner = self._start(options)
-        while not runner.stopped.wait(0.5):
+        node = self._start(options)
+        while not node.stopped.wait(0.5):
             if options["reload"] and reloading.is_orphaned():
-                runner.stop()
-        self._exit_within(_LINGER_SECONDS, 0 if runner.asked_to_stop else Exit.NO)
-        if not runner.asked_to_stop:
+                node.stop()
+        self._exit_within(_LINGER_SECONDS, 0 if node.asked_to_stop else Exit.NO)
+        if not node.asked_to_stop:
             raise CommandError("The scheduler stopped on an error.")
         self._say("Stopped.")
 
-    def _start(self, options: dict[str, Any]) -> Runner:
+    def _start(self, options: dict[str, Any]) -> LiveNode:
         scheduler.configure(workers=options["workers"], storage=options["storage"])
         storage, where = scheduler.storage, "in memory only"
         if storage.shared:
@@ -80,33 +80,33 @@ class Command(BaseCommand):
         scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
         gc.freeze()  # what start-up has built stays, so no collection needs to pause a run to look at it
         scheduler.start()
-        runner = scheduler.runner
-        assert runner is not None
-        me = runner.engine.me
+        node = scheduler.live_node
+        assert node is not None
+        me = node.engine.me
         self._say(f"Tickwheel node {me.name} is running. Stop it with Ctrl-C.")
         self._say(f"Tasks are kept {where}. Workers: {me.workers}. Times are in {settings.TIME_ZONE}.")
-        self._runner = runner
+        self._node = node
         if self._signals:
-            self._drain(runner)
-        return runner
+            self._drain(node)
+        return node
 
     def _on_signal(self, *_: object) -> None:
         self._signals += 1
-        if self._runner is None:
+        if self._node is None:
             if self._signals > 1:
                 raise Failure("Stopped while starting.", Exit.INTERRUPTED)
         elif self._signals == 1:
-            self._drain(self._runner)
+            self._drain(self._node)
         else:
-            self._runner.stop(now=True)
+            self._node.stop(now=True)
             self._say("Stopping now. Runs under way are recorded as lost.")
             self._exit_within(_SIGN_OFF_SECONDS, Exit.NO)
 
-    def _drain(self, runner: Runner) -> None:
-        runner.stop()
+    def _drain(self, node: LiveNode) -> None:
+        node.stop()
         grace = read_settings()[0].shutdown_grace
         self._say(
-            f"Stopping. Runs under way ({runner.engine.workload.under_way:,}) get "
+            f"Stopping. Runs under way ({node.engine.workload.under_way:,}) get "
             f"{format_duration(to_timedelta(grace))} to end. A second signal ends them now."
         )
         self._exit_within(grace / SECOND + _SIGN_OFF_SECONDS, Exit.NO)

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from django_tickwheel import scheduler, values
-from django_tickwheel.engine.edit import clean_key
+from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.management.failures import Exit, Failure

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from django_tickwheel import scheduler
-from django_tickwheel.engine.edit import clean_key
+from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.terminal import cell, printable

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from django_tickwheel.engine import calendar_edits, task_edits
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition
-from django_tickwheel.engine.edit import Edit
-from django_tickwheel.engine.rescheduling import reschedule
+from django_tickwheel.engine.editing import calendar_edits, task_edits
+from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.rescheduling import reschedule
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.engine.task import PAUSED, Position, Task
 from django_tickwheel.errors import InvalidTask

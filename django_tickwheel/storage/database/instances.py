@@ -9,10 +9,10 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values as readers
-from django_tickwheel.engine import task_edits
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition, define
-from django_tickwheel.engine.edit import Edit
-from django_tickwheel.engine.rescheduling import move_next_instant
+from django_tickwheel.engine.editing import task_edits
+from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.rescheduling import move_next_instant
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import as_project_time, in_utc, to_datetime_or_none

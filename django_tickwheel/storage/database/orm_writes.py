@@ -11,8 +11,8 @@ from django.db.models.signals import post_save, pre_save
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import Config, get_config
-from django_tickwheel.engine import calendar_edits, task_edits
-from django_tickwheel.engine.edit import Edit, editing
+from django_tickwheel.engine.editing import calendar_edits, task_edits
+from django_tickwheel.engine.editing.edit import Edit, editing
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.errors import InvalidTask, TaskNotFound

@@ -4,7 +4,7 @@ from sys import maxsize
 from typing import Any
 
 from django_tickwheel.engine.events import Event, Events, run_event
-from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.misfire import Plan
 from django_tickwheel.engine.run import RUNNING, SKIPPED, Run
 from django_tickwheel.engine.storage import Storage
@@ -31,28 +31,28 @@ class Ledger:
         self.events: list[Event] = []
         self.seen: dict[int, Position] = {}  # to be put back on the agenda
         self.deferred: dict[int, Micros] = {}  # not to be looked at again before then
-        self.starved: list[Job] = []  # waiting for a worker or a global slot
-        self.blocked: list[Job] = []  # waiting for their own run on this node to end
+        self.starved: list[LoadedTask] = []  # waiting for a worker or a global slot
+        self.blocked: list[LoadedTask] = []  # waiting for their own run on this node to end
         self.passed_over: list[Run] = []  # skipped or missed
 
-    def start(self, job: Job, position: Position, run: Run) -> None:
-        run.status, run.node, run.job, run.cost = RUNNING, self.node, job, job.pace.cost
+    def start(self, task: LoadedTask, position: Position, run: Run) -> None:
+        run.status, run.node, run.task, run.cost = RUNNING, self.node, task, task.pace.cost
         run.started_at = run.ready_at if run.ready_at > self.now else self.now
-        run.routine = job.routine and not (position.failures or position.alerts)
-        job.lane.room -= run.cost
+        run.routine = task.routine and not (position.failures or position.alerts)
+        task.lane.room -= run.cost
         self.global_room -= 1
         self.starts.append(run)
         (self.changed_runs if run.id else self.new_runs).append(run)
 
-    def advance(self, job: Job, position: Position, plan: Plan) -> None:
+    def advance(self, task: LoadedTask, position: Position, plan: Plan) -> None:
         """Move past the plan's instants, in the transaction that records them: each is served once."""
         position.serve(plan.last)
-        job.patient_until = None
-        if job.schedule.after_outcome:
+        task.patient_until = None
+        if task.schedule.after_outcome:
             position.next_at = position.due_at = None
         else:
-            position.aim(plan.following, job.schedule)
-        self.moved[job.id] = position
+            position.aim(plan.following, task.schedule)
+        self.moved[task.id] = position
 
     def pass_over(self, run: Run) -> None:
         (self.changed_runs if run.id else self.new_runs).append(run)

@@ -1,8 +1,8 @@
 """Threads for the `sync_to_async` calls of coroutines, and so for Django's async ORM.
 
 Left alone, asgiref puts all such calls on one thread, where a slow one holds up the rest; or it starts a
-thread, and so a connection, for each run. Here a run borrows a lasting thread, a lane, on its first call
-and keeps it to its end. Runs share a lane only when all are taken.
+thread, and so a connection, for each run. Here a run borrows a lasting thread on its first call
+and keeps it to its end. Runs share a thread only when all are taken.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.connections import Upkeep
 
-MAX_LANES = 16
+MAX_THREADS = 16
 
 
 class _Call(NamedTuple):
@@ -28,9 +28,9 @@ class _Call(NamedTuple):
     work: Callable[[], Any] | None  # None ends the lease
 
 
-class Lane(threading.Thread):
+class SyncThread(threading.Thread):
     def __init__(self) -> None:
-        super().__init__(name="tickwheel-lane", daemon=True)
+        super().__init__(name="tickwheel-sync", daemon=True)
         self.calls: SimpleQueue[_Call | None] = SimpleQueue()
         self.leases = 0
         self.in_function = False
@@ -73,63 +73,65 @@ class Lane(threading.Thread):
             answer()
 
 
-class Lanes:
+class SyncThreads:
     """Used only from the event loop's thread."""
 
     def __init__(self) -> None:
-        self._lanes: list[Lane] = []
+        self._sync_threads: list[SyncThread] = []
 
-    def borrow(self) -> Lane:
-        # The first of equals wins, so light load stays on one lane and one connection.
-        lane = min(self._lanes, key=lambda lane: (lane.in_function, lane.leases), default=None)
-        if lane is None or (lane.leases and len(self._lanes) < MAX_LANES):
-            lane = Lane()
-            lane.start()
-            self._lanes.append(lane)
-        lane.leases += 1
-        return lane
+    def borrow(self) -> SyncThread:
+        # The first of equals wins, so light load stays on one thread and one connection.
+        thread = min(self._sync_threads, key=lambda thread: (thread.in_function, thread.leases), default=None)
+        if thread is None or (thread.leases and len(self._sync_threads) < MAX_THREADS):
+            thread = SyncThread()
+            thread.start()
+            self._sync_threads.append(thread)
+        thread.leases += 1
+        return thread
 
     def retire_idle(self) -> None:
         long_ago = monotonic() - connections.IDLE_SECONDS
-        for lane in [lane for lane in self._lanes if not lane.leases and lane.free_since < long_ago]:
-            self._lanes.remove(lane)
-            lane.calls.put(None)
+        for thread in [
+            thread for thread in self._sync_threads if not thread.leases and thread.free_since < long_ago
+        ]:
+            self._sync_threads.remove(thread)
+            thread.calls.put(None)
 
     def close(self, timeout: float) -> None:
         deadline = monotonic() + timeout
-        for lane in self._lanes:
-            lane.calls.put(None)
-        for lane in self._lanes:
-            if not lane.in_function:
-                lane.join(deadline - monotonic())
+        for thread in self._sync_threads:
+            thread.calls.put(None)
+        for thread in self._sync_threads:
+            if not thread.in_function:
+                thread.join(deadline - monotonic())
 
 
 class Lease(Executor):
-    """One run's claim to a lane, in the form that asgiref takes."""
+    """One run's claim to a thread, in the form that asgiref takes."""
 
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes = lanes
-        self.lane: Lane | None = None
+    def __init__(self, threads: SyncThreads) -> None:
+        self._sync_threads = threads
+        self.thread: SyncThread | None = None
         self.ended = False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
         if self.ended:
             raise RuntimeError("The run has ended. Await the tasks that it creates before it returns.")
-        self.lane = self.lane or self._lanes.borrow()
-        return self._send(self.lane, partial(fn, *args, **kwargs))
+        self.thread = self.thread or self._sync_threads.borrow()
+        return self._send(self.thread, partial(fn, *args, **kwargs))
 
     async def end(self) -> bool:
         """Wait for the calls under way, and say whether they left a transaction open."""
         self.ended = True
-        if self.lane is None:
+        if self.thread is None:
             return False
         try:
-            return bool(await asyncio.wrap_future(self._send(self.lane, None)))
+            return bool(await asyncio.wrap_future(self._send(self.thread, None)))
         finally:
-            self.lane.leases -= 1
-            self.lane.free_since = monotonic()
+            self.thread.leases -= 1
+            self.thread.free_since = monotonic()
 
-    def _send(self, lane: Lane, work: Callable[[], Any] | None) -> "Future[Any]":
+    def _send(self, thread: SyncThread, work: Callable[[], Any] | None) -> "Future[Any]":
         call = _Call(self, Future(), work)
-        lane.calls.put(call)
+        thread.calls.put(call)
         return call.future

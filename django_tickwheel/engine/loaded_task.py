@@ -16,9 +16,9 @@ from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, UnknownTrigger
 
 if TYPE_CHECKING:
-    from django_tickwheel.engine.lanes import Lane, Pace
+    from django_tickwheel.engine.dispatch.lanes import Lane, Pace
+    from django_tickwheel.engine.dispatch.wheel import Timer
     from django_tickwheel.engine.misfire import Plan
-    from django_tickwheel.engine.wheel import Timer
 
 
 class UnknownCalendar(BrokenTrigger):
@@ -45,7 +45,7 @@ def upcoming_instants(task: Task, calendars: Mapping[str, CalendarRules], count:
     return found
 
 
-class Job:
+class LoadedTask:
     function: Function
     call: Callable[[], Any]
     schedule: Schedule
@@ -60,7 +60,7 @@ class Job:
     next_at: Micros | None = None
     due_at: Micros | None = None
     waiting_at: Micros | None = None
-    timer: Timer[Job] | None = None
+    timer: Timer[LoadedTask] | None = None
     fired: bool = False
     plan: Plan | None = None
     patient_until: Micros | None = None  # set while its instant lacks a worker

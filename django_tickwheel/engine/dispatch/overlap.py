@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from django_tickwheel.engine import alerts
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import RUNNING, SKIPPED, Run
 from django_tickwheel.engine.task import OVERDUE_ALERT, Position
 from django_tickwheel.instants import MILLISECOND, Micros
@@ -19,7 +19,7 @@ class Overlap:
         self._ledger = ledger
         self._claimed = claimed
 
-    def judge(self, job: Job, running: list[Run], due_at: Micros) -> bool | None:
+    def judge(self, task: LoadedTask, running: list[Run], due_at: Micros) -> bool | None:
         """Whether the limit really was reached at the instant; `None` if that cannot be known yet.
 
         A row that says running may belong to a run that has ended but is not yet written, or to a dead
@@ -37,16 +37,16 @@ class Overlap:
                 confirmed, started_at = confirmed and row.finished_at is None, row.started_at
             unknown += not confirmed
             certain += confirmed and started_at is not None and started_at <= due_at
-        if certain >= (job.definition.max_instances or 0):
+        if certain >= (task.definition.max_instances or 0):
             return True
         return None if unknown else False
 
     def apply_policy(
-        self, job: Job, position: Position, run: Run, running: list[Run], waiting: list[Run]
+        self, task: LoadedTask, position: Position, run: Run, running: list[Run], waiting: list[Run]
     ) -> str:
         """Returns why the run is skipped, or nothing if it is to wait."""
-        ledger, policy = self._ledger, job.definition.overlap
-        self._alert_if_stuck(job, position, running, run.scheduled_for)
+        ledger, policy = self._ledger, task.definition.overlap
+        self._alert_if_stuck(task, position, running, run.scheduled_for)
         if policy == "skip":
             return "An earlier run was still going."
         if policy == "queue_one" and position.waiting:
@@ -62,19 +62,21 @@ class Overlap:
         run.reason = _BEHIND_EARLIER_RUN
         return ""
 
-    def _alert_if_stuck(self, job: Job, position: Position, running: list[Run], instant: Micros) -> None:
+    def _alert_if_stuck(
+        self, task: LoadedTask, position: Position, running: list[Run], instant: Micros
+    ) -> None:
         """Stuck: going for longer than `OVERDUE_AFTER`, and in the way of a third instant."""
         ledger = self._ledger
         since = max(row.started_at or ledger.now for row in running)
         if position.alerts & OVERDUE_ALERT or ledger.now - since <= ledger.storage.config.overdue_after:
             return
         try:
-            second = job.schedule.next_after(job.schedule.next_after(since) or instant)
+            second = task.schedule.next_after(task.schedule.next_after(since) or instant)
         except BrokenTrigger:
             return
         if second is not None and second < instant:
             reason = "A run that does not end keeps the next ones from starting."
-            ledger.events += alerts.raise_overdue(job.definition, position, reason)
+            ledger.events += alerts.raise_overdue(task.definition, position, reason)
             for row in running:
                 self._claimed.get(row.id, row).routine = False  # its success ends the incident
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import Definition, changes_between, define
-from django_tickwheel.engine.edit import Edit
-from django_tickwheel.engine.rescheduling import account_for_unserved, reschedule
+from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.rescheduling import account_for_unserved, reschedule
 from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PARKED, PAUSED, RETIRED, Position, Task
 from django_tickwheel.errors import InvalidTask

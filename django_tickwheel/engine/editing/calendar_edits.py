@@ -2,11 +2,11 @@
 
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.edit import Edit
-from django_tickwheel.engine.rescheduling import reschedule
+from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.rescheduling import reschedule
+from django_tickwheel.engine.editing.task_edits import release_waiting
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.engine.task import PARKED
-from django_tickwheel.engine.task_edits import release_waiting
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules

@@ -1,10 +1,10 @@
 """Asks the storage what other processes have changed: due tasks, the global limit, cancellations."""
 
-from django_tickwheel.engine.agenda import Agenda
+from django_tickwheel.engine.dispatch.agenda import Agenda
+from django_tickwheel.engine.dispatch.window import Window
+from django_tickwheel.engine.dispatch.workload import Workload
 from django_tickwheel.engine.run import QUEUED, RUNNING
 from django_tickwheel.engine.storage import Limit, Storage
-from django_tickwheel.engine.window import Window
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 # However large the window, reading it takes at most this share of the loop's time.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from operator import attrgetter
 
 from django_tickwheel.engine.clock import Clock
-from django_tickwheel.engine.lanes import SLICE, Lane, Lanes
+from django_tickwheel.engine.dispatch.lanes import SLICE, Lane, Lanes
 from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, SENT, Run
 from django_tickwheel.instants import Micros
 
@@ -58,11 +58,11 @@ class Workload:
         count = len(ended)  # first, as a run is handed off before it ends
         for _ in range(len(self._handed_off)):
             run, sent_at = self._handed_off.popleft()
-            run.job.lane.release(run, sent_at)
+            run.task.lane.release(run, sent_at)
         for _ in range(count):
             run = ended.popleft()
             if run.cost:
-                run.job.lane.release(run, run.finished_at)
+                run.task.lane.release(run, run.finished_at)
             unwritten.append(run)
 
     def wake_on_outcome(self) -> bool:
@@ -100,11 +100,11 @@ class Workload:
             self._launched.append((monotonic, runs))
             self._launched_at = now
             if len(self._lanes.by_kind) == 1:
-                runs[0].job.lane.executor.submit(runs)
+                runs[0].task.lane.executor.submit(runs)
             else:
                 by_lane: dict[Lane, list[Run]] = {}
                 for run in runs:
-                    by_lane.setdefault(run.job.lane, []).append(run)
+                    by_lane.setdefault(run.task.lane, []).append(run)
                 for lane, share in by_lane.items():
                     lane.executor.submit(share)
         if self._held and self._held[0].start_by < monotonic:  # the clock stepped back
@@ -120,9 +120,9 @@ class Workload:
                 if run.started_at is None:
                     unstarted.append(run)
                 elif 0 < run.cost < SLICE:
-                    run.job.lane.room -= SLICE - run.cost
+                    run.task.lane.room -= SLICE - run.cost
                     run.cost = SLICE
-                    run.job.pace.observe(SLICE)
+                    run.task.pace.observe(SLICE)
         if unstarted:
             self._launched.append((monotonic, unstarted))
             for lane in self._lanes.by_kind.values():
@@ -144,7 +144,7 @@ class Workload:
     def follow(self, runs: list[Run]) -> None:
         for run in runs:
             self.claimed[run.id], run.claimed_here = run, True
-            run.job.lane.executor.follow([run])
+            run.task.lane.executor.follow([run])
 
     def cut_off(self, reason: str) -> None:
         """Give up on the runs under way. Whatever their executors report from now on is ignored."""
@@ -170,7 +170,7 @@ class Workload:
                 self._held.remove(run)
                 self.end(run.close(CANCELLED, "Cancelled before it started.", self._clock.now()))
             else:
-                run.job.lane.executor.cancel(run)
+                run.task.lane.executor.cancel(run)
 
     def next_wake(self) -> Micros | None:
         times = []

@@ -3,8 +3,8 @@
 import json
 
 from django_tickwheel.engine.clock import Clock
+from django_tickwheel.engine.dispatch.workload import Workload
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.instants import MILLISECOND, Micros
 from django_tickwheel.text import storable
 

@@ -34,7 +34,7 @@ _PARTING_SECONDS = 3.0
 Observer = Callable[[Sequence[Run]], None]
 
 
-class Runner:
+class LiveNode:
     engine: Engine
 
     def __init__(

@@ -3,8 +3,8 @@
 from collections import deque
 
 from django_tickwheel.conf import Config
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.wheel import TimingWheel
+from django_tickwheel.engine.dispatch.wheel import TimingWheel
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 # A claim costs a commit, so it is made this long before the instant, and the run starts on the instant.
@@ -18,8 +18,8 @@ class Agenda:
     def __init__(self, config: Config, now: Micros) -> None:
         self._config = config
         self.claims_ahead = False
-        self.fired: deque[Job] = deque()
-        self.overdue: deque[Job] = deque()  # served after `fired`, so that catching up delays nothing
+        self.fired: deque[LoadedTask] = deque()
+        self.overdue: deque[LoadedTask] = deque()  # served after `fired`, so that catching up delays nothing
         self.reset(now)
 
     @property
@@ -29,52 +29,52 @@ class Agenda:
     def reset(self, now: Micros) -> None:
         """Drop every timer. Wheels only turn forwards, so a clock that steps back needs new ones."""
         self.now = self._reached = now
-        self._ahead: TimingWheel[Job] = TimingWheel(self._config.tick, self._config.wheel_size, now)
-        self._punctual: TimingWheel[Job] = TimingWheel(self._config.tick, self._config.wheel_size, now)
+        self._ahead: TimingWheel[LoadedTask] = TimingWheel(self._config.tick, self._config.wheel_size, now)
+        self._punctual: TimingWheel[LoadedTask] = TimingWheel(self._config.tick, self._config.wheel_size, now)
 
-    def mount(self, job: Job) -> None:
+    def mount(self, task: LoadedTask) -> None:
         """Set its timer for its next instant or waiting run, whichever comes first."""
-        if job.timer is not None:
-            self.cancel(job)
-        due_at, waiting_at = job.due_at, job.waiting_at
+        if task.timer is not None:
+            self.cancel(task)
+        due_at, waiting_at = task.due_at, task.waiting_at
         if waiting_at is not None and (due_at is None or waiting_at < due_at):
-            self.defer(job, waiting_at)
-        elif due_at is None or job.fired:
+            self.defer(task, waiting_at)
+        elif due_at is None or task.fired:
             pass
         elif due_at > (self._reached if self.claims_ahead and self._reached > self.now else self.now):
-            job.timer = (self._ahead if self.claims_ahead else self._punctual).add(due_at, job)
+            task.timer = (self._ahead if self.claims_ahead else self._punctual).add(due_at, task)
         else:
-            self._fire(job, due_at)
+            self._fire(task, due_at)
 
-    def defer(self, job: Job, until: Micros) -> None:
+    def defer(self, task: LoadedTask, until: Micros) -> None:
         """Look at it again then, and no earlier."""
-        self.cancel(job)
+        self.cancel(task)
         if until <= self.now:
-            self._fire(job, until)
-        elif not job.fired:
-            job.timer = self._punctual.add(until, job)
+            self._fire(task, until)
+        elif not task.fired:
+            task.timer = self._punctual.add(until, task)
 
-    def fire_first(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            self.cancel(job)
-            job.fired = True
-        self.fired.extendleft(reversed(jobs))
+    def fire_first(self, tasks: list[LoadedTask]) -> None:
+        for task in tasks:
+            self.cancel(task)
+            task.fired = True
+        self.fired.extendleft(reversed(tasks))
 
-    def cancel(self, job: Job) -> None:
-        if job.timer is not None:
-            self._punctual.cancel(job.timer)
-            job.timer = None
+    def cancel(self, task: LoadedTask) -> None:
+        if task.timer is not None:
+            self._punctual.cancel(task.timer)
+            task.timer = None
 
     def advance(self, now: Micros) -> None:
         self.now = now
-        jobs = self._punctual.advance(now)
+        tasks = self._punctual.advance(now)
         claim_at = self._next_claim()
         if claim_at is not None and claim_at <= now:
             self._reached = now + _REACH
-            jobs += self._ahead.advance(self._reached)
-        for job in jobs:
-            job.timer, job.fired = None, True
-        self.fired.extend(jobs)
+            tasks += self._ahead.advance(self._reached)
+        for task in tasks:
+            task.timer, task.fired = None, True
+        self.fired.extend(tasks)
 
     def next_wake(self) -> Micros | None:
         if self.fired or self.overdue:
@@ -87,7 +87,7 @@ class Agenda:
         due_at = self._ahead.next_wake()
         return due_at and due_at - min(_REACH, _LEAD + _LEAD_PER_TASK * self._ahead.next_count())
 
-    def _fire(self, job: Job, due_at: Micros) -> None:
-        if not job.fired:
-            job.fired = True
-            (self.overdue if due_at < self.now - SECOND else self.fired).append(job)
+    def _fire(self, task: LoadedTask, due_at: Micros) -> None:
+        if not task.fired:
+            task.fired = True
+            (self.overdue if due_at < self.now - SECOND else self.fired).append(task)

@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.edit import Edit
+from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.misfire import missed_run
 from django_tickwheel.engine.run import ALL_STATUSES, SCHEDULE
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task

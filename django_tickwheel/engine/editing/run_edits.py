@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.edit import Edit
-from django_tickwheel.engine.rescheduling import reschedule
+from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.rescheduling import reschedule
+from django_tickwheel.engine.editing.task_edits import release_waiting
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
@@ -20,7 +21,6 @@ from django_tickwheel.engine.run import (
     Run,
 )
 from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, MAX_WAITING, RETIRED, Task
-from django_tickwheel.engine.task_edits import release_waiting
 from django_tickwheel.errors import InvalidTask, RunNotFound
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger, parse_moment

@@ -1,17 +1,17 @@
 """The chores that must not hold up dispatch, and that go on if it hangs."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from django_tickwheel.engine import alerts
+from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.dispatch.workload import Workload
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.ledger import Ledger
-from django_tickwheel.engine.parking import Parking
-from django_tickwheel.engine.run import RUNNING
+from django_tickwheel.engine.housekeeping.live_reports import LiveReports
+from django_tickwheel.engine.housekeeping.parking import Parking
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.storage import NodeInfo, Storage
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")
@@ -33,24 +33,22 @@ class Caretaker:
         me: NodeInfo,
         events: Events,
         workload: Workload,
-        unrunnable: dict[int, Job],
+        unrunnable: dict[int, LoadedTask],
         reconcile: Callable[[], None],
     ) -> None:
         self._storage = storage
         self._clock = storage.clock
         self._me = me
         self._events = events
-        self._workload = workload
         self._unrunnable = unrunnable
         self._reconcile = reconcile
         self._parking = Parking(storage, me, events)
-        self._reported: Mapping[int, object] = {}
         self._pruning: Iterator[tuple[str, int]] | None = None
         self._reconcile_wanted = False
         self._check_interval = min(5 * SECOND, storage.config.overdue_after // 2)
         now = self._clock.monotonic()
         self._chores = [
-            _Chore(self._report_live_runs, now),
+            _Chore(LiveReports(storage, me.name, workload).write, now),
             _Chore(self._respond_to_changes, now),
             _Chore(self._review_parked, now),
             _Chore(self._find_overdue, now + self._check_interval),  # the dispatcher gets to catch up first
@@ -72,29 +70,6 @@ class Caretaker:
                     self._storage.recover()
                 chore.due_at = self._clock.monotonic() + wait
         return max(0, min(chore.due_at for chore in self._chores) - self._clock.monotonic())
-
-    def _report_live_runs(self) -> Micros:
-        """Writes the output and progress of runs that last long enough for anyone to look."""
-        reported, changed = {}, {}
-        started_by = self._clock.now() - SECOND // 4
-        for run in list(self._workload.claimed.values()):
-            capture, started_at = run.capture, run.started_at
-            if run.status != RUNNING or started_at is None or started_at > started_by:
-                continue
-            if capture is not None or run.progress or run.remote_id:
-                live = run.copy()
-                live.output, live.progress = "" if capture is None else str(capture), run.progress
-                reported[run.id] = (hash(live.output), live.progress, live.remote_id, started_at)
-                if reported[run.id] != self._reported.get(run.id):
-                    changed[run.id] = live
-        if changed and self._storage.shared:
-            with self._storage.dispatching():
-                rows = self._storage.runs.find(changed, try_lock=True)
-                mine = [row for row in rows.values() if row.status == RUNNING and row.node == self._me.name]
-                self._storage.runs.report_live([changed[row.id] for row in mine])
-            reported = {i: state for i, state in reported.items() if i in rows or i not in changed}
-        self._reported = reported
-        return SECOND // 2
 
     def _respond_to_changes(self) -> Micros:
         if self._unrunnable:

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable
 
-from django_tickwheel.engine.dispatcher import Dispatcher
+from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
+from django_tickwheel.engine.dispatch.workload import Workload
 from django_tickwheel.engine.run import LOST
 from django_tickwheel.engine.storage import NodeInfo, Storage
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.instants import SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")

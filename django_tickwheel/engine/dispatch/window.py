@@ -3,9 +3,9 @@
 from collections.abc import Collection, Container, Iterable
 from itertools import islice, takewhile
 
-from django_tickwheel.engine.agenda import Agenda
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.lanes import Lanes
+from django_tickwheel.engine.dispatch.agenda import Agenda
+from django_tickwheel.engine.dispatch.lanes import Lanes
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import PARKED, Position, Task
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
@@ -24,7 +24,7 @@ class Window:
         self._storage = storage
         self._agenda = agenda
         self._lanes = lanes
-        self.jobs: dict[int, Job] = {}  # oldest first
+        self.tasks: dict[int, LoadedTask] = {}  # oldest first
         self.to_load: dict[int, None] = {}
         self.truncated = False
         self._far_read_at: Micros = 0
@@ -39,71 +39,71 @@ class Window:
                 span, self._far_read_at = _FAR, clock.monotonic() + SECOND
         rows = self._storage.tasks.window(clock.now() + span, _LARGEST)
         self.truncated = self._storage.shared and len(rows) >= _LARGEST
-        jobs, mount = self.jobs, self._agenda.mount
+        tasks, mount = self.tasks, self._agenda.mount
         for task_id, revision, next_at, due_at, waiting_at in rows:
-            job = jobs.get(task_id)
-            if job is None or job.revision != revision:
+            task = tasks.get(task_id)
+            if task is None or task.revision != revision:
                 self.to_load[task_id] = None
-            elif job.due_at != due_at or job.waiting_at != waiting_at or not (job.timer or job.fired):
-                job.next_at, job.due_at, job.waiting_at = next_at, due_at, waiting_at
-                mount(job)
+            elif task.due_at != due_at or task.waiting_at != waiting_at or not (task.timer or task.fired):
+                task.next_at, task.due_at, task.waiting_at = next_at, due_at, waiting_at
+                mount(task)
         return bool(rows) or not self._storage.shared
 
     def load_some(self) -> None:
         ids = list(islice(self.to_load, _LOAD_BATCH))
-        tasks = self._storage.tasks.load(ids)
-        jobs = self._compile(tasks)
+        stored = self._storage.tasks.load(ids)
+        tasks = self._compile(stored)
         for task_id in ids:
             del self.to_load[task_id]
             self._drop(task_id)
-        self.jobs |= jobs
-        self.observe(task.position for task in tasks)
+        self.tasks |= tasks
+        self.observe(each.position for each in stored)
 
     def observe(self, positions: Iterable[Position], deferred: Container[int] = ()) -> None:
-        jobs, mount = self.jobs, self._agenda.mount
+        tasks, mount = self.tasks, self._agenda.mount
         for position in positions:
-            job = jobs.get(position.id)
-            if job is None or job.revision != position.revision:
+            task = tasks.get(position.id)
+            if task is None or task.revision != position.revision:
                 self.to_load[position.id] = None
             else:
-                job.next_at, job.waiting_at = position.next_at, position.waiting_at
-                job.due_at = None if position.due_at == PARKED else position.due_at
+                task.next_at, task.waiting_at = position.next_at, position.waiting_at
+                task.due_at = None if position.due_at == PARKED else position.due_at
                 if position.id not in deferred:
-                    mount(job)
+                    mount(task)
 
-    def jobs_for(self, positions: Collection[Position]) -> dict[int, Job]:
+    def tasks_for(self, positions: Collection[Position]) -> dict[int, LoadedTask]:
         """The current definitions of locked tasks."""
         known = {
-            position.id: job
+            position.id: task
             for position in positions
-            if (job := self.jobs.get(position.id)) and job.revision == position.revision
+            if (task := self.tasks.get(position.id)) and task.revision == position.revision
         }
         return known | self._compile(self._storage.tasks.load([p.id for p in positions if p.id not in known]))
 
     def remount_all(self, now: Micros) -> None:
         self._agenda.reset(now)
-        for job in self.jobs.values():
-            self._agenda.mount(job)
+        for task in self.tasks.values():
+            self._agenda.mount(task)
 
-    def _compile(self, tasks: list[Task]) -> dict[int, Job]:
+    def _compile(self, stored: list[Task]) -> dict[int, LoadedTask]:
         calendars = self._storage.calendars.find(
-            {n for task in tasks for n in task.definition.schedule.exclude}
+            {n for each in stored for n in each.definition.schedule.exclude}
         )
-        jobs, loaded_at = {}, self._storage.clock.monotonic()
-        for task in tasks:
-            job = jobs[task.position.id] = Job(task, calendars)
-            job.loaded_at = loaded_at
-            if not job.problem:
-                self._lanes.assign(job)
-        return jobs
+        tasks, loaded_at = {}, self._storage.clock.monotonic()
+        for each in stored:
+            task = tasks[each.position.id] = LoadedTask(each, calendars)
+            task.loaded_at = loaded_at
+            if not task.problem:
+                self._lanes.assign(task)
+        return tasks
 
     def _evict(self) -> None:
         cutoff = self._storage.clock.monotonic() - _LIFETIME
-        oldest = islice(self.jobs.values(), _LOAD_BATCH)
-        for job in list(takewhile(lambda job: job.loaded_at < cutoff, oldest)):
-            self._drop(job.id)
+        oldest = islice(self.tasks.values(), _LOAD_BATCH)
+        for task in list(takewhile(lambda task: task.loaded_at < cutoff, oldest)):
+            self._drop(task.id)
 
     def _drop(self, task_id: int) -> None:
-        if job := self.jobs.pop(task_id, None):
-            self._agenda.cancel(job)
-            job.next_at = job.due_at = job.waiting_at = None  # wherever it still queues, it wants nothing
+        if task := self.tasks.pop(task_id, None):
+            self._agenda.cancel(task)
+            task.next_at = task.due_at = task.waiting_at = None  # wherever it still queues, it wants nothing

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.actor import current_actor
+from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
-from django_tickwheel.engine.job import build_schedule
+from django_tickwheel.engine.loaded_task import build_schedule
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task

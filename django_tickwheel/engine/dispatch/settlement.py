@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 
 from django_tickwheel.engine import alerts
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import (
     CANCELLED,
     FAILURES,
@@ -22,10 +22,10 @@ from django_tickwheel.triggers import BrokenTrigger
 
 _LONGEST_BACK_OFF = 60 * MINUTE
 
-JobsFor = Callable[[Collection[Position]], dict[int, Job]]
+TasksFor = Callable[[Collection[Position]], dict[int, LoadedTask]]
 
 
-def settle(ledger: Ledger, outcomes: Sequence[Run], jobs_for: JobsFor, *, careful: bool) -> list[Run]:
+def settle(ledger: Ledger, outcomes: Sequence[Run], tasks_for: TasksFor, *, careful: bool) -> list[Run]:
     """Returns the outcomes that must wait, as someone holds their rows.
 
     Routine successes are written blind. `careful` locks those first too, to get past a held row.
@@ -36,24 +36,24 @@ def settle(ledger: Ledger, outcomes: Sequence[Run], jobs_for: JobsFor, *, carefu
     if len(routine) == len(outcomes):
         return []
     rest = [run for run in outcomes if careful or not (run.routine and run.status == SUCCEEDED)]
-    postponed = _settle_locked(ledger, rest, jobs_for)
+    postponed = _settle_locked(ledger, rest, tasks_for)
     ledger.flush()
     return postponed
 
 
-def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> list[Run]:
-    runs, tasks = ledger.storage.runs, ledger.storage.tasks
+def _settle_locked(ledger: Ledger, outcomes: list[Run], tasks_for: TasksFor) -> list[Run]:
+    runs, store = ledger.storage.runs, ledger.storage.tasks
     rows = runs.find([run.id for run in outcomes], try_lock=True)
     held_runs = runs.find([run.id for run in outcomes if run.id not in rows])
     task_ids = {task_id for run in outcomes if (task_id := rows.get(run.id, run).task_id)}
-    positions = tasks.try_lock(task_ids)
-    held_tasks = {task.position.id for task in tasks.load(task_ids - positions.keys())}
-    jobs = jobs_for(positions.values())
+    positions = store.try_lock(task_ids)
+    held_tasks = {held.position.id for held in store.load(task_ids - positions.keys())}
+    tasks = tasks_for(positions.values())
     postponed = []
     for run in outcomes:
         row = rows.get(run.id)
         task_id = (row or run).task_id or 0
-        position, job = positions.get(task_id), jobs.get(task_id)
+        position, task = positions.get(task_id), tasks.get(task_id)
         if run.id in held_runs or task_id in held_tasks:
             postponed.append(run)
             if row and row.status == RUNNING and row.node == run.node == ledger.node and not row.finished_at:
@@ -62,16 +62,16 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], jobs_for: JobsFor) -> li
                 ledger.changed_runs.append(row)
         elif row is None:
             # Deleted, perhaps after it was settled: nothing may follow twice, but a fixed delay must go on.
-            if position and job and position.next_at is None and _is_idle(ledger, position):
-                restart_delay(job, position, ledger.now)
+            if position and task and position.next_at is None and _is_idle(ledger, position):
+                restart_delay(task, position, ledger.now)
                 ledger.moved[position.id] = position
         elif row.status == RUNNING and row.node == run.node:
             if run.node != ledger.node and row.started_at != run.started_at:
                 continue  # its node came back, and this is a newer claim than the one that was judged
             if run.status == RUNNING:
-                _hand_over(ledger, run.copy(), position, job)
+                _hand_over(ledger, run.copy(), position, task)
             else:
-                _apply(ledger, run, position, job, run.cancel_requested or row.cancel_requested)
+                _apply(ledger, run, position, task, run.cancel_requested or row.cancel_requested)
             row.status = ""  # settled; the same run may be in this batch again, from a rescuer
         elif row.status == LOST and row.node == run.node and run.status not in (QUEUED, LOST):
             # A late outcome corrects its own row and nothing newer.
@@ -84,21 +84,23 @@ def _is_idle(ledger: Ledger, position: Position) -> bool:
     return not position.waiting and not ledger.storage.runs.running([position.id])
 
 
-def _hand_over(ledger: Ledger, run: Run, position: Position | None, job: Job | None) -> None:
+def _hand_over(ledger: Ledger, run: Run, position: Position | None, task: LoadedTask | None) -> None:
     """A run on another engine outlives the node that sent it. One node lets go, and another follows it."""
     if run.node == ledger.node:
         run.node = ""
-    elif job is None or job.problem or not job.function.runs_on:
+    elif task is None or task.problem or not task.function.runs_on:
         reason = "The node that sent it is gone, and no other could read its outcome."
-        _apply(ledger, run.close(SENT, reason, ledger.now), position, job, False)
+        _apply(ledger, run.close(SENT, reason, ledger.now), position, task, False)
         return
     else:
-        run.node, run.job, run.cancel_requested = ledger.node, job, False
+        run.node, run.task, run.cancel_requested = ledger.node, task, False
         ledger.adopted.append(run)
     ledger.changed_runs.append(run)
 
 
-def _apply(ledger: Ledger, run: Run, position: Position | None, job: Job | None, cancelled: bool) -> None:
+def _apply(
+    ledger: Ledger, run: Run, position: Position | None, task: LoadedTask | None, cancelled: bool
+) -> None:
     live = position is not None and position.state != RETIRED
     if run.status == QUEUED:
         run = run.copy()  # the original must stay as it is, in case this transaction fails
@@ -112,11 +114,11 @@ def _apply(ledger: Ledger, run: Run, position: Position | None, job: Job | None,
         )
     ledger.changed_runs.append(run)
     ledger.ended.append(run)
-    if position is None or job is None:
+    if position is None or task is None:
         ledger.events += [alerts.failed(run, None, will_retry=False)] if run.status in FAILURES else []
         return
     ledger.moved[position.id] = position
-    definition = job.definition
+    definition = task.definition
     if run.status in FAILURES:
         if run.attempt <= definition.retries and live and not cancelled:
             ledger.events.append(alerts.failed(run, position, will_retry=True))
@@ -126,19 +128,19 @@ def _apply(ledger: Ledger, run: Run, position: Position | None, job: Job | None,
     elif run.status in (SUCCEEDED, SENT):
         ledger.events += alerts.count_success(definition, position, run)
     if run.origin == SCHEDULE:
-        restart_delay(job, position, run.finished_at or ledger.now)
+        restart_delay(task, position, run.finished_at or ledger.now)
 
 
-def restart_delay(job: Job, position: Position, outcome_at: Micros) -> None:
+def restart_delay(task: LoadedTask, position: Position, outcome_at: Micros) -> None:
     """A `repeat_after` task counts from each final outcome."""
-    if job.definition.schedule.trigger != "repeat_after" or position.state != ACTIVE:
+    if task.definition.schedule.trigger != "repeat_after" or position.state != ACTIVE:
         return
     try:
-        if not job.broken:
-            position.aim(job.schedule.next_after(max(outcome_at, position.served_at or 0)), job.schedule)
+        if not task.broken:
+            position.aim(task.schedule.next_after(max(outcome_at, position.served_at or 0)), task.schedule)
             return
     except BrokenTrigger as error:
-        job.give_up(str(error))
+        task.give_up(str(error))
     position.next_at = position.due_at = outcome_at  # so that the window finds it, and parks it
 
 

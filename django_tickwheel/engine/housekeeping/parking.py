@@ -2,11 +2,12 @@
 
 import logging
 
-from django_tickwheel.engine import alerts, task_edits
-from django_tickwheel.engine.edit import editing
+from django_tickwheel.engine import alerts
+from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.editing import task_edits
+from django_tickwheel.engine.editing.edit import editing
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.ledger import Ledger
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.misfire import plan_instants
 from django_tickwheel.engine.run import FAILED, Run
 from django_tickwheel.engine.storage import NodeInfo, Storage
@@ -26,15 +27,15 @@ class Parking:
         self._me = me
         self._events = events
 
-    def park(self, unrunnable: dict[int, Job]) -> None:
+    def park(self, unrunnable: dict[int, LoadedTask]) -> None:
         """Empties `unrunnable`, leaving alone the tasks that another live node has the code for."""
         others = [
             node for node in self._storage.nodes.live(self._storage.now()) if node.name != self._me.name
         ]
-        jobs = [unrunnable.popitem()[1] for _ in range(len(unrunnable))]
-        jobs = [job for job in jobs if job.broken or not any(_can_run(node, job) for node in others)]
-        for start in range(0, len(jobs), _BATCH):
-            self._park_batch({job.id: job for job in jobs[start : start + _BATCH]})
+        tasks = [unrunnable.popitem()[1] for _ in range(len(unrunnable))]
+        tasks = [task for task in tasks if task.broken or not any(_can_run(node, task) for node in others)]
+        for start in range(0, len(tasks), _BATCH):
+            self._park_batch({task.id: task for task in tasks[start : start + _BATCH]})
 
     def review(self) -> None:
         storage = self._storage
@@ -45,33 +46,33 @@ class Parking:
             ]:
                 self._unpark(keys)
 
-    def _park_batch(self, jobs: dict[int, Job]) -> None:
+    def _park_batch(self, tasks: dict[int, LoadedTask]) -> None:
         ledger, parked = Ledger(self._storage, self._me.name), []
         with self._storage.dispatching():
-            for position in self._storage.tasks.try_lock(jobs).values():
-                job = jobs[position.id]
-                if position.revision == job.revision and position.due_at != PARKED:
-                    if job.broken:
-                        _fail_instant(ledger, job, position)
+            for position in self._storage.tasks.try_lock(tasks).values():
+                task = tasks[position.id]
+                if position.revision == task.revision and position.due_at != PARKED:
+                    if task.broken:
+                        _fail_instant(ledger, task, position)
                     position.due_at, position.waiting_at = PARKED, None
-                    ledger.moved[job.id] = position
-                    self._storage.tasks.flag(job.id, storable(job.problem))
-                    parked.append(job)
+                    ledger.moved[task.id] = position
+                    self._storage.tasks.flag(task.id, storable(task.problem))
+                    parked.append(task)
             ledger.complete()
-        for job in parked:
-            logger.error("Task %s is set aside until it can run. %s", job.key, job.problem)
+        for task in parked:
+            logger.error("Task %s is set aside until it can run. %s", task.key, task.problem)
         ledger.announce(self._events)
 
-    def _works(self, task: Task) -> bool:
-        if not task.position.revision:
-            return not task.damage
-        job = Job(task, self._storage.calendars.find(task.definition.schedule.exclude))
+    def _works(self, stored: Task) -> bool:
+        if not stored.position.revision:
+            return not stored.damage
+        task = LoadedTask(stored, self._storage.calendars.find(stored.definition.schedule.exclude))
         try:
-            if not job.problem and (first := task.position.next_at) is not None:
-                plan_instants(task.definition, job.schedule, first, first, max(first, self._storage.now()))
+            if not task.problem and (first := stored.position.next_at) is not None:
+                plan_instants(stored.definition, task.schedule, first, first, max(first, self._storage.now()))
         except BrokenTrigger:
             return False
-        return not job.problem
+        return not task.problem
 
     def _unpark(self, keys: list[str]) -> None:
         with editing(self._storage, self._events) as edit:
@@ -84,18 +85,18 @@ class Parking:
                         logger.error("Task %s cannot be scheduled. %s", task.key, problem)
 
 
-def _can_run(node: NodeInfo, job: Job) -> bool:
-    return job.definition.function in node.functions and job.definition.schedule.trigger in node.triggers
+def _can_run(node: NodeInfo, task: LoadedTask) -> bool:
+    return task.definition.function in node.functions and task.definition.schedule.trigger in node.triggers
 
 
-def _fail_instant(ledger: Ledger, job: Job, position: Position) -> None:
+def _fail_instant(ledger: Ledger, task: LoadedTask, position: Position) -> None:
     instant = position.next_at
-    if instant is None or instant == position.served_at or instant != job.next_at:
+    if instant is None or instant == position.served_at or instant != task.next_at:
         return
     if not 0 <= instant <= (position.due_at or 0):
         instant = position.next_at = ledger.now
-    run = Run(job.id, job.key, instant, instant, FAILED).close(FAILED, storable(job.problem), ledger.now)
+    run = Run(task.id, task.key, instant, instant, FAILED).close(FAILED, storable(task.problem), ledger.now)
     position.serve(instant)
     ledger.storage.runs.insert([run])
     ledger.ended.append(run)
-    ledger.events += alerts.count_failure(job.definition, position, run)
+    ledger.events += alerts.count_failure(task.definition, position, run)

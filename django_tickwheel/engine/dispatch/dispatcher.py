@@ -6,20 +6,20 @@ from sys import maxsize
 
 from django.db import DataError, IntegrityError
 
-from django_tickwheel.engine.admission import admit
-from django_tickwheel.engine.agenda import Agenda
+from django_tickwheel.engine.dispatch.admission import admit
+from django_tickwheel.engine.dispatch.agenda import Agenda
+from django_tickwheel.engine.dispatch.lanes import Lanes
+from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.dispatch.outbox import Outbox
+from django_tickwheel.engine.dispatch.picker import BATCH, Picker
+from django_tickwheel.engine.dispatch.poller import Poller
+from django_tickwheel.engine.dispatch.settlement import settle
+from django_tickwheel.engine.dispatch.window import Window
+from django_tickwheel.engine.dispatch.workload import Workload
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.lanes import Lanes
-from django_tickwheel.engine.ledger import Ledger
-from django_tickwheel.engine.outbox import Outbox
-from django_tickwheel.engine.picker import BATCH, Picker
-from django_tickwheel.engine.poller import Poller
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.settlement import settle
 from django_tickwheel.engine.storage import Storage
-from django_tickwheel.engine.window import Window
-from django_tickwheel.engine.workload import Workload
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")
@@ -44,8 +44,8 @@ class Dispatcher:
 
         self.taking_work = True
         self.dispatched_at: Micros = self._clock.now()
-        self.unrunnable: dict[int, Job] = {}  # due, but not for this node; the caretaker takes these
-        self._blocked: dict[int, Job] = {}
+        self.unrunnable: dict[int, LoadedTask] = {}  # due, but not for this node; the caretaker takes these
+        self._blocked: dict[int, LoadedTask] = {}
         self._global_room = maxsize
         self._commit_times = deque([0], maxlen=16)
         self._in_burst = False
@@ -94,26 +94,26 @@ class Dispatcher:
             try:
                 self._transact(batch, outcomes)
             except Exception:
-                for job in batch.values():
-                    agenda.mount(job)
+                for task in batch.values():
+                    agenda.mount(task)
                 raise
         if self._failures > 1:
             logger.warning("The scheduler is dispatching again.")
         self._failures = 0
         self.dispatched_at = workload.unwritten_since
 
-    def _pick(self) -> dict[int, Job]:
+    def _pick(self) -> dict[int, LoadedTask]:
         picker = Picker(self._clock, self._agenda, self._lanes, self._guess_global_room())
         batch = picker.pick()
         self.unrunnable |= picker.unrunnable
         return batch
 
-    def _transact(self, batch: dict[int, Job], outcomes: list[Run]) -> None:
+    def _transact(self, batch: dict[int, LoadedTask], outcomes: list[Run]) -> None:
         ledger = Ledger(self._storage, self._node)
         current = self._workload.current(outcomes, self._node)
         try:
             with self._storage.dispatching():
-                postponed = settle(ledger, current, self.window.jobs_for, careful=self._failures > 0)
+                postponed = settle(ledger, current, self.window.tasks_for, careful=self._failures > 0)
                 if batch:
                     horizon = self._agenda.now + self._agenda.reach
                     admit(ledger, batch, horizon, self.poller.fresh_limit(), self._workload.claimed)
@@ -121,7 +121,7 @@ class Dispatcher:
                 claimed_at = self._clock.monotonic()
         except BaseException:
             for run in ledger.starts:
-                run.job.lane.room += run.cost
+                run.task.lane.room += run.cost
             raise
         # Where every commit is slow, its usual time must not count against the claim.
         self._commit_times.append(self._clock.monotonic() - claimed_at)
@@ -132,17 +132,17 @@ class Dispatcher:
         self._global_room = ledger.global_room
         self._follow_up(ledger, batch, outcomes)
 
-    def _follow_up(self, ledger: Ledger, batch: dict[int, Job], outcomes: list[Run]) -> None:
+    def _follow_up(self, ledger: Ledger, batch: dict[int, LoadedTask], outcomes: list[Run]) -> None:
         self.window.observe(ledger.seen.values(), ledger.deferred)
         for task_id, until in ledger.deferred.items():
             self._agenda.defer(batch[task_id], until)
         if self._blocked:
             for run in outcomes:
-                if (job := self._blocked.pop(run.task_id or 0, None)) and job.id not in batch:
-                    self._agenda.defer(job, self._agenda.now)
-        self._blocked |= {job.id: job for job in ledger.blocked}
-        for job in ledger.starved:
-            job.lane.backlog[job.id] = job
+                if (task := self._blocked.pop(run.task_id or 0, None)) and task.id not in batch:
+                    self._agenda.defer(task, self._agenda.now)
+        self._blocked |= {task.id: task for task in ledger.blocked}
+        for task in ledger.starved:
+            task.lane.backlog[task.id] = task
         self._workload.cancel(ledger.cancels)
         self._workload.follow(ledger.adopted)
         ledger.announce(self._events)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from django_tickwheel.engine.executor import Executor
-from django_tickwheel.engine.job import Job
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import Run
 from django_tickwheel.instants import MILLISECOND, Micros
 
@@ -37,7 +37,7 @@ class Lane:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
         self.room: Micros = executor.slots * SLICE
-        self.backlog: dict[int, Job] = {}  # tasks waiting for room, first come first served
+        self.backlog: dict[int, LoadedTask] = {}  # tasks waiting for room, first come first served
         self.refill_at: Micros = 0  # monotonic
         self._freed_at: Micros = 0
 
@@ -51,22 +51,22 @@ class Lane:
             duration, gap, self._freed_at = at - run.started_at, at - self._freed_at, at
             gap = duration if gap > duration else gap
             share = (gap if gap > _LEAST_GAP else _LEAST_GAP) * self.executor.slots
-            run.job.pace.observe(share if share > duration else duration)
+            run.task.pace.observe(share if share > duration else duration)
 
     def offer(self, monotonic: Micros) -> Micros:
         """The room to fill now. Topping up after each quick run would cost more than the run."""
         return 0 if self.backlog and monotonic < self.refill_at else self.room
 
-    def take_from_backlog(self, most: int, monotonic: Micros) -> list[Job]:
+    def take_from_backlog(self, most: int, monotonic: Micros) -> list[LoadedTask]:
         """The oldest, as many as there is room for."""
         room, oldest = self.room, []
-        for job in islice(self.backlog.values(), most):
-            oldest.append(job)
-            if (room := room - job.pace.cost) <= 0:
-                self.refill_at = monotonic + (SLICE // 3 if job.pace.surely_quick else 0)
+        for task in islice(self.backlog.values(), most):
+            oldest.append(task)
+            if (room := room - task.pace.cost) <= 0:
+                self.refill_at = monotonic + (SLICE // 3 if task.pace.surely_quick else 0)
                 break
-        for job in oldest:
-            del self.backlog[job.id]
+        for task in oldest:
+            del self.backlog[task.id]
         return oldest
 
 
@@ -76,15 +76,15 @@ class Lanes:
         self._paces: dict[tuple[str, str], Pace] = {}
         self.by_kind: dict[str, Lane] = {}
 
-    def assign(self, job: Job) -> None:
-        function = job.function
-        local = "process" if job.definition.isolated else "coroutine" if function.is_async else "thread"
+    def assign(self, task: LoadedTask) -> None:
+        function = task.function
+        local = "process" if task.definition.isolated else "coroutine" if function.is_async else "thread"
         kind = function.runs_on or local
         if kind not in self.by_kind:
             self.by_kind[kind] = Lane(self._make_executor(kind))
         if (kind, function.path) not in self._paces:
             self._paces[kind, function.path] = Pace()
-        job.lane, job.pace = self.by_kind[kind], self._paces[kind, function.path]
+        task.lane, task.pace = self.by_kind[kind], self._paces[kind, function.path]
 
     def next_refill(self, monotonic: Micros) -> Micros | None:
         """When a backlog can next be served, unless that takes an outcome."""

@@ -2,10 +2,10 @@
 
 from collections import deque
 
-from django_tickwheel.engine.agenda import Agenda
 from django_tickwheel.engine.clock import Clock
-from django_tickwheel.engine.job import Job
-from django_tickwheel.engine.lanes import Lanes
+from django_tickwheel.engine.dispatch.agenda import Agenda
+from django_tickwheel.engine.dispatch.lanes import Lanes
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.misfire import plan_instants
 from django_tickwheel.instants import MILLISECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger
@@ -29,10 +29,10 @@ class Picker:
         self._catch_up_until = clock.monotonic() + _CATCH_UP_TIME
         self._catch_up_runs = 0
         self._full = False
-        self.batch: dict[int, Job] = {}
-        self.unrunnable: dict[int, Job] = {}
+        self.batch: dict[int, LoadedTask] = {}
+        self.unrunnable: dict[int, LoadedTask] = {}
 
-    def pick(self) -> dict[int, Job]:
+    def pick(self) -> dict[int, LoadedTask]:
         agenda = self._agenda
         for lane, room in self._rooms.items():
             if lane.backlog and room > 0 and self._global_room > 0:
@@ -43,51 +43,51 @@ class Picker:
         self._take(agenda.overdue)
         return self.batch
 
-    def _take(self, fired: deque[Job]) -> None:
+    def _take(self, fired: deque[LoadedTask]) -> None:
         rooms, batch, now = self._rooms, self.batch, self._agenda.now
         horizon = now + self._agenda.reach
         for _ in range(len(fired)):
             if self._full or len(batch) >= BATCH:
                 return
-            job = fired.popleft()
-            job.fired = False
-            if job.id in batch:  # fired, and taken from a backlog too
+            task = fired.popleft()
+            task.fired = False
+            if task.id in batch:  # fired, and taken from a backlog too
                 continue
-            job.plan = None
-            instant_due = job.due_at is not None and job.due_at <= horizon
-            if not instant_due and (job.waiting_at is None or job.waiting_at > now):
-                if times := [time for time in (job.due_at, job.waiting_at) if time is not None]:
-                    self._agenda.defer(job, min(times))
+            task.plan = None
+            instant_due = task.due_at is not None and task.due_at <= horizon
+            if not instant_due and (task.waiting_at is None or task.waiting_at > now):
+                if times := [time for time in (task.due_at, task.waiting_at) if time is not None]:
+                    self._agenda.defer(task, min(times))
                 continue
-            if job.problem:
-                self.unrunnable[job.id] = job
+            if task.problem:
+                self.unrunnable[task.id] = task
                 continue
-            if rooms[job.lane] > 0 and self._global_room > 0:
-                rooms[job.lane] -= job.pace.cost
+            if rooms[task.lane] > 0 and self._global_room > 0:
+                rooms[task.lane] -= task.pace.cost
                 self._global_room -= 1
-            elif self._leave_in_backlog(job, instant_due, now):
+            elif self._leave_in_backlog(task, instant_due, now):
                 continue
-            if not instant_due or self._plan(job, now):
-                batch[job.id] = job
+            if not instant_due or self._plan(task, now):
+                batch[task.id] = task
 
-    def _leave_in_backlog(self, job: Job, instant_due: bool, now: Micros) -> bool:
+    def _leave_in_backlog(self, task: LoadedTask, instant_due: bool, now: Micros) -> bool:
         """Without asking the storage, unless its instant has waited long enough."""
-        until = job.due_at
+        until = task.due_at
         if instant_due:
-            until = job.patient_until = job.patient_until or _patient_until(job, max(now, until or now))
-            if until <= now or self._rooms[job.lane] > 0:  # only the storage knows about the global limit
+            until = task.patient_until = task.patient_until or _patient_until(task, max(now, until or now))
+            if until <= now or self._rooms[task.lane] > 0:  # only the storage knows about the global limit
                 return False
-        job.lane.backlog[job.id] = job
+        task.lane.backlog[task.id] = task
         if until is not None:
-            self._agenda.defer(job, until)
+            self._agenda.defer(task, until)
         return True
 
-    def _plan(self, job: Job, now: Micros) -> bool:
+    def _plan(self, task: LoadedTask, now: Micros) -> bool:
         try:
-            job.plan = plan = plan_instants(job.definition, job.schedule, job.next_at, job.due_at, now)
+            task.plan = plan = plan_instants(task.definition, task.schedule, task.next_at, task.due_at, now)
         except BrokenTrigger as error:
-            job.give_up(str(error))
-            self.unrunnable[job.id] = job
+            task.give_up(str(error))
+            self.unrunnable[task.id] = task
             return False
         if plan.gap is not None:
             self._catch_up_runs += len(plan.gap.to_run)
@@ -97,11 +97,11 @@ class Picker:
         return True
 
 
-def _patient_until(job: Job, since: Micros) -> Micros:
+def _patient_until(task: LoadedTask, since: Micros) -> Micros:
     """Well before the following instant, or this one would count as missed. Rounded, to make batches."""
-    first = job.next_at or 0
+    first = task.next_at or 0
     try:
-        following = job.schedule.next_after(first)
+        following = task.schedule.next_after(first)
     except BrokenTrigger:
         return since
     patience = _PATIENCE if following is None else min(_PATIENCE, (following - first) // 2)

@@ -1,0 +1,1 @@
+"""From a timer to a recorded outcome. Start with `dispatcher`."""

@@ -1,0 +1,1 @@
+"""Changes that people and deploys make, each in one transaction with its audit entries."""
