@@ -118,7 +118,8 @@ def test_inline_runs_join_the_callers_transaction_and_cannot_break_it(open_bench
 
 
 @pytest.mark.skipif(
-    connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS"), reason="a pooler has sessions of its own"
+    bool(connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS")),
+    reason="a pooler has sessions of its own",
 )
 @pytest.mark.parametrize("kind", ["threads", "coroutines"])
 def test_what_a_run_sets_in_its_session_does_not_reach_the_next(open_bench, kind):
