@@ -112,6 +112,9 @@ def add_now(count):
 
 
 def adding_rates(single, many):
+    with scheduler:  # as on any site that has run a node, which is what switches SQLite to WAL
+        pass
+
     def add_singly():
         for number in range(single):
             scheduler.add(**spec(number, interval="1h"))

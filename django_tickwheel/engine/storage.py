@@ -221,6 +221,7 @@ class Storage(ABC):
     # An unshared one answers `TaskStore.window` with whatever changed since the last call.
     shared: bool
     poll_interval: Micros
+    idle_poll_interval: Micros  # while nothing is due soon
 
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         self.config = config

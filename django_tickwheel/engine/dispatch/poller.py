@@ -27,6 +27,7 @@ class Poller:
         self.requested = True  # set from any thread
         self._polled_at: Micros = 0
         self._limit_read_at: Micros = 0
+        self._busy_until: Micros = 0
         self._rest: Micros = 0
         self._own_runs_at: Micros = 0
         self._doubt_until: Micros = 0
@@ -38,7 +39,12 @@ class Poller:
             self._window.truncated and not self._window.to_load and not self._agenda.overdue
         ):
             return self._polled_at + (self._rest if self._storage.shared else 0)
-        return self._polled_at + max(self._storage.poll_interval, self._rest)
+        return self._polled_at + self._interval
+
+    @property
+    def _interval(self) -> Micros:
+        idle = self._polled_at > self._busy_until and not self._workload.claimed
+        return max(self._storage.idle_poll_interval if idle else self._storage.poll_interval, self._rest)
 
     def poll_if_due(self, *, busy: bool, taking_work: bool) -> bool:
         started = self._clock.monotonic()
@@ -46,7 +52,8 @@ class Poller:
         if started < (self._polled_at + _LONGEST_INTERVAL if busy else self.next_poll):
             return False
         requested, self.requested = self.requested, False
-        if taking_work and self._window.read(max(self._storage.poll_interval, self._rest)):
+        if taking_work and self._window.read(self._interval):
+            self._busy_until = started + 2 * SECOND
             self._read_limit()
         if (self._workload.claimed or started < self._doubt_until) and (
             started >= self._own_runs_at or requested

@@ -31,7 +31,9 @@ class DatabaseStorage(Storage):
         self._vendor = connections[alias].vendor
         if self._vendor not in DIALECTS:
             raise ImproperlyConfigured("Tickwheel needs SQLite, PostgreSQL, MariaDB or MySQL.")
-        self.poll_interval = (50 if self._vendor == "sqlite" else 100) * MILLISECOND
+        # Polling SQLite is cheap, and the only way to hear of an edit.
+        busy, idle = (50, 50) if self._vendor == "sqlite" else (100, 250)
+        self.poll_interval, self.idle_poll_interval = busy * MILLISECOND, idle * MILLISECOND
         self.tasks = DatabaseTasks(alias)
         self.runs = DatabaseRuns(alias)
         self.nodes = DatabaseNodes(alias, config)

@@ -77,7 +77,7 @@ class MemoryStorage(Storage):
 
     tasks: MemoryTasks
     shared = False
-    poll_interval = SECOND
+    poll_interval = idle_poll_interval = SECOND
 
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         super().__init__(config, clock)
