@@ -102,11 +102,11 @@ class Caretaker:
         return SECOND // 2 if len(positions) == _OVERDUE_BATCH else self._check_interval
 
     def _prune(self) -> Micros:
-        """One small batch, and then a rest that leaves the database mostly to the runs."""
+        """One small batch, and then as long a rest."""
         started = self._clock.monotonic()
         pruning, self._pruning = self._pruning or self._storage.prune(), None
         if next(pruning, None) is None:
             kept = self._storage.config.keep_runs
             return 60 * MINUTE if kept is None else min(60 * MINUTE, max(SECOND, kept // 10))
         self._pruning = pruning
-        return 2 * (self._clock.monotonic() - started) + MILLISECOND
+        return self._clock.monotonic() - started + MILLISECOND

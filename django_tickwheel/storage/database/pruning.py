@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef
 from django.db.models.functions import Coalesce
 
 from django_tickwheel.conf import DAY
@@ -14,6 +13,7 @@ from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import AuditEntry, Cluster, Node, PeriodicTask, TaskRun
+from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.table import Table
 
 _BATCH = 1000
@@ -23,7 +23,7 @@ def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]
     config = storage.config
     if config.keep_runs is not None:
         for status in sorted(ALL_STATUSES - {QUEUED, RUNNING}):
-            yield from _prune_runs(alias, status, to_datetime(now - config.keep_runs))
+            yield from _prune_runs(storage, alias, status, now - config.keep_runs)
     if config.keep_audit is not None:
         old = AuditEntry.objects.using(alias).filter(created_at__lt=to_datetime(now - config.keep_audit))
         while ids := list(old.order_by("created_at").values_list("pk", flat=True)[:_BATCH]):
@@ -33,18 +33,25 @@ def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]
         yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
 
 
-def _prune_runs(alias: str, status: str, cutoff: datetime) -> Iterator[tuple[str, int]]:
+def _prune_runs(storage: Storage, alias: str, status: str, cutoff: Micros) -> Iterator[tuple[str, int]]:
     """Walks the timeline index, so that the runs that stay are passed only once."""
-    runs, table = TaskRun.objects.using(alias), Table(TaskRun, alias)
-    superseded = Exists(runs.filter(task=OuterRef("task"), pk__gt=OuterRef("pk")))
-    old = runs.filter(status=status, scheduled_for__lt=cutoff).order_by("scheduled_for", "pk")
-    page: QuerySet[Any] = old
-    while ids := list(page.values_list("pk", flat=True)[:_BATCH]):
-        last = runs.filter(pk=ids[-1]).values_list("scheduled_for", flat=True).first()
-        expired = runs.filter(Q(task=None) | superseded, pk__in=ids).exclude(finished_at__gte=cutoff)
-        yield "runs", table.delete(list(expired.values_list("pk", flat=True)))
-        if last is not None:  # otherwise another node has just deleted this page
-            page = old.filter(Q(scheduled_for__gt=last) | Q(pk__gt=ids[-1]), scheduled_for__gte=last)
+    table, runs = Table(TaskRun, alias), DatabaseRuns(alias)
+    columns = table.reading("id", "scheduled_for", "task_id", "finished_at")
+    where = "status = %s AND scheduled_for < %s AND scheduled_for >= %s AND (scheduled_for > %s OR id > %s)"
+    last_id, last_instant = 0, 0
+    while True:
+        end, start = (table.instant(instant) for instant in (cutoff, last_instant))
+        with storage.dispatching():  # for its pinned plans
+            params = [status, end, start, start, last_id, _BATCH]
+            page = table.select(columns, f"{where} ORDER BY scheduled_for, id LIMIT %s", params)
+            latest = set(runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
+        if not page:
+            return
+        yield (
+            "runs",
+            table.delete([i for i, _, _, ended in page if i not in latest and (ended or 0) < cutoff]),
+        )
+        last_id, last_instant = page[-1][:2]
 
 
 def _prune_finished_tasks(storage: Storage, alias: str, cutoff: Micros) -> Iterator[tuple[str, int]]:

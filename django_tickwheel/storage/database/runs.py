@@ -5,7 +5,7 @@ from typing import Any
 from django_tickwheel.engine.run import LOST, MANUAL, QUEUED, RUNNING, Run
 from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.engine.task import Position
-from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.dialects import to_json
 from django_tickwheel.storage.database.table import Table
@@ -20,7 +20,6 @@ _EMPTY = {"error": "", "output": "", "remote_id": "", "cancel_requested": False}
 
 class DatabaseRuns(RunStore):
     def __init__(self, alias: str) -> None:
-        self._alias = alias
         self._table = table = Table(TaskRun, alias)
         self._tasks = Table(PeriodicTask, alias)
         self._run = table.reading(*_IDENTITY, *_STATE, "cancel_requested")
@@ -69,7 +68,9 @@ class DatabaseRuns(RunStore):
 
     def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
         in_order = f" AND status = '{QUEUED}' ORDER BY ready_at, id LIMIT 1 OFFSET "
-        return self._pick_per_task(task_ids, [f"{in_order}{place}" for place in range(depth)])
+        ids = self._pick_per_task(task_ids, [f"{in_order}{place}" for place in range(depth)])
+        runs = self.find(ids)
+        return [runs[run_id] for run_id in ids if run_id in runs]
 
     def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
         rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{QUEUED}'")
@@ -80,19 +81,19 @@ class DatabaseRuns(RunStore):
             self._table.update({"id": list(ids), "cancel_requested": [True]})
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
-        runs = self._pick_per_task(task_ids, [" ORDER BY task_id DESC, id DESC LIMIT 1"])
-        return {run.task_id: run for run in runs if run.task_id}
+        return {run.task_id: run for run in self.find(self.latest_ids(task_ids)).values() if run.task_id}
+
+    def latest_ids(self, task_ids: Collection[int]) -> list[int]:
+        return self._pick_per_task(task_ids, [" ORDER BY task_id DESC, id DESC LIMIT 1"])
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
         running = self.running([task_id]) if RUNNING in statuses else []
-        rows = TaskRun.objects.using(self._alias).filter(
-            task=task_id,
-            status__in=set(statuses) - {RUNNING},
-            scheduled_for__range=(to_datetime(start), to_datetime(end)),
-        )
-        ids = list(rows.values_list("pk", flat=True))
-        found = {row[0] for row in self._table.select_among(self._table.reading("scheduled_for"), "id", ids)}
+        table, others = self._table, [status for status in statuses if status != RUNNING]
+        marks = ", ".join(["%s"] * len(others))
+        where = f"task_id = %s AND status IN ({marks}) AND scheduled_for BETWEEN %s AND %s"
+        params = [task_id, *others, table.instant(start), table.instant(end)]
+        found = {instant for (instant,) in table.select(table.reading("scheduled_for"), where, params)}
         return found | {run.scheduled_for for run in running if start <= run.scheduled_for <= end}
 
     def count(self, status: str) -> int:
@@ -100,13 +101,11 @@ class DatabaseRuns(RunStore):
             self._table.select(["COUNT(*)"], f"status = '{QUEUED if status == QUEUED else RUNNING}'")[0][0]
         )
 
-    def _pick_per_task(self, task_ids: Collection[int], picks: list[str]) -> list[Run]:
+    def _pick_per_task(self, task_ids: Collection[int], picks: list[str]) -> list[int]:
         """Each pick ends a query for one of a task's runs. MariaDB has no lateral join."""
         of_task = f"SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id"
         rows = self._tasks.select_among([f"({of_task}{pick})" for pick in picks], "id", task_ids)
-        ids = [run_id for row in rows for run_id in row if run_id]
-        runs = self.find(ids)
-        return [runs[run_id] for run_id in ids if run_id in runs]
+        return [run_id for row in rows for run_id in row if run_id]
 
     def _write(self, runs: Sequence[Run], names: Sequence[str]) -> None:
         if runs:

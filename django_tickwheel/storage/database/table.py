@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from django.db import connections, models
 from django.db.backends.utils import CursorWrapper
 
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.models.fields import InstantField
 from django_tickwheel.storage.database.dialects import DIALECTS, Kind
 
 Columns = Mapping[str, Sequence[Any]]
@@ -49,6 +51,10 @@ class Table:
 
     def reading(self, *names: str) -> list[str]:
         return [self.dialect.read(self._kinds[name], self.column[name]) for name in names]
+
+    def instant(self, instant: Micros) -> Any:
+        """As a parameter, to compare a column with."""
+        return InstantField().get_db_prep_value(to_datetime(instant), connections[self.alias])
 
     def select(self, columns: Sequence[str], where: str, params: Sequence[Any] = ()) -> Sequence[Any]:
         with self._cursor() as cursor:
