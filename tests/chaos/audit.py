@@ -10,7 +10,7 @@ CLAIM_AHEAD = 100_000
 
 ROWS = """
 SELECT id, task_key, (extract(epoch FROM scheduled_for) * 1000000)::bigint, attempt, instants, status, origin,
-    CASE WHEN status = 'lost' THEN node END
+    CASE WHEN status = 'lost' OR strpos(reason, 'fell silent') > 0 THEN node END
 FROM tickwheel_taskrun
 """
 EDITS = "SELECT key, origin, step, began, ended FROM journal ORDER BY id"
@@ -24,7 +24,7 @@ class Row(NamedTuple):
     instants: int
     status: str
     origin: str
-    node: str | None
+    lost_on: str | None  # also if that node thawed, and corrected the row
 
 
 class Edit(NamedTuple):
@@ -61,7 +61,7 @@ def audit(edits, rows, log, end, harmed_pids):
             rows_of[row.key].append(row)
         if row.status in ("queued", "running"):
             findings.add("left unfinished", [row])
-        elif row.status == "lost" and int(row.node.split(":")[1]) not in harmed_pids:
+        elif row.lost_on and int(row.lost_on.split(":")[1]) not in harmed_pids:
             findings.add("lost on a healthy node", [row])
     for key, history in edits_of.items():
         _audit_instants(findings, key, history, rows_of[key], end)
@@ -95,7 +95,7 @@ def _audit_instants(findings, key, history, rows, end):
             owed.update(edit.grid(edit.ended + CLAIM_AHEAD, min(following.began, end)))
             allowed.update(edit.grid(edit.began, min(following.ended + CLAIM_AHEAD, end)))
     steps = {edit.origin % 1000: edit.step for edit in history if edit.step}
-    covered, failed = Counter(), {(r.instant, r.attempt) for r in rows if r.status in ("failed", "lost")}
+    covered, failed = Counter(), {(r.instant, r.attempt) for r in rows if r.status == "failed" or r.lost_on}
     for row in rows:
         if row.attempt == 1:
             step = steps.get(row.instant % 1000, 1)

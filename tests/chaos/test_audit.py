@@ -24,13 +24,18 @@ START = f"1 a {10 * S} 1 {10 * S + 7}"
         ([RAN, MISSED], [], {"outcomes without a start"}),
         ([RAN._replace(status="skipped"), MISSED], [START], {"starts that their row denies"}),
         ([RAN._replace(status="running"), MISSED], [START], {"left unfinished"}),
-        ([RAN._replace(status="lost", node="host:7:x"), MISSED], [], set()),
-        ([RAN._replace(status="lost", node="host:8:x"), MISSED], [], {"lost on a healthy node"}),
+        ([RAN._replace(status="lost", lost_on="host:7:x"), MISSED], [], set()),
+        ([RAN._replace(status="lost", lost_on="host:8:x"), MISSED], [], {"lost on a healthy node"}),
         ([RAN, MISSED], [f"1 a {10 * S} 1 {10 * S - 1}"], {"early starts"}),
         (
             [RAN, MISSED, RAN._replace(id=3, attempt=2, status="cancelled")],
             [START],
             {"retries without a failure"},
+        ),
+        (
+            [RAN._replace(lost_on="host:7:x"), MISSED, RAN._replace(id=3, attempt=2, status="cancelled")],
+            [START],
+            set(),
         ),
     ],
 )

@@ -102,6 +102,7 @@ def test_a_late_outcome_corrects_its_own_row_and_nothing_newer(rig):
     rig.nodes.append(frozen)
     rig.advance("1s")
     assert (statuses("task"), rig.scheduler.get("task").consecutive_failures) == (["succeeded"], 1)
+    assert "fell silent" in rig.scheduler.get("task").last_run.reason
 
 
 def test_a_claim_that_went_stale_is_checked_again(rig, calls):

@@ -74,7 +74,8 @@ def _settle_locked(ledger: Ledger, outcomes: list[Run], tasks_for: TasksFor) -> 
                 _apply(ledger, run, position, task, run.cancel_requested or row.cancel_requested)
             row.status = ""  # settled; the same run may be in this batch again, from a rescuer
         elif row.status == LOST and row.node == run.node and run.status not in (QUEUED, LOST):
-            # A late outcome corrects its own row and nothing newer.
+            # A late outcome corrects its own row and nothing newer. The reason stays, to explain a retry.
+            run.reason = run.reason or row.reason
             ledger.changed_runs.append(run)
             ledger.ended.append(run)
     return postponed

@@ -81,5 +81,5 @@ class Heartbeat:
                 if self._dispatcher.taking_work:
                     self._workload.end(run)  # still running, on another engine: this node follows it now
             elif may_declare_lost:
-                reason = f"Its node, {run.node}, fell silent. The function may or may not have finished."
+                reason = f"Its node, {run.node}, fell silent before it reported an outcome."
                 self._workload.end(run.close(LOST, reason, self._clock.now()))

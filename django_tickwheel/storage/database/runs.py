@@ -39,8 +39,7 @@ class DatabaseRuns(RunStore):
 
     def finish(self, runs: Sequence[Run], node: str) -> None:
         if runs:
-            columns = _columns(runs, _OUTCOME) | {"reason": [""]}
-            self._table.update(columns, " AND t.node = %s", [node])
+            self._table.update(_columns(runs, _OUTCOME), " AND t.node = %s", [node])
 
     def report_live(self, runs: Sequence[Run]) -> None:
         self._write(runs, ("id", "started_at", "output", "progress", "remote_id"))
