@@ -109,8 +109,9 @@ def test_a_damaged_next_instant_is_recorded_and_heals(db_rig):
     db_rig.scheduler.add("victim", work, interval="1s")
     sql("next_at = 4000000000000000000")
     db_rig.start_node()
-    db_rig.advance("7s")
-    assert (db_rig.history()[0][0], db_rig.history()[-1]) == ("failed", ("succeeded", after("7s")))
+    db_rig.advance("7s")  # past the next review of parked tasks
+    db_rig.advance("1s")  # and past a poll after it
+    assert (db_rig.history()[0][0], db_rig.history()[-1]) == ("failed", ("succeeded", after("8s")))
 
 
 def test_a_path_from_the_database_is_never_imported(db_rig, tmp_path):
