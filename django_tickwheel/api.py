@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from threading import Lock
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from django.core.signals import setting_changed
 from django.dispatch import receiver
@@ -25,6 +25,9 @@ from django_tickwheel.instants import to_datetime
 from django_tickwheel.live_node import LiveNode, Observer
 from django_tickwheel.snapshots import Backfill, RunSnapshot, Stats, TaskSnapshot, snapshots_of, stats_of
 from django_tickwheel.storage import open_storage
+
+if TYPE_CHECKING:
+    from django_tickwheel.executors.workers.template import Template
 
 
 class Scheduler:
@@ -84,7 +87,7 @@ class Scheduler:
             try:
                 return self._add([definition])[0]
             except TaskExists:
-                pass  # another process was quicker
+                pass  # Another process was quicker.
         with self._editing() as edit:
             task_edits.redefine(edit, edit.lock(key), definition)
         return self.get(key)
@@ -110,7 +113,7 @@ class Scheduler:
     def run_again(self, run_id: int | str) -> RunSnapshot:
         """Like `run_now`, but for the instant of an earlier run."""
         with self._editing() as edit:
-            run, task = run_edits.lock_run(edit, run_id)
+            run, task = run_edits.find_run(edit, run_id)
             if task is None:
                 raise TaskNotFound(_("The task of this run has been removed."))
             return RunSnapshot.of(run_edits.run_now(edit, task, run.scheduled_for))
@@ -118,9 +121,8 @@ class Scheduler:
     def cancel(self, run_id: int | str) -> RunSnapshot:
         """A queued run is cancelled at once; a running one is asked to stop; an ended one stays as it is."""
         with self._editing() as edit:
-            run, task = run_edits.lock_run(edit, run_id)
-            run_edits.cancel(edit, run, task)
-            return RunSnapshot.of(run)
+            run, task = run_edits.find_run(edit, run_id)
+            return RunSnapshot.of(run_edits.cancel(edit, run, task))
 
     def backfill(
         self,
@@ -176,8 +178,7 @@ class Scheduler:
         given = _read({"max_concurrency": n} | ({} if policy is None else {"concurrency_policy": policy}))
         with self._editing() as edit:
             nodes = edit.storage.nodes
-            nodes.lock_cluster(wait=True)
-            old = nodes.read_limit()
+            old = nodes.read_limit(lock=True)
             new = Limit(given["max_concurrency"], given.get("concurrency_policy", old.policy))
             nodes.write_limit(new)
             edit.urgent = True
@@ -199,15 +200,20 @@ class Scheduler:
         return self.live_node is not None and not self.live_node.stopping
 
     def start(self) -> None:
+        """Run a node on background threads of this process."""
+        self.start_node(None)
+
+    def start_node(self, template: "Template | None") -> None:
+        """`runscheduler` gives a template, to have functions run in worker processes."""
         storage = self.storage
         with self._starting:
             if self.running:
                 return
             if self.live_node and not storage.shared:
-                self.live_node.wait()  # memory storage serves one engine at a time
+                self.live_node.wait()  # Memory storage serves one node at a time.
             # A private in-memory scheduler starts from a clean slate.
             self.live_node = LiveNode(
-                storage, self, self.observers, declares=storage.shared or self is scheduler
+                storage, self, self.observers, declares=storage.shared or self is scheduler, template=template
             )
             self.live_node.start()
 

@@ -21,6 +21,8 @@ DAY: Micros = 24 * 60 * MINUTE
 class Config:
     storage: str = "database"
     workers: int = 16
+    processes: int | None = None  # By default there is one for each core, up to four.
+    process_memory: int | None = 1024**3
     max_concurrency: int | None = None
     concurrency_policy: str = "block"
     tick: Micros = MILLISECOND
@@ -47,6 +49,8 @@ _retention = values.optional(values.span(SECOND))
 READERS: dict[str, Callable[[Any], Any]] = {
     "storage": values.one_of("database", "memory"),
     "workers": values.whole_number(1, 1000),
+    "processes": values.optional(values.whole_number(0, 1000)),
+    "process_memory": values.optional(values.size),
     "max_concurrency": values.limit,
     "concurrency_policy": values.one_of("block", "skip"),
     "tick": values.span(10, SECOND),

@@ -1,33 +1,33 @@
-"""Drives an engine on real threads, from joining the cluster to leaving it."""
+"""Drives a node on real threads, from joining the cluster to leaving it."""
 
 import atexit
 import logging
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
+from typing import TYPE_CHECKING
 
-from django.utils.module_loading import import_string
+from django.db import DatabaseError
 
-from django_tickwheel.courier import Courier
-from django_tickwheel.engine.engine import Engine
+from django_tickwheel.engine.clock import LONG_AGO, Monotonic
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.executor import Executor, Reporter
+from django_tickwheel.engine.fault_log import FaultLog
+from django_tickwheel.engine.node import Node
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Storage
+from django_tickwheel.event_delivery import EventDelivery
+from django_tickwheel.executors.choice import Executors
 from django_tickwheel.instants import SECOND, Micros
+
+if TYPE_CHECKING:
+    from django_tickwheel.executors.workers.template import Template
 
 logger = logging.getLogger("django_tickwheel")
 
-_EXECUTORS = {
-    "thread": "threads.ThreadExecutor",
-    "coroutine": "coroutines.CoroutineExecutor",
-    "process": "processes.ProcessExecutor",
-    "celery": "handoff.celery.CeleryExecutor",
-    "tasks": "handoff.django_tasks.DjangoTasksExecutor",
-}
 _FINAL_FLUSH: Micros = 3 * SECOND
 _PARTING_SECONDS = 3.0
 
@@ -35,20 +35,28 @@ Observer = Callable[[Sequence[Run]], None]
 
 
 class LiveNode:
-    engine: Engine
+    node: Node
 
     def __init__(
-        self, storage: Storage, sender: object, observers: list[Observer], *, declares: bool
+        self,
+        storage: Storage,
+        sender: object,
+        observers: list[Observer],
+        *,
+        declares: bool,
+        template: "Template | None" = None,
     ) -> None:
+        """With a `template`, functions run in worker processes that are forked from it."""
         self._storage = storage
         self._clock = storage.clock
         self._declares = declares
         self._pid = os.getpid()
-        self._courier = Courier()
-        self._events = Events(sender, self._courier.deliver)
+        self.executors = Executors(storage.config, template)
+        self._delivery = EventDelivery()
+        self._events = Events(sender, self._delivery.deliver)
         self._events.observers = observers
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._stop_by: Micros | None = None
+        self._stop_by: Monotonic | None = None
         self._cut_off_reason = ""
         self._thread = Thread(target=self._live, name="tickwheel-dispatcher", daemon=True)
         self._joined: Future[None] = Future()
@@ -60,9 +68,8 @@ class LiveNode:
 
     @property
     def stopping(self) -> bool:
-        return (
-            self.asked_to_stop or self.stopped.is_set() or os.getpid() != self._pid
-        )  # a fork has no threads
+        # A fork of the process has none of its threads.
+        return self.asked_to_stop or self.stopped.is_set() or os.getpid() != self._pid
 
     def start(self) -> None:
         """Returns once the node has joined, or raises what kept it from joining."""
@@ -71,13 +78,13 @@ class LiveNode:
         atexit.register(self._exit)
 
     def stop(self, *, now: bool = False) -> None:
-        """Safe in a signal handler."""
+        """It is safe to call this in a signal handler."""
         if now:
             self._cut_off_reason = "Its node was told to stop at once."
-            self._stop_by = 0
+            self._stop_by = LONG_AGO
         elif self._stop_by is None:
             self._cut_off_reason = "Its node shut down, and it did not end within the shutdown grace."
-            self._stop_by = self._clock.monotonic() + self._storage.config.shutdown_grace
+            self._stop_by = self._clock.after(self._storage.config.shutdown_grace)
         self._wake()
 
     def wait(self) -> None:
@@ -88,13 +95,14 @@ class LiveNode:
         self.wait()
 
     def _live(self) -> None:
+        storage = self._storage
         try:
-            with self._storage.engine_thread():
-                self.engine = Engine(
-                    self._storage, self._events, self._make_executor, self._wake, declares=self._declares
+            with storage.node_thread(quick=True):
+                self.node = Node(
+                    storage, self._events, self.executors.make, self._wake, declares=self._declares
                 )
-                self.engine.join()
-                self.engine.announce("scheduler_started", "started")
+                wait_for_locks(storage, self.node.join, lambda: self.asked_to_stop)
+                self.node.announce("scheduler_started", "started")
                 self._joined.set_result(None)
                 self._serve()
         except BaseException as error:
@@ -103,62 +111,65 @@ class LiveNode:
             else:
                 self._joined.set_exception(error)
         finally:
-            self._courier.close(_PARTING_SECONDS)
+            self._events.sum_up_floods()
+            self._delivery.close(_PARTING_SECONDS)
             atexit.unregister(self._exit)
             self.stopped.set()
 
     def _serve(self) -> None:
-        engine, done = self.engine, Event()
+        node, done = self.node, Event()
         helpers = [
-            _spawn("heartbeat", lambda: self._repeat(engine.heartbeat.step, done)),
-            _spawn("caretaker", lambda: self._repeat(engine.caretaker.step, done)),
-            _spawn("listener", lambda: self._storage.listen(self._poll_now, done)),
+            _spawn("heartbeat", lambda: self._repeat(node.heartbeat_step, done, quick=True)),
+            _spawn("maintenance", lambda: self._repeat(node.maintenance.step, done, quick=False)),
+            _spawn("listener", lambda: self._storage.listen(node.poll_now, done)),
         ]
         try:
             while self._stop_by is None:
-                self._sleep(engine.dispatcher.step())
+                self._sleep(node.dispatcher.step())
             self._drain()
         finally:
-            engine.lanes.close()
-            done.set()  # the heartbeat stops last, so that nobody takes a draining node for dead
+            node.capacity.close()
+            done.set()  # The heartbeat stops last, so that nobody takes a draining node for dead.
             for helper in helpers:
                 helper.join(_PARTING_SECONDS)
         try:
-            engine.leave()
-            engine.announce("scheduler_shutdown", "shut down")
+            node.leave()
+            node.announce("scheduler_shutdown", "shut down")
         except Exception as error:
             logger.warning("The node could not sign off; the others will find it silent: %s", error)
 
     def _drain(self) -> None:
-        self.engine.dispatcher.taking_work = False
-        if not self._dispatch_until_drained(lambda: self._stop_by or 0):
-            self.engine.workload.cut_off(self._cut_off_reason)
-            self.engine.lanes.close()  # kill them before their slots are freed
-            deadline = self._clock.monotonic() + _FINAL_FLUSH
+        self.node.dispatcher.draining = True
+        if not self._dispatch_until_drained(lambda: self._stop_by or LONG_AGO):
+            self.node.dispatcher.cut_off(self._cut_off_reason)
+            self.node.capacity.close()  # The runs are killed before their slots are freed.
+            deadline = self._clock.after(_FINAL_FLUSH)
             if not self._dispatch_until_drained(lambda: deadline):
                 logger.error("Some outcomes could not be written. Their runs will be marked lost.")
 
-    def _dispatch_until_drained(self, deadline: Callable[[], Micros]) -> bool:
-        dispatcher = self.engine.dispatcher
+    def _dispatch_until_drained(self, deadline: Callable[[], Monotonic]) -> bool:
+        dispatcher = self.node.dispatcher
         while True:
-            wait, left = dispatcher.step(), deadline() - self._clock.monotonic()
+            wait, left = dispatcher.step(), self._clock.until(deadline())
             if dispatcher.drained or left <= 0:
                 return dispatcher.drained
             self._sleep(min(wait, left))
 
-    def _repeat(self, step: Callable[[], Micros], done: Event) -> None:
-        with self._storage.engine_thread():
+    def _repeat(self, step: Callable[[], Micros], done: Event, *, quick: bool) -> None:
+        with self._storage.node_thread(quick=quick):
             wait: Micros = 0
             while not done.wait(wait / SECOND):
                 try:
                     wait = step()
                 except Exception:
-                    logger.debug("A heartbeat failed.", exc_info=True)  # the dispatcher reports outages
+                    logger.debug(
+                        "A heartbeat failed.", exc_info=True
+                    )  # The dispatch loop reports it if it lasts.
                     self._storage.recover()
                     wait = SECOND // 10
 
     def _sleep(self, span: Micros) -> None:
-        # Capped, since monotonic time stands still while the machine is suspended.
+        # It is capped, since monotonic time stands still while the machine is suspended.
         with suppress(Empty):
             self._wakeups.get(span > 0, min(span, SECOND) / SECOND)
         for _ in range(self._wakeups.qsize()):
@@ -167,15 +178,20 @@ class LiveNode:
     def _wake(self) -> None:
         self._wakeups.put(None)
 
-    def _poll_now(self) -> None:
-        self.engine.dispatcher.poller.requested = True
-        self._wake()
 
-    def _make_executor(self, kind: str, reporter: Reporter) -> Executor:
-        executor_class = import_string(f"django_tickwheel.executors.{_EXECUTORS[kind]}")
-        pooled = kind in ("thread", "process")
-        executor: Executor = executor_class(reporter, *([self._storage.config.workers] if pooled else []))
-        return executor
+def wait_for_locks(storage: Storage, attempt: Callable[[], None], give_up: Callable[[], bool]) -> None:
+    """Try until no other process is in the way. On SQLite any writer is, for as long as it likes."""
+    faults = FaultLog(storage.clock, "The scheduler is waiting to start", "The scheduler can start now.")
+    while True:
+        try:
+            attempt()
+            return faults.succeeded()
+        except DatabaseError as error:
+            if not storage.is_lock_timeout(error) or give_up():
+                raise
+            faults.failed(str(error))
+            storage.recover()
+            time.sleep(0.2)
 
 
 def _spawn(name: str, target: Callable[[], None]) -> Thread:

@@ -37,17 +37,17 @@ class RunSnapshot:
 class TaskSnapshot:
     """Its fields are worked out when read, which keeps `add_many` and `state` quick."""
 
-    __slots__ = ("_last_run", "_running", "_task")
+    __slots__ = ("_last_run", "_queued", "_running", "_task")
 
-    def __init__(self, task: Task, last_run: Run | None = None, running: int = 0) -> None:
-        self._task, self._last_run, self._running = task, last_run, running
+    def __init__(self, task: Task, last_run: Run | None = None, running: int = 0, queued: int = 0) -> None:
+        self._task, self._last_run, self._running, self._queued = task, last_run, running, queued
 
     def __repr__(self) -> str:
         return f"<Task {self.key!r}: {self.state}>"
 
     @property
     def id(self) -> int:
-        return self._task.position.id
+        return self._task.cursor.id
 
     @property
     def key(self) -> str:
@@ -73,11 +73,11 @@ class TaskSnapshot:
 
     @property
     def state(self) -> str:
-        return self._task.position.state
+        return self._task.cursor.state
 
     @property
     def next_run_at(self) -> datetime | None:
-        return to_datetime_or_none(self._task.position.next_at)
+        return to_datetime_or_none(self._task.cursor.next_at)
 
     @property
     def last_run(self) -> RunSnapshot | None:
@@ -89,11 +89,11 @@ class TaskSnapshot:
 
     @property
     def queued(self) -> int:
-        return self._task.position.waiting
+        return self._queued
 
     @property
     def consecutive_failures(self) -> int:
-        return self._task.position.failures
+        return self._task.cursor.failures
 
     @property
     def critical(self) -> bool:
@@ -102,7 +102,7 @@ class TaskSnapshot:
     @property
     def alerting(self) -> bool:
         """It has been announced as critical or overdue, and has not recovered."""
-        return bool(self._task.position.alerts)
+        return bool(self._task.cursor.alerts)
 
     @property
     def pause_note(self) -> str:
@@ -139,10 +139,13 @@ class Backfill:
 
 
 def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
-    ids = [task.position.id for task in tasks]
+    ids = [task.cursor.id for task in tasks]
     latest = storage.runs.latest(ids)
     running = Counter(run.task_id for run in storage.runs.running(ids if len(ids) == 1 else None))
-    return [TaskSnapshot(task, latest.get(i), running[i]) for task, i in zip(tasks, ids, strict=True)]
+    queued = Counter(storage.runs.count_queued(ids))
+    return [
+        TaskSnapshot(task, latest.get(i), running[i], queued[i]) for task, i in zip(tasks, ids, strict=True)
+    ]
 
 
 def stats_of(storage: Storage) -> Stats:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from functools import partial
@@ -15,12 +16,14 @@ from django.utils import timezone
 
 from django_tickwheel import api
 from django_tickwheel.engine.clock import SettableClock, current_time, substitute_clock
-from django_tickwheel.engine.engine import Engine
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.housekeeping.parking import Parking
-from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Run
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.maintenance.repair import repair_stranded_tasks
+from django_tickwheel.engine.node import Node
+from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Outcome, Run
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.executors.inline import InlineExecutor
+from django_tickwheel.functions import Function
 from django_tickwheel.functions.targets import CELERY, TASKS
 from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import parse_duration, parse_moment
@@ -41,7 +44,7 @@ class SimulatedRun:
     exception: BaseException | None
     id: int = field(repr=False)
     started_at: datetime | None = field(repr=False)
-    result: Any = field(repr=False)  # as stored, so JSON
+    result: Any = field(repr=False)  # It is as stored, so JSON.
     output: str = field(repr=False)
     error: str = field(repr=False)
     reason: str = field(repr=False)
@@ -49,9 +52,10 @@ class SimulatedRun:
     @classmethod
     def of(cls, run: Run) -> Self:
         started_at = None if run.started_at is None else to_datetime(run.started_at)
-        result = None if run.result is None else json.loads(run.result)
-        shown = run.key, run.status, to_datetime(run.scheduled_for), run.attempt, run.exception
-        return cls(*shown, run.id, started_at, result, run.output, run.error, run.reason)
+        outcome = run.outcome or Outcome(run.status, None, 0)
+        result = None if outcome.result is None else json.loads(outcome.result)
+        shown = run.key, run.status, to_datetime(run.scheduled_for), run.attempt, outcome.exception
+        return cls(*shown, run.id, started_at, result, outcome.output, run.error, run.reason)
 
 
 class Runs(list[SimulatedRun]):
@@ -83,7 +87,7 @@ class Simulation:
     ) -> None:
         self.scheduler = scheduler
         self.raise_exceptions = raise_exceptions
-        self.runs = Runs()  # all so far
+        self.runs = Runs()  # These are all so far.
         self._declared = [declared] if isinstance(declared, str) else declared
         self._clock = SettableClock(current_time() // SECOND * SECOND if start is None else _instant(start))
         self._exceptions: list[BaseException] = []
@@ -110,7 +114,7 @@ class Simulation:
         with ExitStack() as stack:
             stack.enter_context(substitute_clock(self._clock))
             stack.enter_context(patch.object(timezone, "datetime", _ClockedDatetime))
-            stack.enter_context(self._node())
+            stack.enter_context(self._running_node())
             self._stack = stack.pop_all()
         return self
 
@@ -120,30 +124,30 @@ class Simulation:
             stack.close()
 
     @contextmanager
-    def _node(self) -> Iterator[None]:
+    def _running_node(self) -> Iterator[None]:
         storage, events = self.scheduler.storage, Events(self.scheduler)
         events.observers.append(self._record)
         is_shared = self.scheduler is api.scheduler
         declares = bool(self._declared) and (storage.shared or is_shared)
         # With the finest tick, a run starts on its very microsecond.
         with patch.object(storage, "config", replace(storage.config, tick=1)):
-            engine = self._engine = Engine(
+            node = self._node = Node(
                 storage, events, lambda kind, reporter: _Executor(reporter), declares=declares
             )
-            self._parking = Parking(storage, engine.me, events)
-            engine.join()
+            node.dispatcher.lingers = False
+            node.join()
             try:
                 if not isinstance(self._declared, bool):
                     self._pause_declared(but=self._declared)
                 yield
             finally:
-                engine.dispatcher.taking_work = False
-                with suppress(DatabaseError):  # the test has broken its transaction
-                    if engine.workload.claimed:
-                        engine.dispatcher.step()
-                    engine.leave()
+                node.dispatcher.draining = True
+                with suppress(DatabaseError):  # The test may have broken its transaction.
+                    if not node.dispatcher.drained:
+                        node.dispatcher.step()
+                    node.leave()
                 if is_shared and not storage.shared:
-                    self.scheduler.configure()  # no rollback would empty it for the next test
+                    self.scheduler.configure()  # No rollback would empty it for the next test.
 
     def _pause_declared(self, but: Collection[str]) -> None:
         wanted = {self.scheduler.get(key).key for key in but}
@@ -157,56 +161,54 @@ class Simulation:
         if target < self._clock.now():
             raise ValueError(f"Time moves only forwards, and it is {self.now} already.")
         first = len(self.runs)
-        self._parking.review()  # schedules the rows that a data migration wrote
+        self._node.parking.review()  # This schedules the rows that a data migration wrote.
+        repair_stranded_tasks(self._node.storage, self._node.me.name)
         while True:
             self._run_what_is_due()
             now = self._clock.now()
             if now == target:
-                self._engine.heartbeat.beat()
+                self._node.heartbeat.beat()
                 return Runs(self.runs[first:])
             self._clock.advance(self._next_stop(now, target) - now)
 
     def _run_what_is_due(self) -> None:
-        dispatcher = self._engine.dispatcher
+        dispatcher = self._node.dispatcher
         while True:
-            dispatcher.poller.requested = True  # a function may have changed a task
+            dispatcher.request_poll()  # A function may have changed a task.
             wait = dispatcher.step()
-            if dispatcher.unrunnable:
-                self._parking.park(dispatcher.unrunnable)
+            self._node.parking.park_requested()
             if wait:
                 break
-        if dispatcher.dispatched_at != self._clock.now():
+        if dispatcher.progress().dispatched_at != self._clock.now():
             raise RuntimeError("The scheduler could not dispatch. The logger django_tickwheel has the cause.")
         exceptions, self._exceptions = self._exceptions, []
         if exceptions and self.raise_exceptions:
             raise exceptions[0]
 
     def _next_stop(self, now: Micros, target: Micros) -> Micros:
-        storage, tasks = self._engine.storage, self._engine.dispatcher.window.tasks
-        times = [at for task in tasks.values() for at in (task.due_at, task.waiting_at) if at is not None]
-        if storage.shared:  # the window then holds only what is due soon
-            blocked = sum(at <= now for at in times)
-            times += [at for row in storage.tasks.window(target, blocked + 1) for at in row[3:] if at]
-        times += [run.ready_at for run in self._engine.workload.claimed.values()]
+        storage = self._node.storage
+        times = [*self._node.dispatcher.known_times(), *storage.runs.ready_groups().values()]
+        if storage.shared:  # The node then knows only what is due soon.
+            times += [due_at for *_, due_at in storage.tasks.due(now + 1, target, 1)]
         return min([target, *(at for at in times if at > now)])
 
     def _record(self, runs: Sequence[Run]) -> None:
         for run in runs:
-            self.runs.append(SimulatedRun.of(run))
-            if run.status in FAILURES and not (hasattr(run, "task") and _will_retry(run)):
-                exception = run.exception or RuntimeError(run.summary)
+            self.runs.append(simulated := SimulatedRun.of(run))
+            if run.status in FAILURES and not run.will_retry:
+                exception = simulated.exception or RuntimeError(run.summary)
                 exception.add_note(f"In task {run.key!r}, scheduled for {to_datetime(run.scheduled_for)}.")
                 self._exceptions.append(exception)
 
 
 class _Executor(InlineExecutor):
-    def submit(self, runs: Sequence[Run]) -> None:
-        for run in runs:
-            run.routine = False  # or its outcome would wait, to be written with others
-            if engine := _HANDOFFS.get(run.task.function.runs_on):
-                handoff = import_module(f"django_tickwheel.executors.handoff.{engine}")
-                run.task.call = partial(handoff.call_inline, run.task)
-        super().submit(runs)
+    def submit(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            if name := _HANDOFFS.get(call.function.runs_on):
+                handoff = import_module(f"django_tickwheel.executors.handoff.{name}")
+                inline = partial(handoff.call_inline, copy(call))
+                call.function, call.arguments = Function(call.function.path, inline), json.dumps([[], {}])
+        super().submit(calls)
 
 
 class _AnyDatetime(type):
@@ -221,10 +223,6 @@ class _ClockedDatetime(metaclass=_AnyDatetime):
     def now(tz: tzinfo | None = None) -> datetime:
         moment = to_datetime(current_time(), tz or timezone.get_default_timezone())
         return moment if tz else moment.replace(tzinfo=None)
-
-
-def _will_retry(run: Run) -> bool:
-    return run.attempt <= run.task.definition.retries
 
 
 def _instant(moment: Any) -> Micros:

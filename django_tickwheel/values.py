@@ -13,6 +13,7 @@ from django_tickwheel.triggers import format_duration, parse_duration
 T = TypeVar("T")
 
 _LARGEST = 1_000_000_000
+_LEAST_SIZE = 1024**2
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -62,6 +63,14 @@ def limit(value: Any) -> int | None:
         return None
     number = whole_number(-_LARGEST)(value)
     return number if number > 0 else None
+
+
+def size(value: Any) -> int:
+    """An amount of memory, in bytes. As everywhere for memory, a megabyte is 1,024 kilobytes."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    if not match or (amount := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))) < _LEAST_SIZE:
+        raise ValueError(_('Give a size of at least 1 MB, with its unit, such as "512MB" or "2GB".'))
+    return amount
 
 
 def flag(value: Any) -> bool:

@@ -74,7 +74,8 @@ class OptionFields(forms.Form):
     retries = _text(_("Retries"), _("After a run fails, times out or is lost."), "0", inputmode="numeric")
     retry_delay = _text(_("Retry delay"), _("Before the first retry. Later ones wait longer."), "10s")
     timeout = _text(_("Timeout"), _("Kills the run, so it runs isolated."), _("None"))
-    isolated = _flag(_("Isolated"), _("Run it in a child process, which cancelling kills."))
+    isolated = _flag(_("Isolated"), _("Run it in a process of its own, which cancelling kills."))
+    fresh_process = _flag(_("Fresh process"), _("Give each run a new process, as cron does."))
     critical = _flag(_("Critical"), _("Mail the admins when it keeps failing or is overdue."))
     alert_after = _text(
         _("Failures before an alert"), _("By default 3 in a row, or 1 for a one-off."), inputmode="numeric"
@@ -97,6 +98,6 @@ SECTIONS = [
     (_("Overlap and misfires"), ["max_instances", "overlap", "misfire", "misfire_grace"]),
     (
         _("Retries, timeout and alerts"),
-        ["retries", "retry_delay", "timeout", "isolated", "critical", "alert_after"],
+        ["retries", "retry_delay", "timeout", "isolated", "fresh_process", "critical", "alert_after"],
     ),
 ]

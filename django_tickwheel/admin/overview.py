@@ -15,7 +15,7 @@ from django_tickwheel.admin.queries import all_runs, all_tasks, first_and_count,
 from django_tickwheel.admin.task_list import ATTENTION, schedule_in_words
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, RUNNING, SUCCEEDED
-from django_tickwheel.engine.task import PARKED
+from django_tickwheel.instants import to_timedelta
 from django_tickwheel.models import Node
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -50,7 +50,7 @@ class OverviewAdmin(RecordAdmin):
             runs_url = reverse("admin:tickwheel_taskrun_changelist", current_app=self.admin_site.name)
         chart = charts.runs_over_time(charts.PERIODS[period], runs_url)
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
-        next_up = all_tasks().filter(due_at__isnull=False, due_at__lt=PARKED).order_by("due_at")[:_ROWS]
+        next_up = all_tasks().filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
         return self.page(
             request,
             "overview.html",
@@ -63,6 +63,7 @@ class OverviewAdmin(RecordAdmin):
             runs_url=runs_url,
             lateness=_lateness(chart["since"]),
             attention=_needing_attention(),
+            overdue_after=to_timedelta(scheduler.storage.config.overdue_after),
             running=all_runs().filter(status=RUNNING).defer("error", "output").order_by("started_at")[:_ROWS],
             next_up=[(task, schedule_in_words(task)) for task in next_up],
             nodes=nodes.filter(stopped_at=None).order_by(*ORDER)[:_NODES],

@@ -164,7 +164,7 @@ class TaskForm(OptionFields, RefusableForm):
             options["args"], options["kwargs"] = as_call(self.chosen.parameters, values)
         if not self.chosen.runs_on:
             return options | {"routing": {}}
-        options |= {"timeout": None, "isolated": False}
+        options |= {"timeout": None, "isolated": False, "fresh_process": False}
         return options | ({"routing": self.cleaned_data.get("routing")} if self._touched("routing") else {})
 
     def full_clean(self) -> None:

@@ -14,7 +14,7 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.paging import FetchedList
 from django_tickwheel.admin.queries import all_tasks, recent_runs
-from django_tickwheel.engine.task import PARKED, RETIRED
+from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -32,7 +32,7 @@ TRIGGER_LABELS = {
 ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {
     "failing": (_("Failing"), lambda tasks: tasks.filter(consecutive_failures__gt=0).exclude(state=RETIRED)),
     "overdue": (_("Overdue"), lambda tasks: tasks.overdue()),
-    "stuck": (_("No node can run it"), lambda tasks: tasks.filter(due_at=PARKED).exclude(problem="")),
+    "stuck": (_("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")),
 }
 
 

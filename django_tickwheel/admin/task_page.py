@@ -27,7 +27,7 @@ _ROWS = 10
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
 _SHOWN_IF_SET = (
     *("exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
-    *("timeout", "isolated", "critical", "alert_after", "routing"),
+    *("timeout", "isolated", "fresh_process", "critical", "alert_after", "routing"),
 )
 
 
@@ -49,6 +49,7 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> di
         "task": task,
         "badges": state_badges(task, overdue),
         "overdue": overdue,
+        "queued_runs": scheduler.get(task.key).queued,
         "schedule": schedule_in_words(task),
         "upcoming": scheduler.upcoming(task.key),
         "doc": function.doc if function else "",

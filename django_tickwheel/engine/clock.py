@@ -3,8 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NewType
 
 from django_tickwheel.instants import Micros
+
+# A reading of the monotonic clock. Its own type keeps it from being taken for a time of day.
+Monotonic = NewType("Monotonic", int)
+LONG_AGO = Monotonic(-(10**15))
 
 
 def system_time() -> Micros:
@@ -15,14 +20,23 @@ class Clock:
     def __init__(self) -> None:
         self.offset: Micros = system_time() - self.monotonic()
 
-    def monotonic(self) -> Micros:
-        return time.monotonic_ns() // 1000
+    def monotonic(self) -> Monotonic:
+        return Monotonic(time.monotonic_ns() // 1000)
+
+    def after(self, span: Micros) -> Monotonic:
+        return Monotonic(self.monotonic() + span)
+
+    def since(self, moment: Monotonic) -> Micros:
+        return self.monotonic() - moment
+
+    def until(self, moment: Monotonic) -> Micros:
+        return moment - self.monotonic()
 
     def now(self) -> Micros:
         return time.monotonic_ns() // 1000 + self.offset
 
     def follow(self, read_time: Callable[[], Micros]) -> None:
-        """Agree with an authority that takes a while to answer, erring towards late."""
+        """Agree with a time source that takes a while to answer. In doubt, the clock is set behind it."""
         asked = self.monotonic()
         answer = read_time()
         earliest, latest = answer - self.monotonic(), answer - asked
@@ -37,8 +51,8 @@ class SettableClock(Clock):
         self._elapsed: Micros = 0
         self.offset = now
 
-    def monotonic(self) -> Micros:
-        return self._elapsed
+    def monotonic(self) -> Monotonic:
+        return Monotonic(self._elapsed)
 
     def now(self) -> Micros:
         return self._elapsed + self.offset

@@ -1,14 +1,16 @@
 """What a task is to do and when, validated."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from difflib import get_close_matches
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values
+from django_tickwheel.engine.run import DEFAULT_QUEUE, RunGroup
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.routing import check_routing
@@ -45,6 +47,7 @@ class Definition(NamedTuple):
     retry_delay: Micros = 10 * SECOND
     timeout: Micros | None = None
     isolated: bool = False
+    fresh_process: bool = False
     critical: bool = False
     alert_after: int | None = None
     routing: dict[str, Any] = {}
@@ -57,43 +60,45 @@ class Definition(NamedTuple):
     def failures_before_alert(self) -> int:
         return self.alert_after or (1 if self.schedule.trigger == "date" else 3)
 
-    def flat(self) -> tuple[Any, ...]:
-        """The values of `STORED_OPTIONS`, with times in microseconds."""
-        *schedule, exclude, _injected = self.schedule
-        return (*self[:_SCHEDULE], *schedule, list(exclude), *self[_SCHEDULE + 1 :])
+    @property
+    def group(self) -> RunGroup:
+        return RunGroup(DEFAULT_QUEUE, 0, self.function, self.isolated)
 
     def stored(self) -> dict[str, Any]:
-        return dict(zip(STORED_OPTIONS, self.flat(), strict=True))
+        """The values of `STORED_OPTIONS`, with times in microseconds."""
+        schedule = self.schedule._asdict() | {"exclude": list(self.schedule.exclude)}
+        return dict(zip(STORED_OPTIONS, _stored_values(self._asdict() | schedule), strict=True))
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> "Definition":
-        """The reverse of `options`. It validates nothing."""
-        return cls.from_flat([_in_micros(options[name]) for name in STORED_OPTIONS])
-
-    @classmethod
-    def from_flat(cls, flat: Sequence[Any]) -> "Definition":
-        *schedule, exclude = flat[_SCHEDULE:_AFTER_SCHEDULE]
-        *before, isolated, critical, alert_after, routing = flat[_AFTER_SCHEDULE:]
-        spec = ScheduleSpec._make((*schedule, tuple(map(str, exclude)), None))
-        return cls._make(
-            (*flat[:_SCHEDULE], spec, *before, bool(isolated), bool(critical), alert_after, routing)
-        )
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Definition":
+        """The reverse of `stored`. It validates nothing."""
+        given = {**stored, "exclude": tuple(map(str, stored["exclude"])), "injected": None}
+        given["schedule"] = ScheduleSpec._make(_schedule_values(given))
+        return cls._make(_definition_values(given))
 
     def options(self) -> dict[str, Any]:
         """The options as `define` takes them and the model holds them."""
         return {name: _native(name, value) for name, value in self.stored().items()}
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Definition":
+        """The reverse of `options`. It validates nothing."""
+        return cls.from_stored({name: _in_micros(options[name]) for name in STORED_OPTIONS})
 
-_SCHEDULE = Definition._fields.index("schedule")
-STORED_OPTIONS = (
-    *Definition._fields[:_SCHEDULE],
-    *ScheduleSpec._fields[:-1],
-    *Definition._fields[_SCHEDULE + 1 :],
+
+# Each is a column of the task table. The schedule's parts are stored one by one.
+STORED_OPTIONS = tuple(
+    name
+    for field in Definition._fields
+    for name in (ScheduleSpec._fields if field == "schedule" else [field])
+    if name != "injected"
 )
-_AFTER_SCHEDULE = STORED_OPTIONS.index("exclude") + 1
+_stored_values = itemgetter(*STORED_OPTIONS)
+_schedule_values = itemgetter(*ScheduleSpec._fields)
+_definition_values = itemgetter(*Definition._fields)
 _SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout"})
 _MOMENTS = frozenset({"start_time", "end_time"})
-_DEFAULTS = Definition("", "", "", [], {}, ScheduleSpec("", "", None, None, "", 0, ())).flat()
+_DEFAULTS = Definition("", "", "", [], {}, ScheduleSpec("", "", None, None, "", 0, ())).stored()
 
 
 def _native(name: str, value: Any) -> Any:
@@ -116,10 +121,10 @@ def _readable(name: str, value: Any) -> Any:
 
 def changes_between(old: Definition | None, new: Definition | None) -> dict[str, list[Any]]:
     """`[old, new]` for each option that differs, fit for JSON. No definition counts as all defaults."""
-    before, after = old.flat() if old else _DEFAULTS, new.flat() if new else _DEFAULTS
+    before, after = old.stored() if old else _DEFAULTS, new.stored() if new else _DEFAULTS
     return {
         name: [old and _readable(name, was), new and _readable(name, now)]
-        for name, was, now in zip(STORED_OPTIONS, before, after, strict=True)
+        for name, was, now in zip(STORED_OPTIONS, before.values(), after.values(), strict=True)
         if was != now
     }
 
@@ -145,6 +150,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "retry_delay": values.span(0),
     "timeout": values.span(MILLISECOND),
     "isolated": values.flag,
+    "fresh_process": values.flag,
     "critical": values.flag,
     "alert_after": values.whole_number(1),
     "routing": _routing,
@@ -158,7 +164,7 @@ def define(options: Mapping[str, Any]) -> Definition:
     """Validate `add`'s arguments. Raises `InvalidTask` with every fault found."""
     errors: dict[str, Any] = {}
     clean = _read_plain_options(options, errors)
-    blank_zone = options.get("timezone") == ""  # as a model has it
+    blank_zone = options.get("timezone") == ""  # A model has no other way to leave it out.
     try:
         clean["schedule"] = read_schedule({**options, "timezone": None} if blank_zone else options)
     except InvalidTask as error:
@@ -176,7 +182,7 @@ def define(options: Mapping[str, Any]) -> Definition:
     if errors:
         raise InvalidTask(errors)
     clean["name"] = clean.get("name") or clean["key"]
-    if "timeout" in clean:
+    if "timeout" in clean or clean.get("fresh_process"):
         clean["isolated"] = True
     return Definition(**clean)
 
@@ -218,6 +224,6 @@ def _check_placement(function: Function, clean: dict[str, Any], errors: dict[str
             check_routing(runs_on, function.target, routing)
         except ValueError as error:
             errors["routing"] = str(error)
-    for name in ("timeout", "isolated"):
+    for name in ("timeout", "isolated", "fresh_process"):
         if runs_on and clean.get(name):
             errors[name] = _("This function runs on another engine's workers; set its limits there.")

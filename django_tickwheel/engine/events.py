@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from django.dispatch import Signal
 
 from django_tickwheel import signals
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.flood_log import FloodLog
 from django_tickwheel.engine.run import SUCCEEDED, Run
 from django_tickwheel.instants import to_datetime, to_timedelta
 
@@ -17,10 +19,11 @@ audit_log = logging.getLogger("django_tickwheel.audit")
 Deliver = Callable[[str, Callable[[], object]], None]
 
 _ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
+_FLOODS = {"task_overdue": "are overdue", "task_recovered": "recovered"}
 
 
 class Event(NamedTuple):
-    name: str  # of its signal
+    name: str  # This is the name of its signal.
     message: str
     details: dict[str, Any]
     level: int = logging.INFO
@@ -30,7 +33,7 @@ class Event(NamedTuple):
 def run_event(
     name: str,
     message: str,
-    run: Run,
+    run: Run | Call,
     level: int = logging.INFO,
     exception: BaseException | None = None,
     **details: Any,
@@ -56,6 +59,7 @@ class Events:
         self._deliver = deliver
         # Each is given every batch of runs that ended, were skipped or were missed.
         self.observers: list[Callable[[Sequence[Run]], None]] = []
+        self._floods = FloodLog()
 
     def wanted(self, name: str) -> bool:
         """Spares the hot paths from building events that nobody would see."""
@@ -63,22 +67,30 @@ class Events:
 
     def send(self, event: Event) -> None:
         signal: Signal = getattr(signals, event.name)
-        if audit_log.isEnabledFor(event.level):
+        # An outage makes every task overdue at once, and its end makes every task recover.
+        held_back = event.name in _FLOODS and not self._floods.lets_through(event.name, event.level)
+        if audit_log.isEnabledFor(event.level) and not held_back:
             self._deliver("log", partial(_log, event))
         if signal.receivers:
             channel = "alerts" if event.name in _ALERTS else "signals"
             self._deliver(channel, partial(signal.send_robust, self._sender, **event.details))
 
-    def run_started(self, run: Run) -> None:
+    def sum_up_floods(self) -> None:
+        """Log one line for each kind of event that was too frequent to log in full since the last call."""
+        for (name, level), count in self._floods.take_counts().items():
+            event = Event(name, f"{count:,} more tasks {_FLOODS[name]}", {"count": count}, level)
+            self._deliver("log", partial(_log, event))
+
+    def run_started(self, call: Call) -> None:
         if signals.run_started.receivers or audit_log.isEnabledFor(logging.INFO):
-            self.send(run_event("run_started", "started", run))
+            self.send(run_event("run_started", "started", call))
 
     def runs_ended(self, runs: Sequence[Run]) -> None:
         for observer in self.observers:
             self._deliver("observers", partial(observer, runs))
         if self.wanted("run_succeeded"):
             for run in runs:
-                if run.status == SUCCEEDED:
+                if run.state == SUCCEEDED:
                     duration = to_timedelta(run.duration)
                     self.send(run_event("run_succeeded", "succeeded", run, duration=duration))
 
@@ -91,5 +103,6 @@ def _log(event: Event) -> None:
         audit_log.name, event.level, __file__, 0, event.message, (), exc_info, extra=extra
     )
     if error is not None:
-        record.exc_text = event.details["error"].rstrip()  # formatting it again would cost as much as the run
+        # Formatting the traceback again would cost as much as the run did.
+        record.exc_text = event.details["error"].rstrip()
     audit_log.handle(record)

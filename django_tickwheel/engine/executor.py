@@ -1,11 +1,82 @@
-"""What the engine needs from whatever runs functions."""
+"""What passes between the engine and whatever runs functions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from threading import RLock
+from typing import Final
 
-from django_tickwheel.engine.clock import Clock
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.clock import Clock, Monotonic
+from django_tickwheel.engine.definition import Definition
+from django_tickwheel.engine.output import Output
+from django_tickwheel.engine.run import Outcome
+from django_tickwheel.functions import Function
+from django_tickwheel.instants import MILLISECOND, Micros
+
+# The kinds of executor for local functions. Celery and django.tasks have one each, by `Function.runs_on`.
+THREAD: Final = "thread"
+COROUTINE: Final = "coroutine"
+ISOLATED: Final = "isolated"
+
+# A node claims this much work for each slot. A slow or unknown function takes all of it.
+FULL_SLOT: Micros = 100 * MILLISECOND
+
+_first_write = RLock()
+
+
+class Call:
+    """One call of a function, on its way through an executor."""
+
+    definition: Definition  # A worker process has no need of it, and does not get it.
+    expected_time: Micros = FULL_SLOT  # The node expects it to take this much of a slot.
+
+    # Only the node sets this.
+    cancel_requested: bool = False
+
+    # Only the executor and the function set these. The node reads them from other threads.
+    started_at: Micros | None = None
+    slot_time: Micros = FULL_SLOT
+    output: Output | None = None
+    progress: tuple[int, int | None] | None = None
+    remote_id: str = ""
+    saw_cancel: bool = False
+
+    def __init__(
+        self,
+        run_id: int,
+        key: str,
+        scheduled_for: Micros,
+        attempt: int,
+        function: Function,
+        arguments: str,
+        start_by: Monotonic,
+    ) -> None:
+        self.id = run_id
+        self.key = key
+        self.scheduled_for = scheduled_for
+        self.attempt = attempt
+        self.function = function
+        self.arguments = arguments  # This is `[args, kwargs]` as JSON, so that the node never parses it.
+        self.start_by = start_by  # Past this, the claim is too old to act on.
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id} of {self.key!r}>"
+
+    @property
+    def output_text(self) -> str:
+        return "" if self.output is None else str(self.output)
+
+    def write(self, text: str, length: int = 0) -> None:
+        """Add to its output, as `Output.write` does."""
+        if self.output is None:
+            with _first_write:
+                self.output = self.output or Output()
+        self.output.write(text, length)
+
+    def outcome(self, status: str, now: Micros, reason: str = "", error: str = "") -> Outcome:
+        """An outcome that the function did not bring about itself, with what it had done so far."""
+        output, progress = self.output_text, self.progress
+        return Outcome(status, self.started_at, now, None, output, progress, self.remote_id, reason, error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,34 +84,45 @@ class Reporter:
     """How an executor answers. The calls are quick, never raise and may come from any thread."""
 
     clock: Clock
-    started: Callable[[Run], None]
-    ended: Callable[[Run], None]
-    handed_off: Callable[[Run], None] = lambda run: None  # it is on another engine, and needs no slot here
+    started: Callable[[Call], None]
+    ended: Callable[[Call, Outcome | None], None]  # There is no outcome if the function never started.
+    handed_off: Callable[[Call], None] = lambda call: None  # It has been sent away, and needs no slot here.
 
 
 class Executor(ABC):
-    """Ends every submitted run exactly once, by setting its outcome and calling `Reporter.ended`.
+    """Reports the end of every submitted call exactly once.
 
-    Just before the function it sets `started_at` and calls `Reporter.started`. If by then the monotonic
-    clock is past `start_by`, it hands the run back instead: status `queued`, `started_at` left empty.
-    No method blocks the caller, which is the dispatch loop.
+    It alone decides whether a call has started. One that has not is handed back, with no outcome, when it
+    is withdrawn, cancelled or past `start_by`. No method but `close` blocks the caller, which is the
+    dispatch loop.
     """
 
-    slots: int  # how many runs it can have under way
+    slots: int  # It can have this many calls under way.
 
     @abstractmethod
-    def submit(self, runs: Sequence[Run]) -> None:
+    def submit(self, calls: Sequence[Call]) -> None:
         """Start these in order, each as soon as a slot is free."""
 
-    def follow(self, runs: Sequence[Run]) -> None:  # noqa: B027
-        """Await the outcomes of runs that a node now gone handed to another engine, as `remote_id`."""
+    @abstractmethod
+    def withdraw(self, calls: Collection[Call]) -> None:
+        """Hand back those of the calls that have not started."""
 
-    def hand_back_stale(self) -> None:  # noqa: B027
-        """Hand back the runs that are still waiting for a slot and are past `start_by`."""
+    def cancel(self, call: Call) -> None:
+        """Stop a call as far as possible. Its `cancel_requested` is already set."""
+        self.withdraw([call])
 
-    def cancel(self, run: Run) -> None:  # noqa: B027
-        """Stop a run as far as possible. Its `cancel_requested` is already set."""
+    def follow(self, calls: Sequence[Call]) -> None:  # noqa: B027
+        """Await the outcomes of calls that another node sent to Celery or django.tasks before it left."""
 
     @abstractmethod
     def close(self) -> None:
         """Kill what can be killed, abandon the rest, and release idle threads, processes and connections."""
+
+
+def reserved_slots(slots: int) -> int:
+    """No function may fill these, so that a flood of one leaves room for the others."""
+    return min(slots // 8, 2)
+
+
+def kind_of(function: Function, isolated: bool) -> str:
+    return function.runs_on or (ISOLATED if isolated else COROUTINE if function.is_async else THREAD)

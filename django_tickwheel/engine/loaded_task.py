@@ -1,24 +1,18 @@
 """A task made ready to run on this node."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import MISFIRE_POLICIES, OVERLAP_POLICIES, Definition
-from django_tickwheel.engine.task import Task
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.task import ACTIVE, Task, TaskCursor
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, UnknownTrigger
-
-if TYPE_CHECKING:
-    from django_tickwheel.engine.dispatch.lanes import Lane, Pace
-    from django_tickwheel.engine.dispatch.wheel import Timer
-    from django_tickwheel.engine.misfire import Plan
 
 
 class UnknownCalendar(BrokenTrigger):
@@ -36,7 +30,7 @@ def build_schedule(task: Task, calendars: Mapping[str, CalendarRules]) -> Schedu
 
 def upcoming_instants(task: Task, calendars: Mapping[str, CalendarRules], count: int) -> list[datetime]:
     """As many as can be told: a fixed delay has one, and a broken trigger may have none."""
-    instant, found = task.position.next_at, list[datetime]()
+    instant, found = task.cursor.next_at, list[datetime]()
     with suppress(BrokenTrigger, UnknownTrigger):
         schedule = build_schedule(task, calendars)
         while instant is not None and len(found) < count:
@@ -46,34 +40,26 @@ def upcoming_instants(task: Task, calendars: Mapping[str, CalendarRules], count:
 
 
 class LoadedTask:
-    function: Function
-    call: Callable[[], Any]
-    schedule: Schedule
-    lane: Lane
-    pace: Pace
+    """One revision of a task, with its schedule built and its function looked up. It never changes."""
 
-    # Why it cannot run here. Unless it is `broken`, a node with other code may be able to.
+    function: Function
+    schedule: Schedule
+    period: Micros | None = None  # This is the time between its next two instants, if it has two.
+
+    # With a problem it cannot run here. Unless it is also `broken`, a node with other code may run it.
     problem: str = ""
     broken: bool = False
 
-    # Where the task stood when last seen, and what this node means to do about it.
-    next_at: Micros | None = None
-    due_at: Micros | None = None
-    waiting_at: Micros | None = None
-    timer: Timer[LoadedTask] | None = None
-    fired: bool = False
-    plan: Plan | None = None
-    patient_until: Micros | None = None  # set while its instant lacks a worker
-    loaded_at: Micros = 0  # monotonic
-
     def __init__(self, task: Task, calendars: Mapping[str, CalendarRules]) -> None:
-        self.id = task.position.id
-        self.revision = task.position.revision
+        self.id = task.cursor.id
+        self.revision = task.cursor.revision
         self.definition = definition = task.definition
         self.key = definition.key
-        self.args, self.kwargs, self.timeout = definition.args, definition.kwargs, definition.timeout
+        self.group = definition.group
+        # Large arguments are read for each run, and not kept.
+        self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
-            self.give_up(f"The task's row is damaged: {damage}")
+            self.problem, self.broken = f"The task's row is damaged: {damage}", True
             return
         try:
             self.schedule = build_schedule(task, calendars)
@@ -81,18 +67,41 @@ class LoadedTask:
             self.problem = f"No live node has the trigger type {definition.schedule.trigger!r}."
             return
         except BrokenTrigger as error:
-            self.give_up(str(error))
+            self.problem, self.broken = str(error), True
             return
-        # A lone run's success leaves such a task as it is, so recording it needs no lock on the task.
-        self.routine = definition.max_instances == 1 and not self.schedule.after_outcome
         if function := registry.find(definition.function):
-            self.function = function
-            self.call = function.bind(definition.args, definition.kwargs)
+            self.function, self.period = function, _period(self.schedule, task.cursor.next_at)
         else:
             self.problem = f"No live node has the function {definition.function!r} registered."
 
-    def give_up(self, problem: str) -> None:
-        self.problem, self.broken = problem, True
+
+def load_tasks(storage: Storage, ids: Collection[int]) -> list[tuple[Task, LoadedTask]]:
+    stored = storage.tasks.load(ids)
+    calendars = storage.calendars.find({name for task in stored for name in task.definition.schedule.exclude})
+    return [(task, LoadedTask(task, calendars)) for task in stored]
+
+
+def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> None:
+    """A `repeat_after` task counts from each final outcome."""
+    if task.definition.schedule.trigger != "repeat_after" or cursor.state != ACTIVE:
+        return
+    # If the schedule is broken, the task falls due at once, and whichever node finds it parks it.
+    cursor.next_at = cursor.due_at = outcome_at
+    if not task.broken:
+        with suppress(BrokenTrigger):
+            cursor.aim(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
+    if cursor.parked:
+        cursor.park()
+
+
+def _period(schedule: Schedule, first: Micros | None) -> Micros | None:
+    if first is None or schedule.after_outcome or schedule.one_off:
+        return None
+    try:
+        following = schedule.next_after(first)
+    except (BrokenTrigger, OverflowError, ValueError):  # Scheduling the instant will report this.
+        return None
+    return None if following is None else following - first
 
 
 def _find_damage(definition: Definition) -> str:

@@ -8,12 +8,12 @@ from django_tickwheel.engine.task import MAX_CATCH_UP
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger, Schedule
 
-# A hiccup shorter than this does not turn an instant into catch-up, which would ignore `overlap`.
+# A delay shorter than this does not turn an instant into catch-up, which would ignore `overlap`.
 _ON_TIME = 3 * SECOND
 
 
-class Gap(NamedTuple):
-    """The part of a plan that only a late task has."""
+class Misfire(NamedTuple):
+    """What a task's policy makes of the instants that it did not serve on time."""
 
     missed: int
     exact: bool
@@ -22,33 +22,36 @@ class Gap(NamedTuple):
     catching_up: bool
 
 
-class Plan:
-    __slots__ = ("due_at", "first", "following", "gap", "last")
+class DueInstants:
+    """The instants from `first` to `last`, which are usually the same one."""
+
+    __slots__ = ("due_at", "first", "following", "last", "misfire")
 
     def __init__(
-        self, first: Micros, last: Micros, due_at: Micros, following: Micros | None, gap: Gap | None
+        self, first: Micros, last: Micros, due_at: Micros, following: Micros | None, misfire: Misfire | None
     ) -> None:
-        self.first = first  # the plan holds only while this is still the task's next instant
+        self.first = first  # The rest holds only while this is still the task's next instant.
         self.last = last
-        self.due_at = due_at  # of the last
+        self.due_at = due_at  # This is the last one plus its jitter.
         self.following = following
-        self.gap = gap
+        self.misfire = misfire
 
 
-def plan_instants(
-    definition: Definition, schedule: Schedule, first: Micros | None, due_at: Micros | None, now: Micros
-) -> Plan:
-    if first is None or due_at is None or not 0 <= first <= due_at:
+def find_due_instants(
+    definition: Definition, schedule: Schedule, first: Micros | None, due_at: Micros, now: Micros
+) -> DueInstants:
+    if first is None or not 0 <= first <= due_at:
         raise BrokenTrigger("The task's row is damaged: its next instant and its due time disagree.")
     following = None if schedule.after_outcome else schedule.next_after(first)
-    if definition.schedule.exclude and schedule.excludes(first):  # aimed while its calendar was being edited
-        return Plan(first, first, due_at, following, Gap(0, True, "", [], False))
+    if definition.schedule.exclude and schedule.excludes(first):
+        # The task was aimed at this instant while its calendar was being edited.
+        return DueInstants(first, first, due_at, following, Misfire(0, True, "", [], False))
     # Within the jitter, a later instant may fall due first; that one has not been missed.
     alone = following is None or following > now or now < first + schedule.jitter
     if following is not None and not alone and schedule.jitter:
         alone = following + schedule.delay(following) > now
     if alone and (now - due_at <= _ON_TIME and definition.misfire != "skip"):
-        return Plan(first, first, due_at, following, None)
+        return DueInstants(first, first, due_at, following, None)
     count, exact, latest = 1, True, [first]
     if not alone:
         count, exact, latest, following = _elapsed(definition, schedule, first, now)
@@ -57,15 +60,16 @@ def plan_instants(
         due_at = last + schedule.delay(last)
     to_run = [] if definition.misfire == "skip" and now - due_at > definition.grace else latest
     if to_run == [first] and not late:
-        return Plan(first, first, due_at, following, None)
-    gap = Gap(count - len(to_run), exact, _reason(definition, to_run), to_run, late or len(to_run) > 1)
-    return Plan(first, last, due_at, following, gap)
+        return DueInstants(first, first, due_at, following, None)
+    reason, catching_up = _reason(definition, to_run), late or len(to_run) > 1
+    misfire = Misfire(count - len(to_run), exact, reason, to_run, catching_up)
+    return DueInstants(first, last, due_at, following, misfire)
 
 
 def missed_run(
-    task_id: int, key: str, first: Micros, count: int, exact: bool, reason: str, now: Micros
+    task_id: int, definition: Definition, first: Micros, count: int, exact: bool, reason: str, now: Micros
 ) -> Run:
-    run = Run(task_id, key, first, first, MISSED)
+    run = Run(task_id, definition.key, definition.group, first, first)
     run.instants = count
     return run.close(MISSED, reason if exact else f"{reason} The count of instants is a lower bound.", now)
 

@@ -1,16 +1,13 @@
-"""One attempt at one instant, as the engine, the storages and the executors pass it around."""
+"""The unit of work: one attempt at one instant, and the states that it goes through."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Final
+from typing import Final, NamedTuple, Self
 
 from django_tickwheel.instants import Micros
 
-if TYPE_CHECKING:
-    from django_tickwheel.engine.loaded_task import LoadedTask
-
-QUEUED: Final = "queued"
-RUNNING: Final = "running"
+NEW: Final = "new"  # It has no row yet.
+BLOCKED: Final = "blocked"  # Its task is paused or parked, or has `max_instances` runs ahead of it.
+READY: Final = "ready"  # Any node with room may claim it, from `claimable_at` on.
+RUNNING: Final = "running"  # A node has claimed it.
 SUCCEEDED: Final = "succeeded"
 FAILED: Final = "failed"
 TIMED_OUT: Final = "timed_out"
@@ -20,49 +17,92 @@ MISSED: Final = "missed"
 LOST: Final = "lost"
 SENT: Final = "sent"
 
+_OUTCOMES = frozenset({SUCCEEDED, FAILED, TIMED_OUT, CANCELLED, SENT})
+
+# Every change of state that is allowed. `Run._move` is the only place that makes one.
+TRANSITIONS: Final[dict[str, frozenset[str]]] = {
+    NEW: frozenset({BLOCKED, READY, RUNNING, SKIPPED, MISSED, FAILED}),
+    BLOCKED: frozenset({READY, RUNNING, SKIPPED, CANCELLED}),
+    READY: frozenset({BLOCKED, RUNNING, SKIPPED, CANCELLED}),
+    RUNNING: _OUTCOMES | {READY, LOST},
+    LOST: _OUTCOMES,  # Its node was only frozen, and reports after all.
+}
+
+# Users see a status, which is the state, except that blocked and ready runs are both queued.
+QUEUED: Final = "queued"
 FAILURES: Final = frozenset({FAILED, TIMED_OUT, LOST})
-ALL_STATUSES: Final = FAILURES | {QUEUED, RUNNING, SUCCEEDED, CANCELLED, SKIPPED, MISSED, SENT}
+ALL_STATUSES: Final = _OUTCOMES | {QUEUED, RUNNING, SKIPPED, MISSED, LOST}
 
 # What asked for a run.
 SCHEDULE: Final = "schedule"
 MANUAL: Final = "manual"
 BACKFILL: Final = "backfill"
 
+DEFAULT_QUEUE: Final = "default"
+
+
+class RunGroup(NamedTuple):
+    """All that a node needs to know to tell whether it has room for a run. It claims group by group."""
+
+    queue: str
+    priority: int
+    function: str
+    isolated: bool
+
+
+class Outcome(NamedTuple):
+    """How a run ended."""
+
+    status: str
+    started_at: Micros | None
+    finished_at: Micros
+    result: str | None = None  # This is JSON text.
+    output: str = ""
+    progress: tuple[int, int | None] | None = None
+    remote_id: str = ""
+    reason: str = ""
+    error: str = ""
+    exception: BaseException | None = None  # It is kept only if the function ran in this process.
+
 
 class Run:
+    """A copy of a row. Executors never see one: they get a `Call`, and answer with an `Outcome`."""
+
     # Defaults live on the class, so that the usual run costs only the few fields that it sets.
     id: int = 0
+    state: str = NEW
     attempt: int = 1
     instants: int = 1
     origin: str = SCHEDULE
     node: str = ""
     reason: str = ""
+    claimable_at: Micros | None = None
     started_at: Micros | None = None
     finished_at: Micros | None = None
-    error: str = ""
-    output: str = ""
-    result: str | None = None  # JSON text
-    progress: tuple[int, int | None] | None = None
-    remote_id: str = ""  # its id on the engine that it was handed to
+    remote_id: str = ""  # This is its id in Celery or django.tasks.
     cancel_requested: bool = False
-
-    # The rest exists only on the node that claimed the run.
-    task: LoadedTask
-    claimed_here: bool = False  # not a copy of a row
-    start_by: Micros = 0  # monotonic; past it the claim is too old to act on
-    cost: Micros = 0  # its share of an executor's capacity
-    routine: bool = False  # its success would change nothing about its task
-    exception: BaseException | None = None
-    capture: Any = None  # the executor's buffer of output so far; `str()` reads it from any thread
+    # Nothing waits for a routine run, and its success would change nothing about its task. So its node
+    # may record that success without locking the task.
+    routine: bool = False
+    # These two are known only as it is recorded. Storages write an outcome's texts, but do not read them.
+    outcome: Outcome | None = None
+    will_retry: bool = False
 
     def __init__(
-        self, task_id: int | None, key: str, scheduled_for: Micros, ready_at: Micros, status: str
+        self, task_id: int | None, key: str, group: RunGroup, scheduled_for: Micros, ready_at: Micros
     ) -> None:
         self.task_id = task_id
         self.key = key
+        self.group = group
         self.scheduled_for = scheduled_for
-        self.ready_at = ready_at  # it may not start before this
-        self.status = status
+        self.ready_at = ready_at  # It may not start before this.
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.key!r}: {self.state}>"
+
+    @property
+    def status(self) -> str:
+        return QUEUED if self.state in (BLOCKED, READY) else self.state
 
     @property
     def duration(self) -> Micros:
@@ -71,22 +111,61 @@ class Run:
         return max(0, self.finished_at - self.started_at)
 
     @property
-    def summary(self) -> str:
-        """Why it ended as it did, in one line."""
-        return (self.reason or self.error.rstrip().rpartition("\n")[2])[:300]
+    def error(self) -> str:
+        return self.outcome.error if self.outcome else ""
 
-    def close(self, status: str, reason: str, now: Micros) -> Run:
-        self.status, self.reason, self.finished_at = status, reason, now
+    @property
+    def summary(self) -> str:
+        return summarize(self.reason, self.error)
+
+    def block(self) -> None:
+        self._move(BLOCKED)
+        self.claimable_at = None
+
+    def make_ready(self, now: Micros) -> None:
+        """A run that was blocked goes behind the ready ones, so that one task's backlog delays no other."""
+        self.claimable_at = max(self.ready_at, now) if self.state == BLOCKED else self.ready_at
+        self._move(READY)
+
+    def claim(self, node: str, now: Micros, *, routine: bool) -> None:
+        self._move(RUNNING)
+        self.node, self.routine = node, routine
+        self.started_at = self.ready_at if self.ready_at > now else now  # Its outcome corrects this.
+        if self.id:
+            self.claimable_at, self.reason = None, ""
+
+    def hand_back(self) -> None:
+        """Undo a claim whose function never started."""
+        self._move(READY)
+        self.node, self.routine, self.started_at, self.claimable_at = "", False, None, self.ready_at
+
+    def finish(self, outcome: Outcome) -> Self:
+        self._move(outcome.status)
+        self.routine = False
+        self.outcome, self.started_at, self.finished_at = outcome, outcome.started_at, outcome.finished_at
+        # A run that was lost keeps that reason, as it explains the retry that may have followed.
+        self.reason = outcome.reason or self.reason
+        self.remote_id = outcome.remote_id or self.remote_id
         return self
 
-    def copy(self) -> Run:
-        """Its identity and state, without its texts or anything that the claiming node attached."""
-        twin = Run(self.task_id, self.key, self.scheduled_for, self.ready_at, self.status)
-        twin.id, twin.attempt, twin.origin, twin.node = self.id, self.attempt, self.origin, self.node
-        twin.started_at, twin.finished_at, twin.reason = self.started_at, self.finished_at, self.reason
-        twin.instants, twin.remote_id = self.instants, self.remote_id
-        twin.cancel_requested = self.cancel_requested
+    def close(self, state: str, reason: str, now: Micros) -> Self:
+        """End a run whose function was never called."""
+        self._move(state)
+        self.reason, self.finished_at, self.routine = reason, now, False
+        self.started_at = self.claimable_at = None
+        return self
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
-    def __repr__(self) -> str:
-        return f"<Run {self.id} of {self.key!r}: {self.status}>"
+    def _move(self, state: str) -> None:
+        if state not in TRANSITIONS.get(self.state, ()):
+            raise RuntimeError(f"{self!r} cannot become {state}.")
+        self.state = state
+
+
+def summarize(reason: str, error: str) -> str:
+    """Why a run ended as it did, in one line."""
+    return (reason or error.rstrip().rpartition("\n")[2])[:300]

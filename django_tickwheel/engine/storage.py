@@ -5,18 +5,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, clock_or_substitute
 from django_tickwheel.engine.declared_calendars import declared_calendars
-from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.task import Position, Task
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import Outcome, Run, RunGroup
+from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import CalendarRules
 
-# id, revision, next_at, due_at, waiting_at
-WindowRow = Sequence[Any]
+# A task's id, revision, function, next_at and due_at.
+DueRow = Sequence[Any]
+
+# What a locking read does about rows that someone else holds.
+Locking = Literal["wait", "skip"]
 
 
 class Limit(NamedTuple):
@@ -52,17 +56,30 @@ class NodeInfo:
     declarations: dict[str, str] = field(default_factory=dict)
 
 
+class NodeProgress(NamedTuple):
+    """What a heartbeat says about its node's dispatch loop."""
+
+    dispatched_at: Micros  # The loop last came round without an error then.
+    recorded_until: Micros  # The outcome of every run that ended before this has been written.
+    running: int
+
+
 class TaskStore(ABC):
     @abstractmethod
     def insert(self, tasks: Sequence[Task]) -> None:
-        """Give each its id. Raises `TaskExists`."""
+        """Store new tasks, and give each its id. Raises `TaskExists`."""
 
     @abstractmethod
-    def find(self, keys: Collection[str] | None = None, *, lock: bool = False) -> list[Task]:
-        """These, or all. With `lock`, waits for whoever holds them."""
+    def find(self, keys: Collection[str] | None = None, *, lock: Locking | None = None) -> list[Task]:
+        """The tasks with these keys, or every task if none are given."""
 
     @abstractmethod
-    def load(self, ids: Collection[int]) -> list[Task]: ...
+    def load(self, ids: Collection[int]) -> list[Task]:
+        """Tasks to be read, not written back: large arguments may be left out."""
+
+    @abstractmethod
+    def arguments(self, ids: Collection[int]) -> dict[int, str]:
+        """Each task's `[args, kwargs]` as JSON text, whatever its size."""
 
     @abstractmethod
     def update(self, tasks: Sequence[Task]) -> None: ...
@@ -72,23 +89,33 @@ class TaskStore(ABC):
         """Their runs stay, without a task."""
 
     @abstractmethod
-    def window(self, until: Micros, limit: int) -> Sequence[WindowRow]:
-        """Tasks that are due or have a run ready by then, earliest first; see `Storage.shared`."""
+    def due(
+        self, since: Micros | None, until: Micros, limit: int, but: Collection[str] = ()
+    ) -> Sequence[DueRow]:
+        """Tasks due in that time, earliest first, but for those functions' tasks. See `Storage.shared`."""
 
     @abstractmethod
-    def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, Position]:
+    def cursors(self, ids: Collection[int]) -> dict[int, TaskCursor]:
+        """Read them without a lock."""
+
+    @abstractmethod
+    def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, TaskCursor]:
         """Lock those that nobody else holds."""
 
     @abstractmethod
-    def move(self, positions: Collection[Position]) -> None:
-        """Write locked positions."""
+    def move(self, cursors: Collection[TaskCursor]) -> None:
+        """Write locked cursors."""
 
     @abstractmethod
-    def flag(self, task_id: int, problem: str) -> None: ...
+    def set_problem(self, task_id: int, problem: str) -> None: ...
 
     @abstractmethod
     def parked(self, functions: Collection[str]) -> list[int]:
         """Ids of parked tasks that have one of these functions or were never validated."""
+
+    @abstractmethod
+    def stranded(self) -> list[int]:
+        """Ids of tasks that wait for a run to end, though they have none that is ready or running."""
 
     @abstractmethod
     def newly_overdue(self, now: Micros, limit: int) -> list[int]: ...
@@ -106,45 +133,48 @@ class TaskStore(ABC):
 class RunStore(ABC):
     @abstractmethod
     def insert(self, runs: Sequence[Run]) -> None:
-        """Give each its id."""
+        """Store new runs, and give each its id."""
 
     @abstractmethod
     def update(self, runs: Sequence[Run]) -> None:
-        """Write runs that are locked, or queued under a locked task."""
+        """Write runs whose state has changed. They, or their tasks, are locked."""
 
     @abstractmethod
-    def finish(self, runs: Sequence[Run], node: str) -> None:
-        """Write the outcomes of those that are still this node's, even if marked lost."""
+    def update_flags(self, runs: Sequence[Run]) -> None:
+        """Write `routine` and `cancel_requested` of running runs, and leave their live output alone."""
 
     @abstractmethod
-    def report_live(self, runs: Sequence[Run]) -> None:
-        """Write the output, progress and remote id of locked runs."""
+    def finish_routine(self, ids: Sequence[int], outcomes: Sequence[Outcome], node: str) -> int:
+        """Write the successes of those that are still routine and running on the node. Says how many."""
 
     @abstractmethod
-    def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:
-        """Copies without their texts; with `try_lock`, of those that nobody else holds."""
+    def report_live(self, calls: Sequence[Call], node: str) -> None:
+        """Write the start, output, progress and remote id of locked runs, and the node that has them."""
+
+    @abstractmethod
+    def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]: ...
+
+    @abstractmethod
+    def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
+        """Each task's running runs, and at least the first `depth` of its queued ones, or all of those.
+
+        A run that is being claimed at that moment appears in one state or the other.
+        """
+
+    @abstractmethod
+    def ready_groups(self) -> dict[RunGroup, Micros]:
+        """Each group that has a ready run, and when its first may be claimed."""
+
+    @abstractmethod
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
+        """Lock the group's first runs that may be claimed by then, and that nobody else holds."""
 
     @abstractmethod
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]: ...
 
     @abstractmethod
     def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        """All of them, or only those that someone has asked to stop."""
-
-    @abstractmethod
-    def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:
-        """The first queued runs of one task, in order."""
-
-    @abstractmethod
-    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
-        """The first few queued runs of each of these tasks, in order."""
-
-    @abstractmethod
-    def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
-        """Every queued run of these tasks, in order."""
-
-    @abstractmethod
-    def request_cancel(self, ids: Collection[int]) -> None: ...
+        """The node's running runs, or with `to_cancel` only those that someone has asked to stop."""
 
     @abstractmethod
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]: ...
@@ -156,12 +186,16 @@ class RunStore(ABC):
 
     @abstractmethod
     def count(self, status: str) -> int:
-        """Of queued or of running runs."""
+        """How many runs are queued, or how many are running."""
+
+    @abstractmethod
+    def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
+        """How many queued runs each task has. Those with none are left out."""
 
 
 class NodeStore(ABC):
     @abstractmethod
-    def beat(self, node: NodeInfo, now: Micros, dispatched_at: Micros, running: int) -> None:
+    def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
         """Record that the node lives, whether or not it is known."""
 
     @abstractmethod
@@ -169,10 +203,10 @@ class NodeStore(ABC):
 
     @abstractmethod
     def heartbeats(self) -> dict[str, Micros]:
-        """Of the nodes not marked stopped."""
+        """The latest heartbeat of each node that is not marked stopped."""
 
     @abstractmethod
-    def dispatched_at(self) -> dict[str, Micros]: ...
+    def recorded_until(self) -> dict[str, Micros]: ...
 
     @abstractmethod
     def live(self, now: Micros) -> list[NodeInfo]: ...
@@ -184,13 +218,14 @@ class NodeStore(ABC):
     def total_skipped(self) -> int: ...
 
     @abstractmethod
-    def read_limit(self) -> Limit: ...
+    def read_limit(self, *, lock: bool = False) -> Limit: ...
 
     @abstractmethod
     def write_limit(self, limit: Limit) -> None: ...
 
     @abstractmethod
-    def lock_cluster(self, *, wait: bool) -> bool: ...
+    def lock(self, name: str, lock: Locking) -> bool:
+        """Take a lock that only nodes use, so that no open transaction of the project can hold them up."""
 
 
 class CalendarStore(ABC):
@@ -217,11 +252,11 @@ class Storage(ABC):
     nodes: NodeStore
     calendars: CalendarStore
 
-    # Other processes may write to a shared storage, so its window is polled and claims are made ahead.
-    # An unshared one answers `TaskStore.window` with whatever changed since the last call.
+    # Other processes may write to a shared storage, so it is polled, and claims are made ahead of time.
+    # An unshared one answers `TaskStore.due` with whatever has changed since the last call.
     shared: bool
     poll_interval: Micros
-    idle_poll_interval: Micros  # while nothing is due soon
+    idle_poll_interval: Micros  # This applies while nothing is due soon.
 
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         self.config = config
@@ -233,11 +268,11 @@ class Storage(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Called as an engine starts."""
+        """Called as a node starts."""
 
     @abstractmethod
     def sync_clock(self) -> None:
-        """Bring `clock` into line with the storage's own time. Cheap to call often."""
+        """Bring `clock` into line with the storage's own time. It is cheap to call often."""
 
     @abstractmethod
     def editing(self) -> AbstractContextManager[Any]:
@@ -245,7 +280,7 @@ class Storage(ABC):
 
     @abstractmethod
     def dispatching(self) -> AbstractContextManager[Any]:
-        """A short transaction of the engine's own."""
+        """A short transaction of the node's own."""
 
     @abstractmethod
     def after_commit(self, callback: Callable[[], None]) -> None: ...
@@ -255,23 +290,30 @@ class Storage(ABC):
 
     @abstractmethod
     def wake_nodes(self) -> None:
-        """Have nodes read their windows once the edit commits, as far as that is possible."""
+        """Have the nodes poll as soon as the edit commits, as far as that is possible."""
 
     @abstractmethod
     def listen(self, wake: Callable[[], None], stopping: Event) -> None:
-        """Call `wake` for each `wake_nodes`, until stopping. Runs on a thread of its own."""
+        """Call `wake` for each `wake_nodes`, until stopping. It runs on a thread of its own."""
 
     @abstractmethod
-    def engine_thread(self) -> AbstractContextManager[Any]:
-        """Gives the calling thread a connection that tasks cannot starve."""
+    def node_thread(self, *, quick: bool) -> AbstractContextManager[Any]:
+        """Gives the calling thread a connection that tasks cannot starve.
+
+        A `quick` thread runs only short statements, and so gives up on a lock or an answer much sooner.
+        """
 
     @abstractmethod
     def recover(self) -> None:
-        """Called on an engine thread after an error."""
+        """Called on a node's thread after an error."""
+
+    @abstractmethod
+    def is_lock_timeout(self, error: BaseException) -> bool:
+        """Whether the error says only that someone else held a lock for too long."""
 
     @abstractmethod
     def prune(self) -> Iterator[tuple[str, int]]:
-        """Delete what is past its retention, a small batch per item: what kind, and how many."""
+        """Delete what is past its retention. Each item is one small batch: what kind, and how many."""
 
     def now(self) -> Micros:
         self.sync_clock()

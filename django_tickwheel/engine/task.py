@@ -5,7 +5,6 @@ from secrets import randbits
 from typing import Final, Self
 
 from django_tickwheel.engine.definition import Definition
-from django_tickwheel.engine.run import MANUAL, Run
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import Schedule
 
@@ -14,34 +13,38 @@ PAUSED: Final = "paused"
 FINISHED: Final = "finished"
 RETIRED: Final = "retired"
 
-# The `due_at` of a task that no node can run. It keeps the task out of the window, yet easy to find.
-PARKED: Final = 1 << 62
-
-# Incidents that have been announced and are not over.
+# The bits of `TaskCursor.alerts`: incidents that have been announced and are not over.
 CRITICAL_ALERT: Final = 1
 OVERDUE_ALERT: Final = 2
 
-MAX_WAITING: Final = 10_000
-MAX_CATCH_UP: Final = 10_000
+MAX_QUEUED: Final = 10_000
+MAX_CATCH_UP: Final = MAX_QUEUED  # A catch-up has to fit into its task's queue.
 
 
 @dataclass(slots=True)
-class Position:
-    """The part of a task that moves as it runs. It changes only while the task is locked."""
+class TaskCursor:
+    """The part of a task that moves as it runs. It changes only while the task is locked.
+
+    It is the guard against starting twice: it moves past an instant in the transaction that records it.
+    """
 
     id: int = 0
-    revision: int = 0  # changes with every edit; 0 until the task has been validated
+    revision: int = 0  # It changes with every edit.
     state: str = ACTIVE
-    next_at: Micros | None = None  # the first instant not yet accounted for
-    due_at: Micros | None = None  # that instant plus its jitter
-    served_at: Micros | None = None  # the latest instant accounted for; no edit goes back past it
-    waiting: int = 0  # queued runs
-    waiting_at: Micros | None = None  # when the first of them may start
+    next_at: Micros | None = None  # This is the first instant not yet accounted for.
+    due_at: Micros | None = None  # This is that instant plus its jitter, unless the task is parked.
+    served_at: Micros | None = None  # No edit goes back past this, the latest instant accounted for.
     failures: int = 0
     alerts: int = 0
+    parked: bool = False  # No node can run it, so none looks at its instants or runs.
+
+    @property
+    def validated(self) -> bool:
+        """False for a row that was written past the model, as by a data migration."""
+        return self.revision != 0
 
     def revise(self) -> None:
-        # Not a counter, which a task restored from a dump would repeat.
+        # A counter would not do, as a task that is restored from a dump would repeat its values.
         self.revision = randbits(62) + 1
 
     def aim(self, instant: Micros | None, schedule: Schedule) -> None:
@@ -52,33 +55,35 @@ class Position:
         elif schedule.jitter:
             self.due_at = instant + schedule.delay(instant)
 
+    def stand_still(self) -> None:
+        """Have no next instant for now, as during a pause or the run of a `repeat_after` task."""
+        self.next_at = self.due_at = None
+
+    def park(self) -> None:
+        self.parked, self.due_at = True, None
+
     def serve(self, instant: Micros) -> None:
         if self.served_at is None or instant > self.served_at:
             self.served_at = instant
-
-    def add_waiting(self, run: Run) -> None:
-        self.waiting += 1
-        held = self.due_at == PARKED or (self.state == PAUSED and run.origin != MANUAL)
-        if not held and (self.waiting_at is None or run.ready_at < self.waiting_at):
-            self.waiting_at = run.ready_at
 
 
 @dataclass(slots=True)
 class Task:
     definition: Definition
-    position: Position
-    anchor: Micros  # when the trigger was set: the origin of an interval's grid
+    cursor: TaskCursor
+    anchor: Micros  # An interval counts from here, when the trigger was set.
     created_at: Micros
     paused_at: Micros | None = None
     pause_note: str = ""
     declared_in: str = ""
-    fingerprints: list[str] = field(default_factory=list)  # its declarations, the current one first
-    problem: str = ""  # why it is parked
-    damage: str = ""  # why its row could not be read; the definition is then a placeholder
+    fingerprints: list[str] = field(default_factory=list)  # The current declaration's comes first.
+    problem: str = ""  # This says why it is parked.
+    damage: str = ""  # This says why its row could not be read. The definition is then a placeholder.
+    arguments_left_out: bool = False  # See `TaskStore.load`.
 
     @property
     def key(self) -> str:
         return self.definition.key
 
     def copy(self) -> Self:
-        return replace(self, position=replace(self.position))
+        return replace(self, cursor=replace(self.cursor))

@@ -1,1 +1,1 @@
-"""What runs functions: threads, an event loop, child processes and other engines."""
+"""What runs functions: threads, an event loop, worker processes, Celery and django.tasks."""

@@ -6,86 +6,194 @@ from time import monotonic
 from typing import Any
 
 from django.db import connections
+from django.db.backends.dummy.base import DatabaseWrapper as PlainWrapper
 from django.db.backends.signals import connection_created
+from django.utils.functional import cached_property
 
+from django_tickwheel.deadlines import Deadline
 from django_tickwheel.executors import sessions
 
-IDLE_SECONDS = 300.0  # after which an unused thread or child process is let go, with its connections
-_TRUSTED_SECONDS = 0.02  # between health checks, so that a busy thread does not pay for one in every run
+# After this long, an unused thread or worker process is let go, with its connections.
+IDLE_SECONDS = 300.0
+# A connection is trusted for this long after a health check, so that a busy thread does not pay for one in
+# every run.
+_TRUSTED_SECONDS = 0.02
+_PING_SECONDS = 10
+
+# Django changes these attributes of a connection as it works. A change to any other is a run's doing.
+_DJANGO_STATE = vars(PlainWrapper({})).keys() - {"settings_dict", "force_debug_cursor"} | {
+    "isolation_level",
+    "transaction_mode",
+    "init_commands",
+    "_named_cursor_idx",
+}
 
 _local = threading.local()
 
 
-class Upkeep:
+class ThreadConnections:
     """Make it in the thread that it serves, and call `before` and `after` around each piece of work.
 
-    Connections stay open whatever CONN_MAX_AGE says. Both calls may be left out while `open` is empty.
+    Connections stay open whatever CONN_MAX_AGE says, for as long as no work leaves a trace on them.
     """
 
     def __init__(self) -> None:
-        self.open: list[Any] = [each for each in connections.all(initialized_only=True) if each.connection]
+        self._kept: list[_Kept] = []
+        self.strays: list[Any] = []  # Work has put these into `connections` itself.
         self._check_at = 0.0
-        _local.upkeep = self
-        connection_created.connect(_note_connection)
+        for alias in list(connections):
+            self._keep(alias)
+        _local.connections = self
+        connection_created.connect(_note_stray)
+
+    def __contains__(self, connection: object) -> bool:
+        return any(kept.connection is connection for kept in self._kept)
 
     def before(self) -> None:
         now = monotonic()
         if now >= self._check_at:
             self._check_at = now + _TRUSTED_SECONDS
-            for connection in self.open:
+            for kept in self._kept:
                 # Django then pings, and reconnects if need be, on first use: other work pays nothing.
-                connection.health_check_enabled, connection.health_check_done = True, False
+                kept.connection.health_check_enabled, kept.connection.health_check_done = True, False
 
     def after(self) -> bool:
         """Tidy up, and say whether a transaction had been left open and was rolled back."""
-        left_open = False
-        for connection in tuple(self.open):
-            if _in_transaction(connection):
-                left_open = True
-                self._release(connection)
-            elif not _can_stay(connection):
-                self._release(connection)
-            if connection.queries_log:
-                connection.queries_log.clear()
+        left_open, spoilt = False, self.strays
+        for kept in self._kept:
+            connection = kept.connection
+            if connection.connection is not None:
+                left_open |= _tidy_up(connection)
+            if not kept.is_unchanged():
+                spoilt.append(connection)
+        while spoilt:
+            left_open |= self._replace(spoilt.pop())
         return left_open
 
     def in_transaction(self) -> bool:
-        return any(map(_in_transaction, self.open))
+        return any(map(_in_transaction, [*(kept.connection for kept in self._kept), *self.strays]))
 
     def close(self) -> None:
-        for connection in tuple(self.open):
-            self._release(connection)
+        while self._kept:
+            self._kept.pop().close()
 
-    def _release(self, connection: Any) -> None:
-        # Django keeps hold of a connection that is closed inside atomic(), and refuses to make another.
-        connection.in_atomic_block = connection.closed_in_transaction = connection.needs_rollback = False
-        connection.savepoint_ids, connection.atomic_blocks = [], []
-        if connection.connection is not None:
-            with suppress(Exception):  # closing would do, but not for a pool or SQLite in memory
-                connection.rollback()
-                if connection.autocommit != connection.settings_dict["AUTOCOMMIT"]:
-                    connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
-            if connection in sessions.changed and connection.settings_dict["OPTIONS"].get("pool"):
-                connection.connection.close()  # or the pool would hand its session on
-            with suppress(Exception):
-                connection.close()
-        if connection.connection is None:
-            self.open.remove(connection)
+    def _keep(self, alias: str) -> None:
+        with suppress(Exception):  # Work that uses a broken alias gets the error itself.
+            self._kept.append(_Kept(connections[alias]))
+
+    def _replace(self, connection: Any) -> bool:
+        """Django makes a new wrapper, with nothing of what a run set on the old one, such as a tenant."""
+        left_open = _in_transaction(connection)
+        _disconnect(connection)
+        for kept in [kept for kept in self._kept if kept.connection.alias == connection.alias]:
+            self._kept.remove(kept)
+            kept.close()
+        with suppress(AttributeError):
+            del connections[connection.alias]
+        self._keep(connection.alias)
+        return left_open
 
 
-def _note_connection(connection: Any, **kwargs: object) -> None:
-    upkeep = getattr(_local, "upkeep", None)
+class _Kept:
+    """One of Django's connection wrappers, and what it looked like before any run had it."""
+
+    _state: dict[str, Any]
+    _wrappers: list[Any]
+    _settings: dict[str, Any]
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self._deadline: Deadline | None = None
+        self._connect, self._is_usable = connection.connect, connection.is_usable
+        connection.connect, connection.is_usable = self._connect_cleanly, self._ping
+        connection.settings_dict = dict(connection.settings_dict)  # All threads would share the original.
+        sessions.watch(connection)
+        self._remember()
+
+    def is_unchanged(self) -> bool:
+        connection = self.connection
+        if connection.execute_wrappers != self._wrappers or connection.settings_dict != self._settings:
+            return False
+        state = vars(connection)
+        if state == self._state:
+            return True
+        for name in (state.keys() | self._state.keys()) - _DJANGO_STATE:
+            is_cache = isinstance(getattr(type(connection), name, None), cached_property)
+            if state.get(name, self) is not self._state.get(name, self) and not is_cache:
+                return False
+        connection.rollback_exc = None  # It would keep a failed run's locals alive.
+        self._state = dict(state)
+        return True
+
+    def close(self) -> None:
+        _disconnect(self.connection)
+        if self._deadline:
+            self._deadline.close()
+
+    def _remember(self) -> None:
+        connection = self.connection
+        self._state = dict(vars(connection))
+        self._wrappers, self._settings = list(connection.execute_wrappers), dict(connection.settings_dict)
+
+    def _connect_cleanly(self) -> None:
+        """What happens while connecting, as in the project's signal receivers, is how every run starts."""
+        connection, was_unchanged = self.connection, self.is_unchanged()
+        self._connect()
+        # Without CONN_HEALTH_CHECKS a pool hands out connections that the server has dropped.
+        settings = connection.settings_dict
+        while settings["OPTIONS"].get("pool") and not settings["CONN_HEALTH_CHECKS"] and not self._ping():
+            connection.close()
+            self._connect()
+        sessions.watch(connection)
+        if was_unchanged:
+            self._remember()
+
+    def _ping(self) -> bool:
+        if self.connection.vendor != "postgresql":
+            return bool(self._is_usable())
+        self._deadline = self._deadline or Deadline(self.connection, _PING_SECONDS)
+        return bool(self._deadline.guard(self._is_usable)())
+
+
+def _note_stray(connection: Any, **kwargs: object) -> None:
+    own = getattr(_local, "connections", None)
     # One made by create_connection() belongs to its maker.
-    if upkeep is None or connection not in connections.all(initialized_only=True):
-        return
-    if connection not in upkeep.open:
-        upkeep.open.append(connection)
-    sessions.watch(connection)
-    # Without CONN_HEALTH_CHECKS a pool hands out connections that the server has dropped.
+    if own is not None and connection not in own and connection in connections.all(initialized_only=True):
+        own.strays.append(connection)
+
+
+def _tidy_up(connection: Any) -> bool:
+    left_open = _in_transaction(connection)
     settings = connection.settings_dict
-    if settings["OPTIONS"].get("pool") and not settings["CONN_HEALTH_CHECKS"] and not connection.is_usable():
+    # After an error the session may answer and yet be of no use, as one that a failover has made read-only.
+    if (
+        left_open
+        or connection.errors_occurred
+        or connection.autocommit != settings["AUTOCOMMIT"]
+        or settings["OPTIONS"].get("pool")
+        or connection in sessions.changed
+    ):
+        _disconnect(connection)
+    if connection.queries_log:
+        connection.queries_log.clear()
+    return left_open
+
+
+def _disconnect(connection: Any) -> None:
+    # Django keeps hold of a connection that is closed inside atomic(), and refuses to make another.
+    connection.in_atomic_block = connection.closed_in_transaction = connection.needs_rollback = False
+    connection.savepoint_ids, connection.atomic_blocks = [], []
+    if connection.connection is None:
+        return
+    spoilt = connection.errors_occurred or connection in sessions.changed
+    with suppress(Exception):  # Closing would do, but not for a pool or for SQLite in memory.
+        connection.rollback()
+        if connection.autocommit != connection.settings_dict["AUTOCOMMIT"]:
+            connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
+    with suppress(Exception):
+        if spoilt and connection.settings_dict["OPTIONS"].get("pool"):
+            connection.connection.close()  # Or the pool would hand its session on.
         connection.close()
-        connection.connect()
 
 
 def _in_transaction(connection: Any) -> bool:
@@ -96,24 +204,12 @@ def _in_transaction(connection: Any) -> bool:
         return True
     # Where the driver can be asked, it also knows of a BEGIN sent as plain SQL.
     if connection.vendor == "postgresql":
-        status = (getattr(driver, "pgconn", None) or driver.info).transaction_status  # psycopg 3, or 2
-        return status in (2, 3)  # in a transaction; in a failed one
+        status = (getattr(driver, "pgconn", None) or driver.info).transaction_status  # psycopg 2 has `info`.
+        return status in (2, 3)  # These mean in a transaction, and in a failed one.
     if connection.vendor == "sqlite":
         try:
             return bool(driver.in_transaction)
-        except connection.Database.ProgrammingError:  # closed behind Django's back
+        except connection.Database.ProgrammingError:  # It was closed behind Django's back.
             connection.connection = None
             return False
     return bool(connection.settings_dict["AUTOCOMMIT"] and not connection.autocommit)
-
-
-def _can_stay(connection: Any) -> bool:
-    settings = connection.settings_dict
-    if connection.connection is None or connection.autocommit != settings["AUTOCOMMIT"]:
-        return False
-    if settings["OPTIONS"].get("pool") or connection in sessions.changed:
-        return False
-    if connection.errors_occurred:
-        connection.errors_occurred = False
-        return bool(connection.is_usable())
-    return True

@@ -1,69 +1,81 @@
 """Runs `async def` functions on one event loop, which has a thread to itself."""
 
 import asyncio
+import os
 import threading
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from contextvars import Context
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 
-from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.run import SUCCEEDED, Run
-from django_tickwheel.executors import capture, connections, outcomes
-from django_tickwheel.executors.context import active_run
-from django_tickwheel.executors.pool import withdraw
+from django_tickwheel.engine.executor import Call, Executor, Reporter
+from django_tickwheel.engine.run import CANCELLED, Outcome
+from django_tickwheel.executors import calling, capture, connections, forks
+from django_tickwheel.executors.call_queue import CallQueue, SlotTimer
+from django_tickwheel.executors.clean_start import WorkingDirectory
+from django_tickwheel.executors.context import active_call
 from django_tickwheel.executors.sync_threads import Lease, SyncThreads
 
-_CLOSE_SECONDS = 1.0  # for coroutines to answer their cancellation
+# A node has at most this many coroutines under way, and this many threads for their synchronous calls.
+COROUTINES, SYNC_THREADS = 1000, 16
+# When closing, coroutines get this long to answer their cancellation.
+_CLOSE_SECONDS = 1.0
 
 
 class CoroutineExecutor(Executor):
-    slots = 1000
-
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        reporter: Reporter,
+        slots: int = COROUTINES,
+        sync_threads: int = SYNC_THREADS,
+        queue: CallQueue | None = None,
+    ) -> None:
+        self.slots = slots
         self._reporter = reporter
-        self._queue: deque[Run] = deque()  # whoever takes a run out must end it
+        self._queue = CallQueue() if queue is None else queue
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(name="tickwheel-loop", target=self._run_loop, daemon=True)
         self._closed = False
         # The rest belongs to the loop's thread.
-        self._sync_threads = SyncThreads()
+        self._sync_threads = SyncThreads(sync_threads)
+        self._timer = SlotTimer()
         self._stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._cancellable: dict[Run, asyncio.Task[None]] = {}
+        self._cancellable: dict[Call, asyncio.Task[None]] = {}
         capture.install(self)
 
-    def submit(self, runs: Sequence[Run]) -> None:
-        self._queue.extend(runs)
-        with self._lock:
-            if not self._closed:
-                capture.renew(self)
-                if self._loop is None:
-                    self._loop = asyncio.new_event_loop()
-                    self._thread.start()
-                self._loop.call_soon_threadsafe(self._fill_slots)
-                return
-        withdraw(runs, self._queue, self._reporter)
+    def submit(self, calls: Sequence[Call]) -> None:
+        self._queue.extend(calls)
+        if not self.call_soon(self._fill_slots):
+            self.withdraw(calls)
 
-    def hand_back_stale(self) -> None:
-        # From the caller's thread, since the loop may be the very thing that is stuck.
-        now = self._reporter.clock.monotonic()
-        withdraw([run for run in self._queue.copy() if now > run.start_by], self._queue, self._reporter)
-
-    def cancel(self, run: Run) -> None:
-        withdraw([run], self._queue, self._reporter)
+    def call_soon(self, callback: Callable[[], object]) -> bool:
+        """Have the loop call it. False if the executor is closed."""
         with self._lock:
-            if self._loop and not self._closed:
-                self._loop.call_soon_threadsafe(self._cancel, run)
+            if self._closed:
+                return False
+            capture.renew(self)
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread.start()
+            self._loop.call_soon_threadsafe(callback)
+            return True
+
+    def withdraw(self, calls: Collection[Call]) -> None:
+        # This is done on the caller's thread, since the loop may be the very thing that is stuck.
+        self._queue.hand_back(self._reporter, calls)
+
+    def cancel(self, call: Call) -> None:
+        self.withdraw([call])
+        self.call_soon(lambda: self._cancel(call))
 
     def close(self) -> None:
         with self._lock:
             loop = None if self._closed else self._loop
             self._closed = True
-        withdraw(self._queue.copy(), self._queue, self._reporter)
+        self._queue.hand_back(self._reporter)
         if loop:
             asyncio.run_coroutine_threadsafe(self._wind_down(), loop)
             if threading.current_thread() is not self._thread:
@@ -72,6 +84,8 @@ class CoroutineExecutor(Executor):
 
     def _run_loop(self) -> None:
         assert self._loop
+        # The coroutines share this thread, so its directory is put back only when one is alone.
+        self._directory = WorkingDirectory(lambda: True)
         self._loop.call_soon(self._retire_sync_threads)
         while not self._stopping:
             # asyncio lets these out of the loop when a task that a function has created raises one.
@@ -86,9 +100,9 @@ class CoroutineExecutor(Executor):
 
     async def _wind_down(self) -> None:
         loop = asyncio.get_running_loop()
-        for run in list(self._cancellable):
-            run.cancel_requested = True
-            self._cancel(run)
+        for call in list(self._cancellable):
+            call.cancel_requested = True
+            self._cancel(call)
         others = asyncio.all_tasks() - self._tasks - {asyncio.current_task()}
         for task in others:
             task.cancel()
@@ -98,50 +112,52 @@ class CoroutineExecutor(Executor):
         loop.stop()
 
     def _fill_slots(self) -> None:
-        # Runs stay in the queue until the last moment, where a blocked loop cannot keep them from going back.
+        # Calls stay in the queue until the last moment, where a blocked loop cannot keep them from going back.
         for _ in range(min(len(self._queue), self.slots - len(self._tasks))):
             self._tasks.add(asyncio.create_task(self._serve_next(), context=Context()))
 
-    def _cancel(self, run: Run) -> None:
-        if task := self._cancellable.pop(run, None):
+    def _cancel(self, call: Call) -> None:
+        if task := self._cancellable.pop(call, None):
             task.cancel()
 
     async def _serve_next(self) -> None:
         task = asyncio.current_task()
         assert task
         try:
-            try:
-                run = self._queue.popleft()
-            except IndexError:
-                return
-            if outcomes.begin(run, self._reporter):
-                await self._call(run, task)
-                outcomes.end(run, self._reporter)
-            else:
-                outcomes.end_unstarted(run, self._reporter)
+            if (call := self._queue.take()) and calling.begin(call, self._reporter):
+                lease = Lease(self._sync_threads)
+                self._end(call, await self._call(call, task, lease), await lease.end())
         finally:
             self._tasks.remove(task)
             if self._queue and len(self._tasks) == self.slots - 1:
                 self._fill_slots()
 
-    async def _call(self, run: Run, task: asyncio.Task[None]) -> None:
-        lease, scope = Lease(self._sync_threads), ThreadSensitiveContext()
+    async def _call(self, call: Call, task: asyncio.Task[None], lease: Lease) -> Outcome:
+        scope, clock, pid = ThreadSensitiveContext(), self._reporter.clock, os.getpid()
         SyncToAsync.context_to_thread_executor[scope] = lease
         SyncToAsync.thread_sensitive_context.set(scope)
-        active_run.set(run)
-        self._cancellable[run] = task
+        active_call.set(call)
+        self._cancellable[call] = task
         try:
-            outcomes.set_result(run, await run.task.call())
-            run.status = SUCCEEDED
+            value = await call.function.bind(call.arguments)()
         except BaseException as error:
-            if self._loop and self._loop.is_closed():  # abandoned, and now being collected
+            forks.exit_if_forked(pid, error)
+            if self._loop and self._loop.is_closed():  # It was abandoned, and is now being collected.
                 raise
-            if isinstance(error, asyncio.CancelledError) and run.cancel_requested:
-                outcomes.set_cancelled(run)
-            else:
-                outcomes.set_raised(run, error)
-        self._cancellable.pop(run, None)
-        with suppress(asyncio.CancelledError):  # the function may have cancelled its own task
-            if await lease.end():
-                outcomes.set_left_transaction(run)
-        active_run.set(None)
+            if isinstance(error, asyncio.CancelledError) and call.cancel_requested:
+                return call.outcome(CANCELLED, clock.now(), "Cancelled")
+            return calling.raised(call, error, clock)
+        finally:
+            self._cancellable.pop(call, None)
+        forks.exit_if_forked(pid, None)
+        return calling.returned(call, value, clock)
+
+    def _end(self, call: Call, outcome: Outcome, left_transaction_open: bool) -> None:
+        active_call.set(None)
+        if not self._cancellable:
+            self._directory.restore()
+        now = self._reporter.clock.now()
+        call.slot_time = self._timer.measure(call.started_at or now, now, self.slots)
+        # A synchronous call that was under way when it was cancelled has gone on until now.
+        outcome = outcome._replace(finished_at=now, output=call.output_text)
+        self._reporter.ended(call, calling.with_open_transaction(outcome, left_transaction_open))

@@ -1,16 +1,16 @@
 """Runs functions at once in the calling thread, and so in a test's own transaction."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 from django.db import DatabaseError, connections, transaction
 
-from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.executor import Call, Executor, Reporter
 from django_tickwheel.executors import capture
-from django_tickwheel.executors.outcomes import call, end, end_unstarted, set_left_transaction, thread_context
+from django_tickwheel.executors.calling import call_function, with_open_transaction
+from django_tickwheel.executors.clean_start import thread_context
 
 
 class InlineExecutor(Executor):
@@ -19,32 +19,34 @@ class InlineExecutor(Executor):
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
 
-    def submit(self, runs: Sequence[Run]) -> None:
-        context, user = thread_context(), object()
+    def submit(self, calls: Sequence[Call]) -> None:
+        context, user, reporter = thread_context(), object(), self._reporter
         capture.install(user)
         try:
-            for run in runs:
-                if run.cancel_requested:
-                    end_unstarted(run, self._reporter)
+            for call in calls:
+                if call.cancel_requested:
+                    reporter.ended(call, None)
                     continue
-                run.started_at = self._reporter.clock.now()
-                self._reporter.started(run)
+                call.started_at, call.slot_time = reporter.clock.now(), 0
+                reporter.started(call)
                 savepoints = [
                     _Savepoint(connection)
                     for connection in connections.all(initialized_only=True)
                     if connection.in_atomic_block and not connection.needs_rollback
                 ]
-                context.copy().run(call, run)
-                for savepoint in savepoints:
-                    savepoint.leave(run)
-                end(run, self._reporter)
-                if isinstance(run.exception, KeyboardInterrupt):  # meant for the test runner
-                    raise run.exception
+                outcome = context.copy().run(call_function, call, reporter.clock)
+                left_open = [savepoint.leave() for savepoint in savepoints]
+                reporter.ended(call, with_open_transaction(outcome, any(left_open)))
+                if isinstance(outcome.exception, KeyboardInterrupt):  # It is meant for the test runner.
+                    raise outcome.exception
         finally:
             capture.remove(user)
 
+    def withdraw(self, calls: Collection[Call]) -> None:
+        """No call ever waits here."""
+
     def close(self) -> None:
-        pass
+        """It holds nothing."""
 
 
 class _Savepoint:
@@ -55,12 +57,13 @@ class _Savepoint:
         self._block = transaction.atomic(connection.alias)
         self._block.__enter__()
 
-    def leave(self, run: Run) -> None:
-        connection = self._connection
+    def leave(self) -> bool:
+        """Says whether the run had left a block open."""
+        connection, left_open = self._connection, False
         while connection.atomic_blocks and connection.atomic_blocks[-1] is not self._block:
-            connection.needs_rollback = True
+            connection.needs_rollback = left_open = True
             connection.atomic_blocks[-1].__exit__(None, None, None)
-            set_left_transaction(run)
         # Where a failed query has aborted the transaction, releasing fails and Django rolls back instead.
         with suppress(DatabaseError):
             self._block.__exit__(None, None, None)
+        return left_open

@@ -1,199 +1,181 @@
-"""A bounded pool of threads that take runs from one queue.
+"""A bounded pool of threads that take calls from one queue, with as few at work as keep the interpreter busy.
 
-At most one thread is being woken at any time. A thread that takes a run and leaves others in the queue
-sees to it that one is. That one gets the GIL only when the function blocks or has had its turn, and then
-does the same. So a batch of instant functions is done by one thread, and slow ones fan out at once.
+Functions that mostly compute only slow each other down: sixteen threads get through half as many ORM
+queries as one. Functions that mostly wait need a thread each. So the pool learns how much of its time each
+function computes, and starts a further call only while those under way leave the interpreter idle. A call
+that takes much longer than usual counts as waiting, so nothing is ever stuck behind it.
 
-Short functions that keep the GIL busy, such as one ORM query, only slow each other down: sixteen threads
-get through half as many as two. So while the process is saturated, one thread leads, one stands by to take
-over as soon as the queue stops moving, and the rest go idle.
+While the queue has calls that may not start yet, one free thread, the watcher, waits for that to change.
 """
 
 import logging
 import threading
-import time
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
+from time import monotonic
 
-from django_tickwheel.engine.dispatch.lanes import SLICE
-from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.executor import Call, Executor, Reporter
 from django_tickwheel.executors import connections
-from django_tickwheel.executors.outcomes import end_unstarted
+from django_tickwheel.executors.call_queue import CallQueue
+from django_tickwheel.functions import Function
 
 logger = logging.getLogger("django_tickwheel")
 
-CLOSE_SECONDS = 5.0  # the longest that closing waits for threads to let go of what they hold
-_GLANCE_SECONDS = 0.002
+# Closing waits this long at most for threads to let go of what they hold.
+_CLOSE_SECONDS = 5.0
+# The interpreter counts as busy once the calls under way compute for this share of the time.
+_BUSY = 0.6
+_LEAST_PATIENCE, _MOST_PATIENCE = 0.002, 0.02
 
-_SATURATED = 0.5  # of one core; a thread that runs queries spends the rest waiting for them
 
+class Habit:
+    """How a function uses its thread, judging by its quickest runs: the others may have met contention."""
 
-class _CpuGauge:
+    __slots__ = ("computing", "patience")
+
     def __init__(self) -> None:
-        self._reading = (0.0, 0.0, False)
+        self.computing = 0.0  # This is the share of its time that it computes.
+        self.patience = _MOST_PATIENCE  # A call that has taken this many seconds is much slower than usual.
 
-    def saturated(self) -> bool:
-        read_at, used_then, saturated = self._reading
-        elapsed = time.monotonic() - read_at
-        if elapsed > 5 * _GLANCE_SECONDS:
-            used = time.process_time()
-            saturated = used - used_then > _SATURATED * elapsed
-            self._reading = (read_at + elapsed, used, saturated)
-        return saturated
+    def learn(self, seconds: float, cpu_seconds: float) -> None:
+        if cpu_seconds > self.computing * seconds:
+            self.computing = min(1.0, cpu_seconds / (seconds or 1e-9))
+        if 3 * seconds < self.patience:
+            self.patience = max(3 * seconds, _LEAST_PATIENCE)
 
 
-def withdraw(runs: Sequence[Run], queue: deque[Run], reporter: Reporter) -> None:
-    """End, unstarted, those of the runs that no other thread has taken from the queue."""
-    for run in runs:
-        try:
-            queue.remove(run)
-        except ValueError:
-            continue
-        end_unstarted(run, reporter)
-
-
-class Worker(threading.Thread):
-    def __init__(self, name: str, work: Callable[["Worker"], None]) -> None:
+class _Thread(threading.Thread):
+    def __init__(self, name: str, work: Callable[["_Thread"], None], lock: threading.Lock) -> None:
         super().__init__(name=name, target=work, args=(self,), daemon=True)
-        self.in_function = False  # closing does not wait for it then
-        self.bell = threading.Lock()  # released to wake it
-        self.bell.acquire()
+        self.bell = threading.Condition(lock)
 
 
 class Pool(Executor):
     thread_name: str
 
-    def __init__(self, reporter: Reporter, workers: int) -> None:
-        self.slots = workers
+    def __init__(
+        self, reporter: Reporter, slots: int, reserved: int = 0, queue: CallQueue | None = None
+    ) -> None:
+        self.slots = slots
+        self._reserved = reserved
         self._reporter = reporter
-        self._queue: deque[Run] = deque()  # whoever takes a run out must end it
+        self._queue = CallQueue() if queue is None else queue
+        self._habits: dict[Function, Habit] = {}
+        # The lock guards the rest.
         self._lock = threading.Lock()
-        self._workers: set[Worker] = set()
-        self._idle: list[Worker] = []  # the most recently used last
-        self._waking = False
+        self._threads: set[_Thread] = set()
+        self._busy: dict[_Thread, tuple[Habit, float]] = {}  # Each has the time at which its patience ends.
+        self._idle: list[_Thread] = []  # The one that was used last comes last.
+        self._watcher: _Thread | None = None
         self._closed = False
-        self._leader: Worker | None = None
-        self._cpu = _CpuGauge()
 
     @abstractmethod
-    def _equip(self, worker: Worker) -> AbstractContextManager[Callable[[Run], None]]:
-        """For the life of a thread, what it calls to see one run to its end."""
+    def _equip(self) -> AbstractContextManager[Callable[[Call, Habit], None]]:
+        """For the life of a thread, gives what it calls to see one call to its end."""
 
-    def submit(self, runs: Sequence[Run]) -> None:
-        self._queue.extend(runs)
-        if self._closed:
-            self._withdraw(runs)
-        elif runs and not self._waking:
-            self._wake()
+    def submit(self, calls: Sequence[Call]) -> None:
+        self._queue.extend(calls)
+        with self._lock:
+            if not self._closed:
+                return self._wake_watcher()
+        self.withdraw(calls)
 
-    def hand_back_stale(self) -> None:
-        if self._queue:
-            now = self._reporter.clock.monotonic()
-            self._withdraw([run for run in self._queue.copy() if now > run.start_by])
+    def withdraw(self, calls: Collection[Call]) -> None:
+        self._queue.hand_back(self._reporter, calls)
 
-    def cancel(self, run: Run) -> None:
-        self._withdraw([run])
+    def resize(self, slots: int, reserved: int) -> None:
+        with self._lock:
+            self.slots, self._reserved = slots, reserved
+            while self._idle and len(self._threads) > slots:
+                self._dismiss(self._idle.pop(0))
+            if self._queue:
+                self._wake_watcher()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            workers = list(self._workers)
-            while self._idle:
-                self._idle.pop().bell.release()
-        self._withdraw(self._queue.copy())
-        deadline = time.monotonic() + CLOSE_SECONDS
-        for worker in workers:
-            while worker.is_alive() and not worker.in_function and time.monotonic() < deadline:
-                if worker is threading.current_thread():
-                    break
-                worker.join(0.01)
+            free = self._threads - self._busy.keys() - {threading.current_thread()}
+            for thread in free:
+                thread.bell.notify()
+        self._queue.hand_back(self._reporter)
+        deadline = monotonic() + _CLOSE_SECONDS
+        for thread in free:
+            thread.join(max(0, deadline - monotonic()))
 
-    def _withdraw(self, runs: Sequence[Run]) -> None:
-        withdraw(runs, self._queue, self._reporter)
+    def _is_alone(self) -> bool:
+        return len(self._busy) <= 1
 
-    def _wake(self) -> None:
+    def _work(self, me: _Thread) -> None:
+        with self._equip() as serve:
+            while taken := self._next_call(me):
+                serve(*taken)
+                del taken  # Its arguments and output would otherwise stay while the thread is idle.
+
+    def _next_call(self, me: _Thread) -> tuple[Call, Habit] | None:
+        """Waits for one. `None` means that the thread is to end."""
         with self._lock:
-            if self._waking or self._closed:
-                return
-            if self._idle:
-                self._waking = True
-                self._idle.pop().bell.release()
-                return
-            if len(self._workers) >= self.slots:
-                return
-            self._waking = True
-            worker = Worker(self.thread_name, self._work)
-            self._workers.add(worker)
-        try:
-            worker.start()
-        except RuntimeError:
-            logger.exception("Could not start another thread; runs will wait for the present ones")
-            with self._lock:
-                self._workers.remove(worker)
-                self._waking = False
+            self._busy.pop(me, None)
+            while me in self._threads and not self._closed and len(self._threads) <= self.slots:
+                if self._watcher is me:
+                    self._watcher = None
+                wait = self._seconds_until_needed()
+                if wait == 0:
+                    if call := self._queue.take():
+                        return self._begin(me, call)
+                elif wait is not None and self._watcher is None:
+                    self._watcher = me
+                    me.bell.wait(wait)
+                else:
+                    self._idle.append(me)
+                    if not me.bell.wait(connections.IDLE_SECONDS) and me in self._idle:
+                        self._idle.remove(me)
+                        break
+            self._dismiss(me)
+            if self._queue and not self._closed:
+                self._wake_watcher()
+            return None
 
-    def _work(self, worker: Worker) -> None:
-        with self._equip(worker) as serve:
-            self._waking = False
-            while True:
-                self._drain(worker, serve)
-                if not self._rest(worker):
-                    return
+    def _seconds_until_needed(self) -> float | None:
+        """`None` if there is no call to start."""
+        if (call := self._queue.peek()) is None:
+            return None
+        if not self._busy:
+            return 0
+        if len(self._busy) >= self.slots - self._reserved:
+            own = self._habits.get(call.function)
+            if sum(habit is own for habit, _ in self._busy.values()) >= self.slots - self._reserved:
+                return _MOST_PATIENCE  # The last threads are kept for other functions.
+        now = monotonic()
+        usual = [(habit.computing, until) for habit, until in self._busy.values() if until > now]
+        if sum(computing for computing, _ in usual) < _BUSY:
+            return 0
+        return min(until for _, until in usual) - now
 
-    def _drain(self, worker: Worker, serve: Callable[[Run], None]) -> None:
-        queue = self._queue
-        while queue:
+    def _begin(self, me: _Thread, call: Call) -> tuple[Call, Habit]:
+        habit = self._habits.get(call.function) or self._habits.setdefault(call.function, Habit())
+        self._busy[me] = habit, monotonic() + habit.patience
+        if self._watcher is None and self._queue:
+            self._wake_watcher()
+        return call, habit
+
+    def _wake_watcher(self) -> None:
+        if self._watcher is None and self._idle:
+            self._watcher = self._idle.pop()
+        if self._watcher is not None:
+            self._watcher.bell.notify()
+        elif len(self._threads) < self.slots:
+            thread = _Thread(self.thread_name, self._work, self._lock)
             try:
-                if self._leader is not worker and not self._is_needed(worker):
-                    return
-                run = queue.popleft()
-            except IndexError:
-                return
-            if queue and not self._waking:
-                self._wake()
-            serve(run)
+                thread.start()
+            except RuntimeError:
+                logger.exception("Could not start another thread. Runs will wait for the present ones.")
+            else:
+                self._threads.add(thread)
+                self._watcher = thread
 
-    def _is_needed(self, worker: Worker) -> bool:
-        """Stands by while it is not, unless another thread does. Raises IndexError if all is done."""
-        if self._leader is None:
-            self._leader = worker
-            return True
-        if self._queue[0].cost >= SLICE or not self._cpu.saturated():
-            return True
-        with self._lock:
-            if self._waking:
-                return False
-            self._waking = True
-        try:
-            while self._cpu.saturated() and (first := self._queue[0]).cost < SLICE:
-                time.sleep(_GLANCE_SECONDS)
-                if self._queue[0] is first:
-                    self._leader = worker
-                    break
-        finally:
-            self._waking = False
-        return True
-
-    def _rest(self, worker: Worker) -> bool:
-        """Wait for more work. False when the thread is to end."""
-        with self._lock:
-            if self._closed:
-                self._workers.remove(worker)
-                return False
-            if self._leader is worker:
-                self._leader = None
-            if self._queue and not self._waking:
-                return True
-            self._idle.append(worker)
-        if not worker.bell.acquire(timeout=connections.IDLE_SECONDS):
-            with self._lock:
-                if worker in self._idle:
-                    self._idle.remove(worker)
-                    self._workers.remove(worker)
-                    return False
-            worker.bell.acquire()  # rung just as the wait ran out
-        self._waking = False
-        return True
+    def _dismiss(self, thread: _Thread) -> None:
+        self._threads.discard(thread)
+        if self._watcher is thread:
+            self._watcher = None
+        thread.bell.notify()

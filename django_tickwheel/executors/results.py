@@ -43,5 +43,5 @@ def _as_string(text: str) -> str:
     while (
         size := len((quoted := json.dumps(storable(text, limit), ensure_ascii=False)).encode())
     ) > TEXT_LIMIT:
-        limit = limit * TEXT_LIMIT // size - 16  # escapes made it longer
+        limit = limit * TEXT_LIMIT // size - 16  # Escapes have made it longer.
     return quoted

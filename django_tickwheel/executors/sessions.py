@@ -17,11 +17,11 @@ def watch(connection: Any) -> None:
     """Call it on connecting: what has been set until then is how every session starts."""
     changed.discard(connection)
     if _note not in connection.execute_wrappers:
-        connection.execute_wrappers.insert(0, _note)  # the project's own are popped from the end
+        connection.execute_wrappers.insert(0, _note)  # The project's own are popped from the end.
 
 
 def _note(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
-    if not isinstance(sql, str) or _changes_session(sql.lower()):  # composed SQL cannot be read
+    if not isinstance(sql, str) or _changes_session(sql.lower()):  # Composed SQL cannot be read.
         changed.add(context["connection"])
     return execute(sql, params, many, context)
 

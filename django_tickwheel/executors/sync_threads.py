@@ -6,6 +6,7 @@ and keeps it to its end. Runs share a thread only when all are taken.
 """
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -16,73 +17,78 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any, NamedTuple
 
-from django_tickwheel.executors import connections
-from django_tickwheel.executors.connections import Upkeep
+from django_tickwheel.executors import connections, forks
+from django_tickwheel.executors.clean_start import WorkingDirectory
+from django_tickwheel.executors.connections import ThreadConnections
 
-MAX_THREADS = 16
 
-
-class _Call(NamedTuple):
+class _Request(NamedTuple):
     lease: "Lease"
     future: "Future[Any]"
-    work: Callable[[], Any] | None  # None ends the lease
+    work: Callable[[], Any] | None  # `None` ends the lease.
 
 
 class SyncThread(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="tickwheel-sync", daemon=True)
-        self.calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self.calls: SimpleQueue[_Request | None] = SimpleQueue()
         self.leases = 0
         self.in_function = False
         self.free_since = 0.0
         self._in_transaction_of: Lease | None = None
 
     def run(self) -> None:
-        held_back: deque[_Call] = deque()
-        with closing(Upkeep()) as upkeep:
+        held_back: deque[_Request] = deque()
+        self._directory = WorkingDirectory(lambda: False)
+        with closing(ThreadConnections()) as own:
             while call := self.calls.get():
                 # One run's queries must not slip into a transaction that another holds across an await.
                 if self._in_transaction_of not in (None, call.lease):
                     held_back.append(call)
                     continue
-                self._serve(call, upkeep)
+                self._serve(call, own)
                 while held_back and (call := self._next_allowed(held_back)):
                     held_back.remove(call)
-                    self._serve(call, upkeep)
+                    self._serve(call, own)
 
-    def _next_allowed(self, calls: deque[_Call]) -> _Call | None:
+    def _next_allowed(self, calls: deque[_Request]) -> _Request | None:
         return next((call for call in calls if self._in_transaction_of in (None, call.lease)), None)
 
-    def _serve(self, call: _Call, upkeep: Upkeep) -> None:
+    def _serve(self, call: _Request, own: ThreadConnections) -> None:
         if call.work is None:
             self._in_transaction_of = None
             call.future.set_running_or_notify_cancel()
-            left_open = upkeep.after()
+            left_open = own.after()
+            self._directory.restore()
             if not call.future.cancelled():
                 call.future.set_result(left_open)
         elif call.future.set_running_or_notify_cancel():
             if self._in_transaction_of is None:
-                upkeep.before()
-            self.in_function = True
+                own.before()
+            self.in_function, pid = True, os.getpid()
             try:
                 answer = partial(call.future.set_result, call.work())
             except BaseException as error:
+                forks.exit_if_forked(pid, error)
                 answer = partial(call.future.set_exception, error)
+            forks.exit_if_forked(pid, None)
             self.in_function = False
-            self._in_transaction_of = call.lease if upkeep.in_transaction() else None
+            self._in_transaction_of = call.lease if own.in_transaction() else None
             answer()
+            del answer, call  # They hold an exception, whose traceback holds this frame.
 
 
 class SyncThreads:
     """Used only from the event loop's thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._sync_threads: list[SyncThread] = []
 
     def borrow(self) -> SyncThread:
         # The first of equals wins, so light load stays on one thread and one connection.
         thread = min(self._sync_threads, key=lambda thread: (thread.in_function, thread.leases), default=None)
-        if thread is None or (thread.leases and len(self._sync_threads) < MAX_THREADS):
+        if thread is None or (thread.leases and len(self._sync_threads) < self._most):
             thread = SyncThread()
             thread.start()
             self._sync_threads.append(thread)
@@ -127,11 +133,13 @@ class Lease(Executor):
             return False
         try:
             return bool(await asyncio.wrap_future(self._send(self.thread, None)))
+        except asyncio.CancelledError:  # The function may have cancelled its own task.
+            return False
         finally:
             self.thread.leases -= 1
             self.thread.free_since = monotonic()
 
     def _send(self, thread: SyncThread, work: Callable[[], Any] | None) -> "Future[Any]":
-        call = _Call(self, Future(), work)
+        call = _Request(self, Future(), work)
         thread.calls.put(call)
         return call.future

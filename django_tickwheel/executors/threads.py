@@ -2,43 +2,51 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from time import thread_time
 
-from django_tickwheel.engine.executor import Reporter
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.executor import Call, Reporter
+from django_tickwheel.engine.run import Outcome
 from django_tickwheel.executors import capture
-from django_tickwheel.executors.connections import Upkeep
-from django_tickwheel.executors.outcomes import begin, call_with_upkeep, end, end_unstarted, thread_context
-from django_tickwheel.executors.pool import Pool, Worker
+from django_tickwheel.executors.call_queue import CallQueue, SlotTimer
+from django_tickwheel.executors.calling import begin
+from django_tickwheel.executors.clean_start import CleanStart
+from django_tickwheel.executors.pool import Habit, Pool
+from django_tickwheel.instants import SECOND
 
 
 class ThreadExecutor(Pool):
     thread_name = "tickwheel-worker"
 
-    def __init__(self, reporter: Reporter, workers: int) -> None:
-        super().__init__(reporter, workers)
+    def __init__(
+        self, reporter: Reporter, slots: int, reserved: int = 0, queue: CallQueue | None = None
+    ) -> None:
+        super().__init__(reporter, slots, reserved, queue)
+        self._timer = SlotTimer()
         capture.install(self)
 
-    def submit(self, runs: Sequence[Run]) -> None:
+    def submit(self, calls: Sequence[Call]) -> None:
         if not self._closed:
             capture.renew(self)
-        super().submit(runs)
+        super().submit(calls)
 
     def close(self) -> None:
         super().close()
         capture.remove(self)
 
     @contextmanager
-    def _equip(self, worker: Worker) -> Iterator[Callable[[Run], None]]:
-        reporter, context = self._reporter, thread_context()
+    def _equip(self) -> Iterator[Callable[[Call, Habit], None]]:
+        reporter = self._reporter
 
-        def serve(run: Run) -> None:
-            if begin(run, reporter):
-                worker.in_function = True
-                call_with_upkeep(run, context, upkeep)
-                worker.in_function = False
-                end(run, reporter)
-            else:
-                end_unstarted(run, reporter)
+        def serve(call: Call, habit: Habit) -> None:
+            if begin(call, reporter):
+                cpu_before = thread_time()
+                end(call, habit, clean_start.call(call), thread_time() - cpu_before)
 
-        with closing(Upkeep()) as upkeep:
+        def end(call: Call, habit: Habit, outcome: Outcome, cpu_seconds: float) -> None:
+            started_at, now = call.started_at or 0, reporter.clock.now()
+            habit.learn((now - started_at) / SECOND, cpu_seconds)
+            call.slot_time = self._timer.measure(started_at, now, self.slots)
+            reporter.ended(call, outcome)
+
+        with closing(CleanStart(reporter.clock, self._is_alone)) as clean_start:
             yield serve

@@ -1,11 +1,12 @@
 """Registered code, and calls of it with stored arguments."""
 
 import inspect
+import json
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -18,6 +19,8 @@ from django_tickwheel.functions.parameters import Parameter, parameters_of
 from django_tickwheel.functions.targets import CELERY, LOCAL, TASKS, definition_of, engine_of
 
 _IMMUTABLE = (str, int, float, NoneType, bytes, date, datetime, time, timedelta, Decimal, UUID, Enum)
+_NO_ARGUMENTS = json.dumps([[], {}])
+_WORTH_REMEMBERING = 300
 _NOTHING: tuple[object, ...] = (None, (), [], {})
 
 
@@ -70,25 +73,36 @@ class Function:
             faults = " ".join(error.messages)
             raise ArgumentMismatch(f"The stored arguments do not fit {self.path}. {faults}") from None
 
-    def bind(self, args: Any, kwargs: Any) -> Callable[[], Any]:
-        """A call with these stored arguments. If they no longer fit, it is that call that fails."""
-        if args in _NOTHING and kwargs in _NOTHING and self.runs_on == LOCAL:
+    def bind(self, arguments: str) -> Callable[[], Any]:
+        """A call with stored arguments, given as the JSON text of `[args, kwargs]`.
+
+        If they no longer fit, it is that call that fails.
+        """
+        if arguments == _NO_ARGUMENTS:
             return self.call
-        return _BoundCall(self, args, kwargs).call
+        return (_bind_and_remember if len(arguments) < _WORTH_REMEMBERING else _bind)(self, arguments)
 
 
 class _BoundCall:
-    __slots__ = ("args", "converted", "function", "kwargs")
+    __slots__ = ("arguments", "converted", "function")
 
-    def __init__(self, function: Function, args: Any, kwargs: Any) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    def __init__(self, function: Function, arguments: str) -> None:
+        self.function, self.arguments = function, arguments
         self.converted: Callable[[], Any] | None = None
 
     def call(self) -> Any:
         converted = self.converted
         if converted is None:
-            args, kwargs = self.function.convert(self.args, self.kwargs)
+            args, kwargs = self.function.convert(*json.loads(self.arguments))
             converted = partial(self.function.call, *args, **kwargs)
+            # Each run gets its own copy of anything that it could change.
             if all(isinstance(value, _IMMUTABLE) for value in (*args, *kwargs.values())):
                 self.converted = converted
         return converted()
+
+
+def _bind(function: Function, arguments: str) -> Callable[[], Any]:
+    return _BoundCall(function, arguments).call
+
+
+_bind_and_remember = lru_cache(maxsize=30_000)(_bind)

@@ -65,7 +65,7 @@ def require_migrations() -> None:
     except Error as error:
         raise _database_failure(error) from error
     modules = pkgutil.iter_modules(import_module(package).__path__)
-    if any(("tickwheel", module.name) not in applied for module in modules):
+    if any(("tickwheel", module.name) not in applied for module in modules if module.name[0] != "_"):
         flag = "" if alias == DEFAULT_DB_ALIAS else f" --database {alias}"
         message = f"Tickwheel has unapplied migrations. Run `manage.py migrate{flag}` first."
         raise Failure(message, Exit.UNAVAILABLE)

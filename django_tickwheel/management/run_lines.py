@@ -25,7 +25,7 @@ class RunLines:
             started, ended = run.started_at, run.finished_at or run.scheduled_for
             if ended // SECOND != second:
                 time = _time_of_day(second := ended // SECOND)
-            if run.status == SUCCEEDED and started and run.attempt == 1 and run.key.isprintable():
+            if run.state == SUCCEEDED and started and run.attempt == 1 and run.key.isprintable():
                 lines.append(f"{time}  {run.key}  {_succeeded((ended - started) // 100)}\n")
             else:
                 lines.append(f"{time}  {printable(run.key)}  {printable(_outcome(run))}\n")

@@ -1,7 +1,7 @@
 from django_tickwheel.models.audit import AuditEntry
 from django_tickwheel.models.calendar import Calendar
-from django_tickwheel.models.node import Cluster, Node
+from django_tickwheel.models.node import Cluster, Lock, Node
 from django_tickwheel.models.run import TaskRun
 from django_tickwheel.models.task import PeriodicTask
 
-__all__ = ["AuditEntry", "Calendar", "Cluster", "Node", "PeriodicTask", "TaskRun"]
+__all__ = ["AuditEntry", "Calendar", "Cluster", "Lock", "Node", "PeriodicTask", "TaskRun"]

@@ -12,8 +12,9 @@ from django_tickwheel.instants import as_project_time, in_utc
 if TYPE_CHECKING:
     DateTimeField = models.DateTimeField[Any, Any]
     CharField = models.CharField[str, str]
+    BaseField = models.Field[Any, Any]
 else:
-    DateTimeField, CharField = models.DateTimeField, models.CharField
+    DateTimeField, CharField, BaseField = models.DateTimeField, models.CharField, models.Field
 
 
 class InstantField(DateTimeField):
@@ -57,6 +58,20 @@ class _KeyIContains(_IgnoringCase, IContains):
 @KeyField.register_lookup
 class _KeyIStartsWith(_IgnoringCase, IStartsWith):
     pass
+
+
+class FormerField(BaseField):
+    """Has no column. It lets `loaddata` read the dumps of a version in which it had one."""
+
+    def __init__(self) -> None:
+        super().__init__(editable=False, blank=True, null=True, serialize=False)
+
+    def get_attname_column(self) -> Any:
+        return self.get_attname(), None
+
+    def contribute_to_class(self, cls: Any, name: str, private_only: bool = False) -> None:
+        super().contribute_to_class(cls, name, private_only=True)
+        setattr(cls, name, None)
 
 
 class SparseIndex(models.Index):

@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
-from django_tickwheel.models.fields import InstantField
+from django_tickwheel.models.fields import InstantField, KeyField
 
 
 class NodeQuerySet(models.QuerySet[Any]):
@@ -26,8 +26,8 @@ class Node(models.Model):
     running = models.IntegerField(_("running"), default=0)
     started_at = InstantField(_("started"))
     heartbeat_at = InstantField(_("heartbeat"))
-    # Every outcome before this is written. It stands still when the dispatch loop hangs.
-    dispatched_at = InstantField(_("last dispatch"))
+    dispatched_at = InstantField(_("last dispatch"))  # It stands still when the dispatch loop hangs.
+    recorded_until = models.BigIntegerField(default=0, db_default=0, editable=False)  # See `NodeProgress`.
     stopped_at = InstantField(_("stopped"), null=True, blank=True)
     skipped = models.BigIntegerField(_("skipped"), default=0)
     # What its code has: function paths, trigger types, and a fingerprint for each declared key.
@@ -55,7 +55,7 @@ class Node(models.Model):
 
 
 class Cluster(models.Model):
-    """The one row that all nodes share. They lock it to count runs against the global limit."""
+    """The one row with what is set for all nodes."""
 
     max_concurrency = models.IntegerField(null=True)
     concurrency_policy = models.CharField(max_length=10, blank=True)  # empty: the settings still apply
@@ -68,3 +68,15 @@ class Cluster(models.Model):
 
     def __str__(self) -> str:
         return "cluster"
+
+
+class Lock(models.Model):
+    """A row that nodes lock to take turns. Nothing else writes it, so no edit can hold them up."""
+
+    name = KeyField(max_length=150, primary_key=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

@@ -58,6 +58,16 @@ class TaskRun(models.Model):
     progress = models.JSONField(_("progress"), null=True, blank=True)  # [done, total or null]
     cancel_requested = models.BooleanField(_("cancel requested"), default=False)
     remote_id = models.CharField(_("remote id"), max_length=255, blank=True)
+    function = KeyField(_("function"), max_length=255, blank=True, default="", db_default="")
+    queue = KeyField(
+        _("queue"), max_length=100, default=engine.DEFAULT_QUEUE, db_default=engine.DEFAULT_QUEUE
+    )
+    priority = models.SmallIntegerField(_("priority"), default=0, db_default=0)
+
+    # The scheduler's bookkeeping, as `engine.run` describes it. Only a ready run has `claimable_at`.
+    isolated = models.BooleanField(default=False, db_default=False, editable=False)
+    claimable_at = models.BigIntegerField(null=True, editable=False)
+    routine = models.BooleanField(default=False, db_default=False, editable=False)
 
     objects = RunQuerySet.as_manager()
 
@@ -73,6 +83,13 @@ class TaskRun(models.Model):
                 fields=["status", "task", "ready_at", "id"],
                 name="tickwheel_run_open",
                 only=models.Q(status=engine.RUNNING) | models.Q(status=engine.QUEUED),
+                vendors=["postgresql", "sqlite"],
+            ),
+            # Claiming, group by group.
+            SparseIndex(
+                fields=["queue", "priority", "function", "isolated", "claimable_at", "id"],
+                name="tickwheel_run_ready",
+                only=models.Q(claimable_at__isnull=False),
                 vendors=["postgresql", "sqlite"],
             ),
             # Pruning, reports and the run list. On PostgreSQL each running row would leave a dead entry.

@@ -8,7 +8,7 @@ from django.utils import timezone as django_timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import task as engine
-from django_tickwheel.models.fields import InstantField, KeyField, SparseIndex
+from django_tickwheel.models.fields import FormerField, InstantField, KeyField, SparseIndex
 from django_tickwheel.models.task_reports import TaskReports
 from django_tickwheel.models.writes import orm_writes
 
@@ -70,6 +70,7 @@ class PeriodicTask(models.Model):
     retry_delay = models.DurationField(_("retry delay"), default=timedelta(seconds=10), blank=True)
     timeout = models.DurationField(_("timeout"), null=True, blank=True)
     isolated = models.BooleanField(_("isolated"), default=False)
+    fresh_process = models.BooleanField(_("fresh process"), default=False, db_default=False)
     critical = models.BooleanField(_("critical"), default=False)
     alert_after = models.IntegerField(_("failures before an alert"), null=True, blank=True)
     routing = models.JSONField(_("routing options"), default=dict, blank=True)
@@ -88,12 +89,13 @@ class PeriodicTask(models.Model):
     revision = models.BigIntegerField(default=0, editable=False)
     anchor = models.BigIntegerField(default=0, editable=False)
     next_at = models.BigIntegerField(null=True, editable=False)
-    due_at = models.BigIntegerField(null=True, default=engine.PARKED, editable=False)
+    due_at = models.BigIntegerField(null=True, editable=False)
     served_at = models.BigIntegerField(null=True, editable=False)
-    waiting = models.IntegerField(default=0, editable=False)
-    waiting_at = models.BigIntegerField(null=True, editable=False)
+    parked = models.BooleanField(default=True, db_default=False, editable=False)
     alerts = models.SmallIntegerField(default=0, editable=False)
     fingerprints = models.JSONField(default=list, editable=False)
+    waiting = FormerField()
+    waiting_at = FormerField()
 
     objects = TaskQuerySet.as_manager()
 
@@ -108,17 +110,24 @@ class PeriodicTask(models.Model):
         # Not `unique=True`, for which PostgreSQL gets a second index that every run would have to update.
         constraints = [models.UniqueConstraint(fields=["key"], name="tickwheel_task_key")]
         indexes = [
-            # The two halves of a node's window.
+            # Polling for due tasks.
             SparseIndex(
                 fields=["due_at"],
                 name="tickwheel_task_due",
                 only=models.Q(due_at__isnull=False),
                 vendors=["postgresql", "sqlite"],
             ),
+            # Finding parked tasks, and active ones that wait for a run to end before their next instant.
             SparseIndex(
-                fields=["waiting_at"],
-                name="tickwheel_task_waiting",
-                only=models.Q(waiting_at__isnull=False),
+                fields=["parked"],
+                name="tickwheel_task_parked",
+                only=models.Q(parked=True),
+                vendors=["postgresql", "sqlite"],
+            ),
+            SparseIndex(
+                fields=["state", "next_at"],
+                name="tickwheel_task_awaiting",
+                only=models.Q(state=engine.ACTIVE, next_at__isnull=True),
                 vendors=["postgresql", "sqlite"],
             ),
             # Reconciling declarations.

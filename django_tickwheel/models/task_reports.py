@@ -4,25 +4,44 @@ from datetime import datetime
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Expression, OuterRef, Subquery
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import RUNNING, SENT, SUCCEEDED
-from django_tickwheel.engine.task import ACTIVE, PARKED
+from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
+from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import span_to_micros, to_micros
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.triggers import parse_duration
+
+
+class _Materialized(Subquery):
+    """MySQL would otherwise run a union again for each row that it is compared with."""
+
+    template = "(SELECT * FROM (%(subquery)s) ids)"
+
+    def resolve_expression(self, *args: Any, **kwargs: Any) -> Any:
+        return Expression.resolve_expression(self, *args, **kwargs)
 
 
 class TaskReports(models.QuerySet[Any]):
     def overdue(self, now: datetime | None = None) -> Self:
         """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`."""
         since = (to_micros(now) if now else current_time()) - get_config().overdue_after
-        running = self._has_run(status=RUNNING)
-        return self.filter(
-            Q(due_at__lt=since) | Q(due_at=PARKED, next_at__lt=since) | Q(~running, waiting_at__lt=since)
+        tasks, runs = self.model._base_manager, self._runs
+        busy = runs.filter(status=RUNNING, task__isnull=False).values("task")
+        unstarted = runs.filter(status=QUEUED, task__isnull=False, claimable_at__lt=since).exclude(
+            task__in=busy
         )
+        # Each part has an index of its own, which one condition with OR could not use.
+        ids = (
+            tasks.filter(due_at__lt=since)
+            .values("pk")
+            .union(
+                tasks.filter(parked=True, next_at__lt=since).values("pk"), unstarted.values("task"), all=True
+            )
+        )
+        return self.filter(pk__in=_Materialized(ids))
 
     def failing(self, at_least: int = 1) -> Self:
         """Tasks whose latest instants failed, the longest streak first."""
@@ -34,15 +53,17 @@ class TaskReports(models.QuerySet[Any]):
 
     def due_within(self, span: Any) -> Self:
         """Tasks whose next instant, with its jitter, is at most that far away, the soonest first."""
-        until = min(current_time() + span_to_micros(parse_duration(span)), PARKED - 1)
+        until = current_time() + span_to_micros(parse_duration(span))
         return self.filter(due_at__lte=until).order_by("due_at", "id")
 
     def without_success(self, since: Any) -> Self:
         """Active tasks that existed then, and have had no run succeed or be sent since."""
         moment = past_moment(since)
-        succeeded = self._has_run(status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
+        succeeded = Exists(
+            self._runs.filter(task=OuterRef("pk"), status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
+        )
         return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
 
-    def _has_run(self, **conditions: Any) -> Exists:
-        runs = self.model._meta.get_field("runs").related_model._base_manager
-        return Exists(runs.filter(task=OuterRef("pk"), **conditions))
+    @property
+    def _runs(self) -> Any:
+        return self.model._meta.get_field("runs").related_model._base_manager

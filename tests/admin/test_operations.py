@@ -99,7 +99,7 @@ def test_a_declared_task_is_read_only_but_can_be_operated(rig, staff):
 
     staff.post(f"periodictask/{pk}/pause/")
     staff.post(f"periodictask/{pk}/run/")
-    assert (stored().state, stored().waiting) == ("paused", 1)
+    assert (stored().state, stored().runs.using("default").unfinished().count()) == ("paused", 1)
     staff.post(f"periodictask/{pk}/resume/")
     assert stored().state == "active"
 

@@ -48,7 +48,7 @@ def test_a_hung_dispatch_loop_shows_with_its_overdue_tasks(rig, staff):
     rig.scheduler.add("job", work, interval="5s")
     node = rig.start_node()
     rig.advance("1s")
-    node.parts.remove(node.engine.dispatcher)
+    node.parts.remove("dispatcher")
     rig.advance("70s")
     page = staff.read("cluster/")
     for words in ("has stopped starting runs", "Not dispatching", "job Was due 1 min 6 s ago Overdue"):

@@ -79,7 +79,7 @@ def test_editors_are_not_offered_and_cannot_use_the_operators_actions(ids, staff
     for action in ("pause_selected", "run_selected", "delete_selected"):
         editor.act(action, [ids["task"]], post="yes")
     editor.act("cancel_selected", [ids["run"]], "taskrun")
-    assert (stored().state, stored().waiting) == ("active", 1)
+    assert (stored().state, stored().runs.using("default").unfinished().count()) == ("active", 1)
 
 
 def test_runs_nodes_and_the_audit_trail_are_shown_only_with_their_permissions(ids, staff_with, staff):

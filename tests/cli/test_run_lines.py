@@ -3,17 +3,18 @@ from threading import Thread
 
 import pytest
 
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.run import Outcome, Run
+from django_tickwheel.executors import console
 from django_tickwheel.instants import SECOND, to_micros
-from django_tickwheel.management import outlet
 from django_tickwheel.management.run_lines import RunLines
 from tests.support.rig import NOON
 
 AT = to_micros(NOON)
 
 
-def ended(key, status, took=None, **fields):
-    run = Run(1, key, AT, AT, status)
+def ended(key, status, took=None, error="", **fields):
+    run = Run(1, key, None, AT, AT)
+    run.state, run.outcome = status, Outcome(status, None, 0, error=error)
     run.started_at, run.finished_at = took and AT, AT + (took or 0)
     vars(run).update(fields)
     return run
@@ -55,9 +56,9 @@ def test_only_problems():
 
 
 def test_output_for_a_stalled_reader_is_bounded_and_the_gap_is_marked(monkeypatch):
-    monkeypatch.setattr(outlet, "Thread", lambda name, **options: Thread(**options))  # it never ends
+    monkeypatch.setattr(console, "Thread", lambda name, **options: Thread(**options))  # it never ends
     reading, writing = os.pipe()
-    stream, megabyte = outlet.Outlet(writing), b"x" * 2**20
+    stream, megabyte = console.NonBlockingStream(writing), b"x" * 2**20
     for _ in range(20):
         stream.write(megabyte)
     with open(reading, "rb") as reader:

@@ -107,9 +107,9 @@ def test_arguments_reach_the_function_as_its_own_types(rig):
     rig.scheduler.add("report", "tests.shop.old.send_report", args=["7"], kwargs=kwargs, at=after("1s"))
     rig.advance("2s")
     (run,) = rig.runs()
-    assert run.output == "Report for team 7\n"
-    assert "datetime.date(2027, 3, 1)" in run.result
-    assert "Decimal('1.10')" in run.result
+    assert run.outcome.output == "Report for team 7\n"
+    assert "datetime.date(2027, 3, 1)" in run.outcome.result
+    assert "Decimal('1.10')" in run.outcome.result
 
 
 def test_only_memory_takes_an_unregistered_trigger(rig, calls):

@@ -74,10 +74,10 @@ def test_a_stuck_run_is_announced_once_and_recovers(rig, events):
 def test_a_hung_dispatch_loop_raises_an_overdue_alert(rig, events):
     node = rig.start_node()
     rig.scheduler.add("task", work, interval="1s", critical=True)
-    node.parts.remove(node.engine.dispatcher)
+    node.parts.remove("dispatcher")
     rig.advance("80s")
     assert [event["critical"] for event in named(events, "task_overdue")] == [True]
-    node.parts.append(node.engine.dispatcher)
+    node.parts.append("dispatcher")
     rig.advance("1s")
     assert (len(named(events, "task_overdue")), len(named(events, "task_recovered"))) == (1, 1)
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from django_tickwheel.engine.dispatch import turn
+from django_tickwheel.engine.dispatch import scheduling
 from tests.shop.tasks import failing, work
 from tests.support.rig import after, micros
 
@@ -140,7 +140,7 @@ def test_the_global_limit_is_resized_while_running(rig):
 
 
 def test_instants_past_the_limit_of_waiting_runs_are_skipped(rig, monkeypatch):
-    monkeypatch.setattr(turn, "MAX_WAITING", 2)
+    monkeypatch.setattr(scheduling, "MAX_QUEUED", 2)
     rig.start_node()
     rig.scheduler.add("task", work, kwargs={"seconds": 60}, interval="1s", overlap="queue")
     rig.advance("5s")

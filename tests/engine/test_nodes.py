@@ -55,9 +55,9 @@ def test_an_outcome_not_yet_written_causes_no_skip_on_another_node(rig):
     rig.scheduler.add("task", work, kwargs={"seconds": 0.9}, interval="1s", end_time=after("2s"))
     rig.advance("1.8s")
     rig.start_node()
-    first.parts.remove(first.engine.dispatcher)
+    first.parts.remove("dispatcher")
     rig.advance("700ms")
-    first.parts.append(first.engine.dispatcher)
+    first.parts.append("dispatcher")
     rig.advance("2s")
     assert statuses("task") == ["succeeded", "succeeded"]
 
@@ -69,7 +69,7 @@ def test_a_dead_nodes_run_is_lost_even_if_its_rescuer_dies_too(rig, retries, exp
     rig.advance("500ms")
     rig.kill(first)
     rescuer = rig.start_node()
-    rescuer.parts.remove(rescuer.engine.dispatcher)
+    rescuer.parts.remove("dispatcher")
     rig.advance("2.5s")
     rig.kill(rescuer)
     assert statuses("task") == ["running"]
@@ -112,7 +112,7 @@ def test_a_claim_that_went_stale_is_checked_again(rig, calls):
     assert statuses("task") == ["running"]
     rig.kill(node)
     rig.scheduler.pause("task")
-    rig.advance("200ms")
+    rig.advance("1100ms")
     rig.nodes.append(node)
     rig.advance("1s")
     assert (calls, statuses("task")) == ([], ["queued"])

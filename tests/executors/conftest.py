@@ -1,3 +1,5 @@
+import inspect
+import json
 import threading
 from types import SimpleNamespace
 
@@ -5,71 +7,96 @@ import psutil
 import pytest
 
 from django_tickwheel.engine.clock import Clock
-from django_tickwheel.engine.executor import Reporter
-from django_tickwheel.engine.run import RUNNING, Run
+from django_tickwheel.engine.executor import ISOLATED, THREAD, Call, Reporter
 from django_tickwheel.executors.coroutines import CoroutineExecutor
 from django_tickwheel.executors.inline import InlineExecutor
-from django_tickwheel.executors.processes import ProcessExecutor
 from django_tickwheel.executors.threads import ThreadExecutor
+from django_tickwheel.executors.workers.supervisor import Supervisor
+from django_tickwheel.executors.workers.template import Template
 from django_tickwheel.functions import Function
 from django_tickwheel.instants import SECOND
 from tests.support.waiting import wait_until
+
+IN_WORKERS = {"workers": THREAD, "isolated": ISOLATED}
+
+
+class WatchedCall(Call):
+    """`ended` is its outcome, once it has one. Its status is "handed back" if it never started."""
+
+    ended = None
+
+    @property
+    def status(self):
+        return self.ended.status if self.ended else "handed back"
 
 
 class Bench:
     """Plays the engine to one executor."""
 
-    def __init__(self, kind, workers=2):
+    def __init__(self, kind, workers=2, processes=2, memory=None, **options):
         self.kind, self.clock, self.started, self.ended = kind, Clock(), [], []
-        reporter = Reporter(self.clock, self.started.append, self.ended.append)
-        self.executor = {
-            "threads": lambda: ThreadExecutor(reporter, workers),
-            "processes": lambda: ProcessExecutor(reporter, workers),
-            "coroutines": lambda: CoroutineExecutor(reporter),
-            "inline": lambda: InlineExecutor(reporter),
-        }[kind]()
+        reporter = Reporter(self.clock, self.started.append, self.note_end)
+        if kind in IN_WORKERS:
+            self.executor = Supervisor(Template(), reporter, processes, workers, memory).executor(
+                IN_WORKERS[kind]
+            )
+        else:
+            self.executor = {
+                "threads": lambda: ThreadExecutor(reporter, workers, **options),
+                "coroutines": lambda: CoroutineExecutor(reporter, **options),
+                "inline": lambda: InlineExecutor(reporter),
+            }[kind]()
 
-    def make(self, target, *args, timeout=None, within=60):
+    def note_end(self, call, outcome):
+        call.ended = outcome
+        self.ended.append(call)
+
+    def make(self, target, *args, timeout=None, fresh_process=False, within=60):
         function = Function(f"{target.__module__}.{target.__name__}", target)
-        call = function.bind(list(args), {})
-        if self.kind == "coroutines" and not function.is_async:
-            call = as_coroutine(call)
-        run = Run(1, "key", 0, 0, RUNNING)
-        run.task = SimpleNamespace(
-            function=function,
-            call=call,
-            args=list(args),
-            kwargs={},
-            timeout=timeout and int(timeout * SECOND),
+        if self.kind not in IN_WORKERS:  # Here a function may be given what JSON cannot hold.
+            bound = function.bind(json.dumps([args, {}])) if is_json(args) else lambda: target(*args)
+            function.bind = lambda _: as_coroutine(bound) if self.kind == "coroutines" else bound
+        arguments = json.dumps([args, {}]) if self.kind in IN_WORKERS else ""
+        call = WatchedCall(0, "key", 0, 1, function, arguments, self.clock.after(int(within * SECOND)))
+        call.definition = SimpleNamespace(
+            timeout=timeout and int(timeout * SECOND), fresh_process=fresh_process
         )
-        run.start_by = self.clock.monotonic() + int(within * SECOND)
-        return run
+        return call
 
     def submit(self, target, *args, **options):
-        run = self.make(target, *args, **options)
-        self.executor.submit([run])
-        return run
+        call = self.make(target, *args, **options)
+        self.executor.submit([call])
+        return call
 
-    def wait(self, run):
-        wait_until(lambda: run in self.ended, 30, interval=0.002)
-        return run
+    def wait(self, call):
+        """Its outcome."""
+        wait_until(lambda: call in self.ended, 30, interval=0.002)
+        return call.ended
 
     def run(self, target, *args, **options):
         return self.wait(self.submit(target, *args, **options))
 
-    def cancel(self, run):
-        run.cancel_requested = True
-        self.executor.cancel(run)
-        return run
+    def cancel(self, call):
+        call.cancel_requested = True
+        self.executor.cancel(call)
+        return call
 
     def close(self):
         self.executor.close()
         assert len(self.ended) == len(set(self.ended))
 
 
+def is_json(value):
+    try:
+        return bool(json.dumps(value))
+    except TypeError:
+        return False
+
+
 def as_coroutine(call):
     async def coroutine():
-        return call()
+        value = call()
+        return await value if inspect.isawaitable(value) else value
 
     return coroutine
 
@@ -91,8 +118,8 @@ def no_leaked_threads():
 def open_bench():
     benches = []
 
-    def make(kind, workers=2):
-        benches.append(Bench(kind, workers))
+    def make(kind, workers=2, **options):
+        benches.append(Bench(kind, workers, **options))
         return benches[-1]
 
     yield make
@@ -102,12 +129,14 @@ def open_bench():
 
 @pytest.fixture(scope="module")
 def warm():
-    """Child processes are slow to start, so a module's tests share them."""
-    bench = Bench("processes")
-    yield bench
-    bench.close()
+    """A template is slow to start here, so a module's tests share one for each kind of worker."""
+    benches = {kind: Bench(kind) for kind in IN_WORKERS}
+    yield benches
+    for bench in benches.values():
+        bench.close()
 
 
-@pytest.fixture(params=["threads", "coroutines", "processes", "inline"])
+@pytest.fixture(params=["threads", "coroutines", "workers", "isolated", "inline"])
 def bench(request, open_bench):
-    return request.getfixturevalue("warm") if request.param == "processes" else open_bench(request.param)
+    kind = request.param
+    return request.getfixturevalue("warm")[kind] if kind in IN_WORKERS else open_bench(kind)

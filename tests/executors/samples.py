@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import ctypes
 import logging
 import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from datetime import date
 from decimal import Decimal
@@ -18,6 +20,7 @@ from django.utils import timezone, translation
 from django_tickwheel.executors.context import current_run
 
 variable = contextvars.ContextVar("variable", default="clean")
+kept = []
 
 
 class Hostile(Exception):
@@ -139,3 +142,29 @@ def add_group(name, then=""):
         Group.objects.create(name=name)
     if then == "bad sql":
         connection.cursor().execute("SELECT nonsense FROM nowhere")
+
+
+def hold_the_gil(seconds):
+    print(os.getpid(), flush=True)
+    ctypes.PyDLL(None).usleep(int(seconds * 1e6))
+
+
+def note_start(path, name):
+    with open(path, "a") as file:
+        file.write(f"{name}\n")
+
+
+def where():
+    return [os.getpid(), threading.current_thread() is threading.main_thread()]
+
+
+def grow(megabytes):
+    kept.append(b"x" * megabytes * 2**20)
+    return os.getpid()
+
+
+def run_programs():
+    print("before")
+    subprocess.run(["sh", "-c", "echo out"], check=True)
+    print("between")
+    subprocess.run(["sh", "-c", "echo err >&2"], check=True)

@@ -1,6 +1,8 @@
+import io
 import logging
 import sys
 import threading
+from contextlib import redirect_stdout
 
 import pytest
 
@@ -37,7 +39,7 @@ def test_concurrent_runs_keep_their_own_output_and_show_it_early(open_bench):
         release.wait(10)
 
     runs = [bench.submit(work, name) for name in "ab"]
-    wait_until(lambda: [str(run.capture) for run in runs] == ["a\n", "b\n"])
+    wait_until(lambda: [run.output_text for run in runs] == ["a\n", "b\n"])
     print("not in a run")
     release.set()
     assert [bench.wait(run).output for run in runs] == ["a\n", "b\n"]
@@ -63,3 +65,26 @@ def test_the_last_executor_to_close_removes_the_hooks(open_bench):
     assert not set(hooks()) & set(before)
     second.close()
     assert hooks() == before
+
+
+def test_a_run_that_redirects_a_stream_does_so_for_itself_alone(open_bench, capsys):
+    bench, inside, leave = open_bench("threads", workers=3), threading.Semaphore(0), {}
+
+    def collect(name):
+        leave[name] = threading.Event()
+        with redirect_stdout(io.StringIO()) as collected:
+            inside.release()
+            leave[name].wait(10)
+            print(name)
+            sys.stdout.write(name)
+        return collected.getvalue()
+
+    first, second = bench.submit(collect, "a"), bench.submit(collect, "b")
+    assert inside.acquire(timeout=10) and inside.acquire(timeout=10)
+    assert bench.run(lambda: print("meanwhile")).output == "meanwhile\n"
+    for name, call in (("a", first), ("b", second)):
+        leave[name].set()
+        assert bench.wait(call).result == f'"{name}\\n{name}"'
+    bench.run(lambda: setattr(sys, "stdout", None))
+    assert bench.run(lambda: print("afterwards")).output == "afterwards\n"
+    assert capsys.readouterr().out == "meanwhile\nafterwards\n"

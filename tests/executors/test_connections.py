@@ -8,7 +8,6 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
-from django_tickwheel.executors import sync_threads
 from tests.executors import samples
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -17,7 +16,7 @@ POOLED = bool(connection.settings_dict["OPTIONS"].get("pool"))
 needs_a_server = pytest.mark.skipif(connection.vendor == "sqlite", reason="needs a database server")
 
 
-@pytest.fixture(params=["threads", "coroutines", "processes"])
+@pytest.fixture(params=["threads", "coroutines", "workers", "isolated"])
 def run(request, open_bench):
     """Runs a plain function in the way that each executor meets the ORM."""
     bench = open_bench(request.param, workers=1)
@@ -89,9 +88,8 @@ def test_connections_are_kept_between_runs_and_closed_at_the_end(open_bench, set
     assert made[0].connection is None
 
 
-def test_coroutines_that_share_a_thread_do_not_share_a_transaction(open_bench, monkeypatch):
-    monkeypatch.setattr(sync_threads, "MAX_THREADS", 1)
-    bench, inside = open_bench("coroutines"), threading.Event()
+def test_coroutines_that_share_a_thread_do_not_share_a_transaction(open_bench):
+    bench, inside = open_bench("coroutines", sync_threads=1), threading.Event()
 
     async def careless():
         await sync_to_async(samples.add_group)("lost", "stay in atomic")

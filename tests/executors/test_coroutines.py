@@ -5,7 +5,7 @@ import threading
 import pytest
 from asgiref.sync import sync_to_async
 
-from django_tickwheel.executors import connections, sync_threads
+from django_tickwheel.executors import connections, coroutines
 from tests.executors import samples
 from tests.support.waiting import wait_until
 
@@ -26,7 +26,7 @@ def test_slots_are_bounded_and_cancelling_frees_one(bench):
     assert bench.wait(bench.cancel(runs[0])).status == "cancelled"
     wait_until(lambda: bench.started == runs[:1001])
     bench.close()
-    assert [run.status for run in runs] == ["cancelled"] * 1001 + ["queued"]
+    assert [run.status for run in runs] == ["cancelled"] * 1001 + ["handed back"]
 
 
 def test_a_coroutine_that_shrugs_off_cancellation_keeps_its_outcome(bench):
@@ -57,8 +57,8 @@ def test_a_blocked_loop_still_hands_back(bench):
     release = threading.Event()
     bench.submit(release.wait, 10)
     wait_until(lambda: bench.started)
-    stale = bench.submit(samples.echo, within=-1)
-    bench.executor.hand_back_stale()
+    stale = bench.submit(samples.echo)
+    bench.executor.withdraw([stale])
     assert bench.ended == [stale]
     release.set()
 
@@ -86,7 +86,7 @@ def test_each_run_keeps_to_one_of_a_few_threads(bench):
     runs = [bench.make(work) for _ in range(100)]
     bench.executor.submit(runs)
     assert {bench.wait(run).status for run in runs} == {"succeeded"}
-    assert len({run.result for run in runs}) == sync_threads.MAX_THREADS
+    assert len({run.ended.result for run in runs}) == coroutines.SYNC_THREADS
     assert len({bench.run(work).result for _ in range(5)}) == 1
 
 

@@ -12,9 +12,9 @@ from tests.executors import samples
 
 
 def test_success(bench):
-    run = bench.run(samples.echo, {"a": [1]})
+    run = bench.wait(call := bench.submit(samples.echo, {"a": [1]}))
     assert (run.status, json.loads(run.result), run.error, run.output) == ("succeeded", {"a": [1]}, "", "")
-    assert run in bench.started and run.started_at <= run.finished_at <= bench.clock.now()
+    assert call in bench.started and run.started_at <= run.finished_at <= bench.clock.now()
     assert bench.run(samples.echo).result is None
 
 
@@ -27,7 +27,7 @@ def test_a_traceback_has_none_of_our_frames(bench):
     run = bench.run(samples.fail, "no tea")
     assert run.status == "failed" and run.error.endswith("ValueError: no tea\n")
     assert "samples.py" in run.error and "django_tickwheel/" not in run.error
-    assert isinstance(run.exception, ValueError) or bench.kind == "processes"
+    assert isinstance(run.exception, ValueError) or bench.kind in ("workers", "isolated")
 
 
 def test_arguments_that_no_longer_fit(bench):
@@ -51,7 +51,7 @@ def test_current_run(bench):
     run.id, run.attempt, run.scheduled_for = 7, 2, 1_000_000
     bench.executor.submit([run])
     assert json.loads(bench.wait(run).result) == [7, "key", "1970-01-01T00:00:01+00:00", 2, False]
-    assert run.progress == (1, 4)
+    assert run.ended.progress == (1, 4)
     assert current_run() is None
 
 
@@ -71,23 +71,23 @@ def test_output(bench):
 
 
 def test_a_flood_of_output_keeps_both_ends(bench):
-    run = bench.run(samples.flood, 20)
+    run = bench.wait(call := bench.submit(samples.flood, 20))
     assert run.output.startswith("first\n") and run.output.endswith("last\n")
     assert "cut from 20,002,011 characters" in run.output and len(run.output) <= TEXT_LIMIT
-    assert len(run.capture.take()[0]) <= 3 * TEXT_LIMIT
+    assert len(call.output.take()[0]) <= 3 * TEXT_LIMIT
 
 
+@pytest.mark.parametrize("bench", ["threads", "coroutines", "inline"], indirect=True)
 def test_a_run_cancelled_beforehand_never_starts(bench):
-    run = bench.make(samples.echo)
-    run.cancel_requested = True
-    bench.executor.submit([run])
-    assert (bench.wait(run).status, run.started_at, run in bench.started) == ("cancelled", None, False)
+    call = bench.make(samples.echo)
+    call.cancel_requested = True
+    bench.executor.submit([call])
+    assert (bench.wait(call), call in bench.started) == (None, False)
 
 
 def test_a_stale_claim_is_handed_back(bench):
-    run = bench.run(samples.echo, within=-1)
-    expected = ("succeeded", True) if bench.kind == "inline" else ("queued", False)
-    assert (run.status, run.started_at is not None) == expected
+    bench.wait(call := bench.submit(samples.echo, within=-1))
+    assert call.status == ("succeeded" if bench.kind == "inline" else "handed back")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
+import gc
 import random
 import threading
 import time
+import weakref
+from itertools import pairwise
 
 import pytest
 from django.core.cache import caches
@@ -58,10 +61,10 @@ def test_light_load_stays_on_one_thread_with_one_cache_client(open_bench):
 def test_waiting_runs_can_be_handed_back_or_cancelled(open_bench, release):
     bench = open_bench("threads", workers=1)
     bench.submit(release.wait)
-    fresh, stale, unwanted = (bench.submit(samples.echo, within=within) for within in (60, -1, 60))
-    bench.executor.hand_back_stale()
+    fresh, stale, unwanted = (bench.submit(samples.echo) for _ in range(3))
+    bench.executor.withdraw([stale])
     bench.cancel(unwanted)
-    assert [(run, run.status) for run in bench.ended] == [(stale, "queued"), (unwanted, "cancelled")]
+    assert [(run, run.status) for run in bench.ended] == [(stale, "handed back"), (unwanted, "handed back")]
     release.set()
     assert bench.wait(fresh).status == "succeeded"
 
@@ -81,8 +84,8 @@ def test_closing_abandons_running_runs_and_hands_back_the_rest(open_bench, relea
     running, waiting = bench.submit(release.wait), bench.submit(samples.echo)
     wait_until(lambda: bench.started)
     bench.close()
-    assert (bench.ended, waiting.status) == ([waiting], "queued")
-    assert bench.run(samples.echo).status == "queued"
+    assert (bench.ended, waiting.status) == ([waiting], "handed back")
+    assert bench.run(samples.echo) is None
     release.set()
     assert bench.wait(running).status == "succeeded"
 
@@ -98,3 +101,50 @@ def test_idle_threads_end_and_every_run_ends_once(open_bench, monkeypatch):
         time.sleep(dice.random() / 500)
     wait_until(lambda: len(bench.ended) == len(runs) and not workers())
     assert set(bench.ended) == set(runs)
+
+
+def test_quick_functions_that_compute_stay_on_few_threads(open_bench):
+    bench = open_bench("threads", workers=16)
+    function, threads = bench.make(samples.echo).function, []
+    function.bind = lambda _: lambda: threads.append(sum(range(2000)) and threading.get_ident())
+    for count in (1, 1, 2000):
+        calls = [bench.make(samples.echo) for _ in range(count)]
+        for call in calls:
+            call.function = function
+        bench.executor.submit(calls)
+        bench.wait(calls[-1])
+    # With every thread at work, two calls in a row would often be on different ones.
+    assert sum(a != b for a, b in pairwise(threads)) < 100
+
+
+def test_one_function_cannot_take_the_threads_that_are_kept_for_others(open_bench, release):
+    bench = open_bench("threads", workers=4, reserved=1)
+    flood = [bench.make(release.wait) for _ in range(6)]
+    for call in flood:
+        call.function = flood[0].function
+    bench.executor.submit(flood)
+    wait_until(lambda: len(bench.started) == 3)
+    bench.executor.withdraw(flood)
+    assert bench.run(samples.echo).status == "succeeded"
+    assert [call.status for call in bench.ended[:3]] == ["handed back"] * 3
+
+
+@pytest.mark.parametrize("kind", ["threads", "coroutines"])
+def test_a_failure_keeps_nothing_alive_once_its_outcome_is_dropped(open_bench, kind):
+    class Large:
+        pass
+
+    def fail():
+        large = Large()
+        references.append(weakref.ref(large))
+        raise ValueError
+
+    bench, references = open_bench(kind), []
+    gc.disable()
+    try:
+        assert bench.wait(call := bench.submit(fail)).status == "failed"
+        assert references[0]()
+        call.ended = None
+        wait_until(lambda: references[0]() is None)
+    finally:
+        gc.enable()

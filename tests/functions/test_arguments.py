@@ -86,7 +86,7 @@ def test_values_survive_storage(annotation, given, received):
     function = taking(annotation)
     for args, kwargs in (([given], {}), ([], {"value": given})):
         stored = json.loads(json.dumps(function.check(args, kwargs)))
-        value = function.bind(*stored)()
+        value = function.bind(json.dumps(stored))()
         assert (value, type(value)) == (received, type(received))
 
 
@@ -164,15 +164,15 @@ def test_variadic_parameters_convert_each_value():
 
 @pytest.mark.parametrize("stored", [["seven"], [1, 2], "damaged"])
 def test_a_mismatch_fails_the_call_and_not_the_binding(stored):
-    call = taking(int).bind(stored, {})
+    call = taking(int).bind(json.dumps([stored, {}]))
     with pytest.raises(ArgumentMismatch, match="do not fit echo"):
         call()
 
 
 def test_mutable_arguments_are_fresh_and_others_are_converted_once():
-    call = taking(Any).bind([{"seen": []}], {})
+    call = taking(Any).bind('[[{"seen": []}], {}]')
     call()["seen"].append(1)
     assert call() == {"seen": []}
-    call = taking(date).bind(["2030-01-02"], {})
+    call = taking(date).bind('[["2030-01-02"], {}]')
     assert call() is call()
-    assert Function("report", report).bind([], {}) is report
+    assert Function("report", report).bind("[[], {}]") is report

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from django_tickwheel.errors import InvalidTask
@@ -53,7 +55,7 @@ def test_a_decorator_above_register_is_reported(depot):
 
 def test_a_listed_function_keeps_the_listed_path(depot):
     discover([" os.path:basename ", "time.time"], [])
-    assert registry.find("os.path.basename").bind(["a/b"], {})() == "b"
+    assert registry.find("os.path.basename").bind('[["a/b"], {}]')() == "b"
     assert registry.find("time.time").check([], {}) == ([], {})
 
 
@@ -68,7 +70,7 @@ def test_a_command_runs_unattended_with_parsed_options(depot, capsys):
     command = registry.resolve("manage.restock")
     stored = command.check([3], {"days": "7"})
     assert capsys.readouterr().out == ""
-    assert command.bind(*stored)() is None
+    assert command.bind(json.dumps(stored))() is None
     assert capsys.readouterr().out == "(3, 7, False)\n"
     assert command.doc == "Fill the shelves."
 

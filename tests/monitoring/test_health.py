@@ -48,14 +48,14 @@ def test_a_hung_dispatch_loop_fails_health_shows_overdue_and_alerts(db_rig, even
     scheduler.add("canary", WORK, interval="1s")
     node = db_rig.start_node()
     db_rig.advance("2s")
-    node.parts.remove(node.engine.dispatcher)
+    node.parts.remove("dispatcher")
     db_rig.advance("35s")
     assert check_health().problems == [f"The dispatch loop of node {node.name} has stood still for 35 s."]
     assert exit_status("--local") == 1
     db_rig.advance("35s")
     assert check_health().problems[1] == "Overdue tasks: 1 (canary)."
     assert [details["key"] for name, details in events if name == "task_overdue"] == ["canary"]
-    node.parts.append(node.engine.dispatcher)
+    node.parts.append("dispatcher")
     db_rig.advance("2s")
     assert exit_status() == 0
 

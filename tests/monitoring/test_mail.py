@@ -38,10 +38,10 @@ def test_an_incident_is_mailed_once_and_so_is_its_end(rig, mailoutbox):
 def test_only_critical_tasks_are_mailed_about(rig, mailoutbox, events, critical):
     rig.scheduler.add("billing", work, interval="1m", critical=critical)
     node = rig.start_node()
-    node.parts.remove(node.engine.dispatcher)
+    node.parts.remove("dispatcher")
     rig.clock.advance(180_000_000)
     rig.advance(0)
-    node.parts.append(node.engine.dispatcher)
+    node.parts.append("dispatcher")
     rig.advance("1s")
     assert {"task_overdue", "task_recovered"} <= {name for name, _ in events}
     assert subjects(mailoutbox) == ["Task billing is overdue", "Task billing has recovered"] * critical

@@ -146,11 +146,11 @@ SABOTAGE = """
 import os, signal, time
 
 from django_tickwheel import signals
+from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
-from django_tickwheel.engine.dispatch.ledger import Ledger
 from shop.tasks import write
 
-complete, step = Ledger.complete, Dispatcher.step
+complete, step = Changes.complete, Dispatcher.step
 
 
 def strike(name, number):
@@ -162,11 +162,11 @@ def strike(name, number):
     os.kill(os.getpid(), number)
 
 
-def complete_but_not_commit(ledger):
-    complete(ledger)
-    if ledger.starts:
+def complete_but_not_commit(changes):
+    complete(changes)
+    if changes.moved:
         strike("freeze-in-claim", signal.SIGSTOP)
-    if any(run.status == "lost" for run in ledger.ended):
+    if any(event.details.get("status") == "lost" for event in changes.events):
         strike("die-in-rescue", signal.SIGKILL)
 
 
@@ -190,7 +190,7 @@ def recovered(key, **details):
     write("recovered", key=key)
 
 
-Ledger.complete, Dispatcher.step = complete_but_not_commit, step_unless_hung
+Changes.complete, Dispatcher.step = complete_but_not_commit, step_unless_hung
 signals.run_started.connect(stall)
 signals.run_succeeded.connect(stall)
 signals.task_overdue.connect(overdue)

@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ def test_web_workers_that_import_a_declared_task_never_run_it(project):
         worker.kill()
 
     starts = project.starts(KEY)
-    assert {start.pid for start in starts} == {node.pid}
+    assert all(psutil.Process(node.pid) in psutil.Process(start.pid).parents() for start in starts)
     assert [start.instant - starts[0].instant for start in starts] == [
         n * 250_000 for n in range(len(starts))
     ]

@@ -3,6 +3,7 @@
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 import pytest
@@ -24,16 +25,20 @@ class Crash(BaseException):
 class Node(SteppedNode):
     def __init__(self, cluster):
         self.oracle = cluster.oracle
+        self.start_delay = lambda: cluster.random.choice(cluster.start_delays)
         self.frozen_until = self.offline_until = 0
         self.stop_by = None
         super().__init__(cluster, False)
 
     def make_executor(self, kind, reporter):
-        def ended(run):
-            self.oracle.ended(run)
-            reporter.ended(run)
+        def ended(call, outcome):
+            self.oracle.ended(call, outcome, self.name)
+            reporter.ended(call, outcome)
 
-        return super().make_executor(kind, replace(reporter, started=self.oracle.started, ended=ended))
+        started = partial(self.oracle.started, node=self.name)
+        executor = super().make_executor(kind, replace(reporter, started=started, ended=ended))
+        executor.start_delay = self.start_delay
+        return executor
 
 
 class Door:
@@ -57,9 +62,11 @@ class Cluster(Rig):
         self.random, storage = random, self.storage
         self.oracle = Oracle(self.clock, storage.config.lost_after)
         self.fault_rate = 0.0  # per transaction
+        self.start_delays = [0]  # Executors take one of these times to start a call.
         self.held_until = {}  # tasks whose rows another process has locked
         self.meanwhile = lambda: None  # what else happens while a node is stalled in mid-step
         self.writes, self._stepping, self._stalled = [], None, []
+        self._runs = storage.runs
         self._dispatching, storage.dispatching = storage.dispatching, self._transaction
         storage.recover = self._recover
         storage.tasks = Door(storage.tasks, self._knock, try_lock=self._try_lock)
@@ -69,8 +76,9 @@ class Cluster(Rig):
             self._knock,
             insert=self._insert,
             update=self._update,
-            finish=self._finish,
-            request_cancel=self._request_cancel,
+            finish_routine=self._finish_routine,
+            update_flags=self._update_flags,
+            find=self._find,
         )
 
     def start_node(self):
@@ -107,7 +115,7 @@ class Cluster(Rig):
                 self._drain(node)
             return wake
         except Injected:  # only the heartbeat and signing off leave their errors to the live node
-            node.due[node.engine.heartbeat] = self.clock.monotonic() + SECOND // 10
+            node.due["heartbeat"] = self.clock.monotonic() + SECOND // 10
         except Crash:
             self.kill(node)
         finally:
@@ -123,12 +131,12 @@ class Cluster(Rig):
             engine.leave()
         elif node.stop_by <= self.clock.monotonic() and node.name not in self.oracle.cut_off:
             self.oracle.cut_off.add(node.name)
-            engine.workload.cut_off("Told to stop.")
+            engine.dispatcher.cut_off("Told to stop.")
             node.executors, node.woken = [], True
 
     def kill(self, node):
         super().kill(node)
-        node.engine.lanes.close()
+        node.engine.capacity.close()
 
     def _happens(self, name, share=1.0):
         if self._stepping and self.storage.shared and self.random.random() < self.fault_rate * share:
@@ -194,11 +202,21 @@ class Cluster(Rig):
         update(runs)
         self.writes += [(False, run.copy()) for run in runs]
 
-    def _finish(self, finish, runs, node):
-        finish(runs, node)
-        self.writes += [(False, run.copy()) for run in runs]
+    def _finish_routine(self, finish, ids, outcomes, node):
+        before = self._runs.find(ids)
+        count = finish(ids, outcomes, node)
+        after = self._runs.find(ids)
+        for run_id, outcome in zip(ids, outcomes, strict=True):
+            # Memory storage forgets an ended run unless it is its task's latest.
+            if run_id in before and before[run_id].state != getattr(after.get(run_id), "state", "forgotten"):
+                self.writes.append((False, after.get(run_id) or before[run_id].finish(outcome)))
+        return count
 
-    def _request_cancel(self, request_cancel, ids):
-        request_cancel(ids)
-        for run_id in ids:
-            self.oracle.rows[run_id].cancel_asked = True
+    def _update_flags(self, update_flags, runs):
+        update_flags(runs)
+        for run in runs:
+            self.oracle.rows[run.id].cancel_asked |= run.cancel_requested
+
+    def _find(self, find, ids, *, lock=None):
+        """Another node may be claiming or recording a run at the moment when this one wants to lock it."""
+        return find([i for i in sorted(ids) if lock != "skip" or not self._happens("held run")], lock=lock)

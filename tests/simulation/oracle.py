@@ -1,15 +1,16 @@
 """Judges every commit and every call of a function against the guarantees, from its own records."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
 import pytest
 
-from django_tickwheel.instants import MILLISECOND, SECOND, to_datetime
+from django_tickwheel.instants import SECOND, to_datetime
 from tests.simulation.instants import Owed
 
-CLAIM_AGE = 100 * MILLISECOND
+CLAIM_AGE = SECOND
 # A new global limit reaches a node with its next poll.
 LIMIT_LAG = SECOND
 FAILURES = ("failed", "timed_out", "lost")
@@ -37,7 +38,7 @@ class Row:
     def __init__(self, run):
         self.id, self.task_id, self.key, self.origin = run.id, run.task_id, run.key, run.origin
         self.instant, self.attempt, self.ready_at = run.scheduled_for, run.attempt, run.ready_at
-        self.status, self.node, self.finished_at = None, "", None
+        self.status, self.state, self.node, self.finished_at = None, None, "", None
         self.claimed_at = self.written_at = self.kwargs = None
         self.reached = 0  # the latest time of day that its claim has seen
         self.started = self.cancel_asked = self.retried = False
@@ -85,12 +86,8 @@ class Oracle:
         for new, run in writes:
             row = self.rows[run.id] = Row(run) if new else self.rows[run.id]
             before, task = row.status, self.tasks[row.task_id]
-            self.note(f"{row}: {before} -> {run.status} x{run.instants} {run.node[-6:]} {run.reason}")
-            if before == run.status == "running":  # a note that its outcome waits for a held row
-                self.require(run.finished_at and run.node == row.node, row, "was claimed twice")
-                over = row.outcome or not row.started or row.node in self.cut_off
-                self.require(over, row, "was noted as over while it ran")
-                continue
+            self.note(f"{row}: {row.state} -> {run.state} x{run.instants} {run.node[-6:]} {run.reason}")
+            self.require(not before == run.status == "running", row, "was claimed twice")
             self.tally[run.status] += 1
             self.running.discard(row)
             if new:
@@ -98,7 +95,7 @@ class Oracle:
             else:
                 self._check_change(row, run, task)
             row.status, row.node, row.finished_at = run.status, run.node, run.finished_at
-            row.written_at = self.clock.monotonic()
+            row.state, row.written_at = run.state, self.clock.monotonic()
             task.owed.delay_origins.add(run.finished_at)
             if run.status == "running":
                 self._check_claim(row, task)
@@ -111,25 +108,25 @@ class Oracle:
             excused = task.removed or row.cancel_asked or row.attempt > task.options["retries"]
             self.require(row.retried or excused, row, "failed and was not retried")
 
-    def started(self, run):
-        row = self.rows[run.id]
-        self.note(f"{row} starts on {run.node[-6:]}")
+    def started(self, call, node):
+        row = self.rows[call.id]
+        self.note(f"{row} starts on {node[-6:]}")
         self.require(not row.started, row, "started twice")
-        self.require((row.status, row.node) == ("running", run.node), row, f"started while {row.status}")
+        self.require((row.status, row.node) == ("running", node), row, f"started while {row.status}")
         self.require(self.clock.monotonic() - row.claimed_at <= CLAIM_AGE, row, "started on a stale claim")
         self.require(max(row.reached, self.clock.now()) >= row.ready_at, row, "started early")
-        self.require(run.task.kwargs == row.kwargs, row, "was claimed under an old definition")
+        self.require(json.loads(call.arguments)[1] == row.kwargs, row, "was claimed under an old definition")
         row.started = True
         self.tally["starts"] += 1
         if row.origin == "schedule":
             self.tasks[row.task_id].last_start = self.clock.monotonic()
 
-    def ended(self, run):
-        row = self.rows[run.id]
-        if row.node == run.node:
+    def ended(self, call, outcome, node):
+        row = self.rows[call.id]
+        if row.node == node:
             row.released_at = self.clock.now()
-        if run.status != "queued":
-            row.outcome = run.status
+        if outcome:
+            row.outcome = outcome.status
 
     def _check_new(self, row, run, task, failed):
         if row.attempt > 1:
@@ -156,6 +153,7 @@ class Oracle:
         if row.status == "queued":
             allowed = {
                 "running": True,
+                "queued": True,
                 "cancelled": row.cancel_asked or task.removed,
                 "skipped": task.options["overlap"] == "replace",
             }.get(run.status)

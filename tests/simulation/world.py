@@ -1,6 +1,6 @@
 """What people and machines do to a cluster, chosen by a seed, and how it must look when they stop."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import count
 from math import inf
 from random import Random
@@ -13,7 +13,8 @@ from tests.simulation.instants import Owed, Trigger
 from tests.simulation.oracle import Known
 
 EDITS = {"add": 4, "reset": 6, "pause": 2, "resume": 4, "remove": 1, "run_now": 3, "cancel": 3, "limit": 1}
-MISHAPS = {"step_clock": 1, "freeze": 1, "stop": 1, "join": 4}
+MISHAPS = {"step_clock": 1, "freeze": 1, "stall": 2, "stop": 1, "join": 4}
+START_DELAYS = [[0], [300, 5 * MILLISECOND], [300, 40 * MILLISECOND, 400 * MILLISECOND, 2 * SECOND]]
 DATABASE_MISHAPS = {"crash": 1, "outage": 1, "hold_row": 2, "prune": 1}
 
 
@@ -49,16 +50,17 @@ class World:
             self.join()
             self.add()
         self.cluster.fault_rate = self.random.choice([0, 0.02, 0.05, 0.15])
+        self.cluster.start_delays = self.random.choice(START_DELAYS)
         for _ in range(actions):
             self.act(EDITS | MISHAPS | (DATABASE_MISHAPS if self.shared else {}))
             self.cluster.run_for(self.random.choice([0, 5, 30, 100, 300, 1000]) * MILLISECOND)
-            self.check_counters()
+            self.check_blocked_runs()
 
     def act(self, weights):
         (name,) = self.random.choices(list(weights), list(weights.values()))
         if name in ("reset", "pause", "resume", "remove", "run_now", "hold_row"):
             subjects = self.tasks
-        elif name in ("freeze", "stop", "crash", "outage"):
+        elif name in ("freeze", "stall", "stop", "crash", "outage"):
             subjects = self.cluster.nodes
         else:
             return getattr(self, name)()
@@ -178,13 +180,17 @@ class World:
     def freeze(self, node):
         node.frozen_until = self.soon()
 
+    def stall(self, node):
+        for executor in node.executors:
+            executor.stalled_until = self.soon()
+
     def outage(self, node):
         until = self.soon()
         for each in self.random.choice([[node], self.cluster.nodes]):
             each.offline_until = until
 
     def stop(self, node):
-        node.engine.dispatcher.taking_work, node.woken, node.stop_by = False, True, self.soon()
+        node.engine.dispatcher.draining, node.woken, node.stop_by = True, True, self.soon()
 
     def crash(self, node):
         self.cluster.kill(node)
@@ -200,26 +206,38 @@ class World:
             (task.owed.next or inf) > self.clock.now(), task, "lost a past instant to an edit"
         )
 
-    def check_counters(self):
-        queued = Counter(row.task_id for row in self.oracle.rows.values() if row.status == "queued")
-        for stored in self.cluster.storage.tasks.find():
-            counted, real = stored.position.waiting, queued.pop(stored.position.id, 0)
-            task = self.oracle.tasks[stored.position.id]
-            self.oracle.require(counted == real, task, f"counts {counted} waiting runs and has {real}")
-        self.oracle.require(not queued, f"Removed tasks {list(queued)}", "have waiting runs")
+    def check_blocked_runs(self):
+        """Of each task's queued runs, exactly those are ready that its limit and its pause let start."""
+        unfinished = defaultdict(list)
+        for row in self.oracle.rows.values():
+            if row.status in ("queued", "running"):
+                unfinished[row.task_id].append(row)
+        for task_id, rows in unfinished.items():
+            task = self.oracle.tasks[task_id]
+            queued = [row for row in rows if row.status == "queued"]
+            self.oracle.require(not (task.removed and queued), task, "was removed, and has queued runs")
+            allowed = [row for row in queued if row.origin == "manual" or not task.owed.paused]
+            free = (task.options["max_instances"] or inf) - (len(rows) - len(queued))
+            ready = [row for row in queued if row.state == "ready"]
+            expected = min(len(allowed), max(0, free))
+            fits = len(ready) == expected and set(ready) <= set(allowed)
+            self.oracle.require(fits, task, f"has {len(ready)} ready runs, not {expected}")
 
     def calm_down(self):
         """End every fault, make every function instant, and give the cluster time to catch up."""
         cluster = self.cluster
-        cluster.fault_rate, cluster.held_until = 0, {}
+        # A start stays slow, which must only make runs late.
+        cluster.fault_rate, cluster.held_until, cluster.start_delays = 0, {}, [20 * MILLISECOND]
         for node in cluster.nodes:
+            for executor in node.executors:
+                executor.stalled_until = 0
             node.frozen_until = node.offline_until = 0
         self.step_clock(max(1, self.oracle.latest_time - self.clock.now()))
         self.limit([None])
         for task in self.tasks:
             self.reset(task, task.options | {"kwargs": {"seconds": 0, "fail": False}})
             self.resume(task)
-        for _ in range(6):
+        for _ in range(12):
             cluster.run_for(SECOND)
             if all(node.stop_by is not None for node in cluster.nodes):
                 self.join()
@@ -230,7 +248,7 @@ class World:
     def check_nothing_stuck(self, calm_since):
         require, long_ago = self.oracle.require, self.clock.now() - SECOND // 2
         alive = {node.name for node in self.cluster.nodes}
-        self.check_counters()
+        self.check_blocked_runs()
         for task in self.tasks:
             due = (task.owed.next or inf) + task.options["jitter"] * SECOND
             require(due > long_ago, task, "has an instant that nothing accounts for")

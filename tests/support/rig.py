@@ -1,14 +1,16 @@
 """Real engines over a real storage, stepped by hand on a settable clock."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
+from math import inf
 
 from django_tickwheel import Scheduler
 from django_tickwheel.engine.clock import SettableClock
-from django_tickwheel.engine.engine import Engine
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.executor import Executor, Reporter
-from django_tickwheel.engine.run import CANCELLED, QUEUED, RUNNING
+from django_tickwheel.engine.node import Node
+from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.executors.inline import InlineExecutor
 from django_tickwheel.instants import SECOND, span_to_micros, to_datetime, to_micros
 from django_tickwheel.triggers import parse_duration
@@ -25,67 +27,85 @@ def after(span):
 
 
 class ScriptedExecutor(Executor):
-    """Calls the function at once, and reports the outcome when its `seconds` have passed on the clock."""
+    """Calls the function as it starts, and reports the outcome when its `seconds` have passed on the clock.
 
-    def __init__(self, reporter, slots):
-        self.reporter, self.slots = reporter, slots
-        self.inline = InlineExecutor(Reporter(reporter.clock, reporter.started, lambda run: None))
-        self.waiting, self.under_way = [], {}
+    A call starts `start_delay()` after it was submitted at the earliest, and none starts during a stall.
+    """
 
-    def submit(self, runs):
-        self.waiting += runs
+    def __init__(self, reporter, slots, start_delay=lambda: 0):
+        self.reporter, self.slots, self.start_delay = reporter, slots, start_delay
+        self.inline = InlineExecutor(Reporter(reporter.clock, reporter.started, self.called))
+        self.waiting, self.under_way, self.stalled_until = {}, {}, 0
+
+    def submit(self, calls):
+        self.waiting |= dict.fromkeys(calls, self.reporter.clock.after(self.start_delay()))
         self.step()
 
     def step(self):
-        clock = self.reporter.clock
-        for run, (ends_at, status) in list(self.under_way.items()):
-            if ends_at <= clock.monotonic():
-                self.end(run, status)
-        while self.waiting and len(self.under_way) < self.slots:
-            run = self.waiting.pop(0)
-            if clock.monotonic() > run.start_by:
-                self.hand_back(run)
-                continue
-            self.inline.submit([run])
-            seconds = float(run.task.kwargs.get("seconds", 0))
-            self.under_way[run] = clock.monotonic() + int(seconds * SECOND), run.status
-            if seconds:
-                run.status, run.finished_at = RUNNING, None
+        now = self.reporter.clock.monotonic()
+        if now < self.stalled_until:
+            return
+        for call, (ends_at, outcome) in list(self.under_way.items()):
+            if ends_at <= now:
+                self.end(call, outcome)
+        for call, starts_at in list(self.waiting.items()):
+            if starts_at > now or len(self.under_way) >= self.slots:
+                break
+            if now > call.start_by:
+                self.withdraw([call])
             else:
-                self.end(run, run.status)
+                del self.waiting[call]
+                self.inline.submit([call])
 
-    def end(self, run, status):
-        del self.under_way[run]
-        run.status, run.finished_at = status, self.reporter.clock.now()
-        self.reporter.ended(run)
+    def next_step(self):
+        times = [ends_at for ends_at, _ in self.under_way.values()]
+        if self.waiting and len(self.under_way) < self.slots:
+            times.append(next(iter(self.waiting.values())))
+        return max(min(times), self.stalled_until) if times else inf
 
-    def hand_back(self, run):
-        run.status = QUEUED
-        self.reporter.ended(run)
+    def called(self, call, outcome):
+        span = int(float(json.loads(call.arguments)[1].get("seconds", 0)) * SECOND)
+        self.under_way[call] = self.reporter.clock.after(span), outcome
+        if not span:
+            self.end(call, outcome)
 
-    def hand_back_stale(self):
-        for run in [run for run in self.waiting if self.reporter.clock.monotonic() > run.start_by]:
-            self.waiting.remove(run)
-            self.hand_back(run)
+    def end(self, call, outcome):
+        del self.under_way[call]
+        now = self.reporter.clock.now()
+        call.slot_time = now - call.started_at
+        self.reporter.ended(call, outcome._replace(finished_at=now))
 
-    def cancel(self, run):
-        if run in self.under_way:
-            self.end(run, CANCELLED)
+    def withdraw(self, calls):
+        for call in calls:
+            if self.waiting.pop(call, None) is not None:
+                self.reporter.ended(call, None)
+
+    def cancel(self, call):
+        self.withdraw([call])
+        if call in self.under_way:
+            self.end(call, call.outcome(CANCELLED, 0))
 
     def close(self):
         self.inline.close()
 
 
 class SteppedNode:
+    """Take a name out of `parts` to make that thread hang."""
+
     def __init__(self, rig, declares):
         self.clock, self.executors, self.woken = rig.clock, [], False
         events = Events(rig.scheduler)
         events.observers.append(rig.ended.extend)
-        self.engine = Engine(rig.storage, events, self.make_executor, self.wake, declares=declares)
-        self.name = self.engine.me.name
-        self.parts = [self.engine.dispatcher, self.engine.heartbeat, self.engine.caretaker]
+        self.engine = engine = Node(rig.storage, events, self.make_executor, self.wake, declares=declares)
+        self.name = engine.me.name
+        self.steps = {
+            "dispatcher": engine.dispatcher.step,
+            "heartbeat": engine.heartbeat_step,
+            "maintenance": engine.maintenance.step,
+        }
+        self.parts = list(self.steps)
         self.due = dict.fromkeys(self.parts, 0)
-        self.engine.join()
+        engine.join()
         if not rig.storage.shared:
             rig.storage.listen(self.poll_now, None)
 
@@ -97,21 +117,20 @@ class SteppedNode:
         self.woken = True
 
     def poll_now(self):
-        self.engine.dispatcher.poller.requested = self.woken = True
+        self.engine.poll_now()
 
     def step(self):
         """Step the parts that are due, and return the monotonic time at which the next one is."""
-        now, dispatcher = self.clock.monotonic(), self.engine.dispatcher
+        now = self.clock.monotonic()
         for executor in self.executors:
             executor.step()
         for part in self.parts:
-            if self.due[part] <= now or (part is dispatcher and self.woken):
-                self.woken = self.woken and part is not dispatcher
-                self.due[part] = now + part.step()
-        if self.woken and dispatcher in self.parts:
+            if self.due[part] <= now or (part == "dispatcher" and self.woken):
+                self.woken = self.woken and part != "dispatcher"
+                self.due[part] = now + self.steps[part]()
+        if self.woken and "dispatcher" in self.parts:
             return now
-        ends = [ends_at for executor in self.executors for ends_at, _ in executor.under_way.values()]
-        return min([*(self.due[part] for part in self.parts), *ends])
+        return min([*(self.due[part] for part in self.parts), *(each.next_step() for each in self.executors)])
 
 
 class Rig:
@@ -144,12 +163,12 @@ class Rig:
         self.nodes.remove(node)
 
     def stop(self, node):
-        node.engine.dispatcher.taking_work = False
+        node.engine.dispatcher.draining = True
         self.advance(0)
         while not node.engine.dispatcher.drained:
             self.advance("100ms")
         node.engine.leave()
-        node.engine.lanes.close()
+        node.engine.capacity.close()
         self.kill(node)
 
     def advance(self, span):
@@ -162,7 +181,9 @@ class Rig:
             spins = spins + 1 if wake <= now else 0
             assert spins < 2000, "A node is spinning."
             if wake > now and now >= target:
-                return self.flush()
+                if not self.flush():
+                    return
+                continue
             if wake > now and not self.skip_idle_time(target):
                 self.clock.advance(min(wake, target) - now)
 
@@ -171,12 +192,15 @@ class Rig:
             node.poll_now()
 
     def flush(self):
+        """Have outcomes written without the usual moment's wait. Says whether there were any."""
+        before = len(self.ended)
         for node in self.nodes:
             dispatcher = node.engine.dispatcher
-            if dispatcher in node.parts and node.engine.workload.unwritten:
-                taking, dispatcher.taking_work = dispatcher.taking_work, False
-                dispatcher._dispatch()
-                dispatcher.taking_work, node.woken = taking, True
+            if "dispatcher" in node.parts:
+                dispatcher.lingers = False
+                dispatcher.step()
+                dispatcher.lingers, node.woken = True, True
+        return len(self.ended) > before
 
     def skip_idle_time(self, target):
         """Polls and heartbeats through a quiet day would take a test minutes."""
@@ -188,7 +212,8 @@ class Rig:
         if storage.runs.running() or (self.nodes and storage.nodes.heartbeats().keys() - everyone):
             return False
         times = [
-            at for task in storage.tasks.find() for at in (task.position.due_at, task.position.waiting_at)
+            *(task.cursor.due_at for task in storage.tasks.find()),
+            *storage.runs.ready_groups().values(),
         ]
         quiet = min([target - now, *(at - self.clock.now() for at in times if at is not None)]) - SECOND // 5
         if quiet <= 0:
@@ -208,4 +233,4 @@ class Rig:
 
     def close(self):
         for node in self.nodes:
-            node.engine.lanes.close()
+            node.engine.capacity.close()

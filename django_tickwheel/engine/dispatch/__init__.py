@@ -1,1 +1,1 @@
-"""From a timer to a recorded outcome. Start with `dispatcher`."""
+"""The dispatch loop and its three steps: scheduling, claiming and recording. Start with `dispatcher`."""

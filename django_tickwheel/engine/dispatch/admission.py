@@ -1,53 +1,86 @@
-"""Locks the tasks of a batch and starts their runs. Most need nothing more; the rest each take a `Turn`."""
+"""Says which runs one transaction may start. Every claim is made here."""
 
-from django_tickwheel.engine.dispatch.ledger import Ledger
-from django_tickwheel.engine.dispatch.overlap import Overlap
-from django_tickwheel.engine.dispatch.turn import GLANCE, Turn, glance_suffices
+from collections.abc import Container
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.dispatch.limits import Limits
+from django_tickwheel.engine.dispatch.selection import Selection
 from django_tickwheel.engine.loaded_task import LoadedTask
-from django_tickwheel.engine.run import RUNNING, Run
-from django_tickwheel.engine.storage import Limit
-from django_tickwheel.engine.task import ACTIVE
-from django_tickwheel.instants import MILLISECOND, Micros
+from django_tickwheel.engine.run import Run, RunGroup
+from django_tickwheel.engine.task import TaskCursor
+from django_tickwheel.engine.task_runs import Start
 
 
-def admit(
-    ledger: Ledger, batch: dict[int, LoadedTask], horizon: Micros, limit: Limit, claimed: dict[int, Run]
-) -> None:
-    storage = ledger.storage
-    if limit.runs is not None:
-        if not storage.nodes.lock_cluster(wait=False):
-            ledger.deferred |= dict.fromkeys(batch, ledger.now + 2 * MILLISECOND)
-            return
-        ledger.global_room = limit.runs - storage.runs.count(RUNNING)
-    # Locks come first: only then is what the other reads return sure to stay true.
-    positions = storage.tasks.try_lock(batch, horizon)
-    running = _by_task(storage.runs.running(positions))
-    queued = [p.id for p in positions.values() if p.waiting and glance_suffices(batch[p.id], p)]
-    heads = _by_task(storage.runs.first_waiting(queued, GLANCE))
-    overlap = Overlap(ledger, claimed)
-    for task_id, task in batch.items():
-        position, plan = positions.get(task_id), task.plan
-        if position is None:
-            continue
-        if position.revision != task.revision or (plan is not None and plan.first != position.next_at):
-            ledger.seen[task_id] = position  # edited, or served by another node
-        elif (
-            plan is not None
-            and plan.gap is None
-            and task.lane.room > 0
-            and ledger.global_room > 0
-            and not (position.waiting or task_id in running)
-            and position.state == ACTIVE
-            and position.served_at != plan.first
-        ):
-            ledger.start(task, position, Run(task_id, task.key, plan.first, plan.due_at, RUNNING))
-            ledger.advance(task, position, plan)
-        else:
-            Turn(ledger, overlap, limit, task, position, running.get(task_id, [])).take(heads.get(task_id))
+class Admitted(NamedTuple):
+    run: Run
+    task: LoadedTask
+    awaited: bool  # Something is known to wait for its outcome.
 
 
-def _by_task(runs: list[Run]) -> dict[int | None, list[Run]]:
-    grouped: dict[int | None, list[Run]] = {}
-    for run in runs:
-        grouped.setdefault(run.task_id, []).append(run)
-    return grouped
+class Admission:
+    def __init__(self, changes: Changes, selection: Selection, limits: Limits, own: Container[int]) -> None:
+        self._changes = changes
+        self._starts = selection.starts
+        self._room = selection.room
+        self._limits = limits
+        self._own = own
+        self.admitted: list[Admitted] = []
+
+    @property
+    def skips_instants(self) -> bool:
+        """Whether the global limit is reached, and its policy is to skip."""
+        free = self._free_under_limit
+        return free is not None and free <= len(self.admitted) and self._limits.limit.policy == "skip"
+
+    @property
+    def limit(self) -> int | None:
+        return self._limits.limit.runs
+
+    def most(self, group: RunGroup) -> int:
+        """How many runs of the group may still start."""
+        return min(self._starts[group], (self._free_under_limit or 0) - len(self.admitted))
+
+    def start(self, task: LoadedTask, cursor: TaskCursor, run: Run, alone: bool) -> bool:
+        """Claim a run of a locked task, with room that was given to its group or is left over."""
+        if (self._free_under_limit or 0) <= len(self.admitted) or run.id in self._own:
+            return False
+        if self._starts[run.group] > 0:
+            self._starts[run.group] -= 1
+        elif not self._room.take(run.group, 1):
+            return False
+        self._claim(task, cursor, run, alone)
+        return True
+
+    def starter_with_spare_room(self, task: LoadedTask, cursor: TaskCursor) -> Start | None:
+        """For a run that its predecessor's end has unblocked. It must not go before those that waited."""
+        if self._limits.any or task.problem:
+            return None
+        return partial(self._start_with_spare_room, task, cursor)
+
+    def start_ready(self, task: LoadedTask, run: Run) -> bool:
+        """Claim a ready run, within `most`. Its task is not locked."""
+        if run.id in self._own:  # Its last claim is still being handed back.
+            return False
+        self._starts[run.group] -= 1
+        run.claim(self._changes.node, self._changes.now, routine=False)
+        self.admitted.append(Admitted(run, task, task.definition.schedule.trigger == "repeat_after"))
+        return True
+
+    def _start_with_spare_room(self, task: LoadedTask, cursor: TaskCursor, run: Run, alone: bool) -> bool:
+        if run.id in self._own or not self._room.take(run.group, 1):
+            return False
+        self._claim(task, cursor, run, alone)
+        return True
+
+    def _claim(self, task: LoadedTask, cursor: TaskCursor, run: Run, alone: bool) -> None:
+        awaited = not alone or task.schedule.after_outcome
+        run.claim(
+            self._changes.node, self._changes.now, routine=not (awaited or cursor.failures or cursor.alerts)
+        )
+        self.admitted.append(Admitted(run, task, awaited))
+
+    @cached_property
+    def _free_under_limit(self) -> int | None:
+        return self._limits.lock_and_count_free()

@@ -1,193 +1,266 @@
-"""The dispatch loop, one step at a time: read what is due, claim it, start it, write what came of it."""
+"""The dispatch loop, one pass at a time: find what is due, then record, claim and schedule in one transaction."""
 
-import logging
 from collections import deque
-from sys import maxsize
+from collections.abc import Callable, Iterable
 
 from django.db import DataError, IntegrityError
 
-from django_tickwheel.engine.dispatch.admission import admit
-from django_tickwheel.engine.dispatch.agenda import Agenda
-from django_tickwheel.engine.dispatch.lanes import Lanes
-from django_tickwheel.engine.dispatch.ledger import Ledger
+from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.dispatch import handover
+from django_tickwheel.engine.dispatch.admission import Admission, Admitted
+from django_tickwheel.engine.dispatch.capacity import Capacity, Room
+from django_tickwheel.engine.dispatch.claiming import Claiming
+from django_tickwheel.engine.dispatch.claims import Claims, Report
+from django_tickwheel.engine.dispatch.due_tasks import DueTasks
+from django_tickwheel.engine.dispatch.limits import Limits
 from django_tickwheel.engine.dispatch.outbox import Outbox
-from django_tickwheel.engine.dispatch.picker import BATCH, Picker
-from django_tickwheel.engine.dispatch.poller import Poller
-from django_tickwheel.engine.dispatch.settlement import settle
-from django_tickwheel.engine.dispatch.window import Window
-from django_tickwheel.engine.dispatch.workload import Workload
+from django_tickwheel.engine.dispatch.overlap import Overlap
+from django_tickwheel.engine.dispatch.own_runs import OwnRuns
+from django_tickwheel.engine.dispatch.polling import Poller
+from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
+from django_tickwheel.engine.dispatch.recording import Recording
+from django_tickwheel.engine.dispatch.scheduling import Scheduling
+from django_tickwheel.engine.dispatch.selection import MOST_STARTS, Selection, Selector
+from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.loaded_task import LoadedTask
-from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.fault_log import FaultLog
+from django_tickwheel.engine.heartbeat import Heartbeat
+from django_tickwheel.engine.parking import ParkRequest
+from django_tickwheel.engine.storage import NodeProgress, Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
-logger = logging.getLogger("django_tickwheel")
-
-# A run that has not started this long after its claim goes back to the queue, to be claimed afresh.
-_CLAIM_LIFETIME: Micros = 100 * MILLISECOND
-_CLOCK_STEP: Micros = 5 * MILLISECOND
+# A run that has not started this long after its claim is handed back, to be claimed afresh. It is long
+# enough for a worker process to start, and leaves `LOST_AFTER` time to spare.
+_CLAIM_LIFETIME: Micros = SECOND
 
 
 class Dispatcher:
-    def __init__(self, storage: Storage, node: str, lanes: Lanes, workload: Workload, events: Events) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        heartbeat: Heartbeat,
+        capacity: Capacity,
+        claims: Claims,
+        events: Events,
+        park: Callable[[Iterable[ParkRequest]], None],
+    ) -> None:
         self._storage = storage
-        self._clock = storage.clock
-        self._node = node
-        self._lanes = lanes
-        self._workload = workload
+        self._clock = clock = storage.clock
+        self._node = heartbeat.node.name
+        self._heartbeat = heartbeat
+        self._capacity = capacity
+        self._claims = claims
         self._events = events
-        self._agenda = Agenda(storage.config, self._clock.now())
-        self._outbox = Outbox(self._clock, workload)
-        self.window = Window(storage, self._agenda, lanes)
-        self.poller = Poller(storage, node, self.window, self._agenda, workload)
-
-        self.taking_work = True
-        self.dispatched_at: Micros = self._clock.now()
-        self.unrunnable: dict[int, LoadedTask] = {}  # due, but not for this node; the caretaker takes these
-        self._blocked: dict[int, LoadedTask] = {}
-        self._global_room = maxsize
-        self._commit_times = deque([0], maxlen=16)
+        self._park = park
+        self._cache = TaskCache(storage)
+        self._due_tasks = DueTasks(storage, self._cache)
+        self._ready = ReadyGroups()
+        self._limits = Limits(storage)
+        self._outbox = Outbox(clock)
+        self._own_runs = OwnRuns(storage, self._node, claims, self._outbox)
+        self._poller = Poller(storage, self._due_tasks, self._ready, self._limits)
+        self._selector = Selector(clock, self._due_tasks, self._ready, capacity, self._limits)
+        self._faults = FaultLog(
+            clock, "The scheduler cannot dispatch, and keeps trying", "The scheduler is dispatching again."
+        )
+        self._from_other_nodes: deque[Report] = deque()
+        self._transaction_times = deque([0], maxlen=16)
+        self._retry_at = LONG_AGO
+        self._dispatched_at: Micros = clock.now()
         self._in_burst = False
-        self._failures = 0
-        self._retry_at: Micros = 0
+        self.draining = False
+        self.lingers = True  # Outcomes may wait a moment, to be written together.
+
+    # Other threads may call these three.
+
+    def request_poll(self) -> None:
+        self._poller.requested = self._own_runs.requested = True
+
+    def rescue(self, reports: Iterable[Report]) -> None:
+        """Record these for a node that has fallen silent. One with no outcome is still on a remote worker."""
+        self._from_other_nodes.extend(reports)
+
+    def progress(self) -> NodeProgress:
+        return NodeProgress(self._dispatched_at, self._outbox.recorded_until, len(self._claims))
+
+    # The rest belongs to the dispatch loop.
 
     @property
     def drained(self) -> bool:
-        return not self._workload.claimed and self._outbox.empty
+        return not (self._claims or self._outbox)
 
     def step(self) -> Micros:
         """Do what is due. Returns how long to sleep unless woken."""
-        workload = self._workload
-        if not self.taking_work:
-            workload.hand_back_held()
-            if self._storage.shared:
-                workload.release_remote()
-        workload.launch()
-        workload.review()
+        if self.draining:
+            self._claims.hand_back_early()
+        self._claims.submit_due()
+        self._claims.review()
         if self._clock.monotonic() >= self._retry_at:
             try:
                 self._dispatch()
             except Exception as error:
                 self._back_off(error)
-            workload.launch()
+            self._claims.submit_due()
         return self._time_to_sleep()
 
+    def cut_off(self, reason: str) -> None:
+        """Give up on the runs under way, and hand back those that have not started."""
+        self._claims.withdraw_unstarted()
+        self._collect()
+        self._outbox.add(self._claims.cut_off(reason))
+
+    def known_times(self) -> list[Micros]:
+        """When the tasks that it watches or has claimed are due. A simulation moves its clock from one to the next."""
+        return [*self._due_tasks.due_times(), *(run.ready_at for run in self._claims.early_runs())]
+
+    @property
+    def _takes_work(self) -> bool:
+        return not (self.draining or self._heartbeat.is_failing)
+
     def _dispatch(self) -> None:
-        agenda, workload = self._agenda, self._workload
-        if self.poller.poll_if_due(busy=self._in_burst, taking_work=self.taking_work):
-            self._global_room = maxsize  # other nodes may have freed slots
-        if self.window.to_load and self.taking_work:
-            self.window.load_some()
-        now = self._clock.now()
-        if now < agenda.now - _CLOCK_STEP:
-            self.window.remount_all(now)
-        agenda.advance(now)
-        workload.collect()
-        batch = self._pick() if self.taking_work else {}
-        more_to_come = len(batch) == BATCH or any(lane.backlog for lane in self._lanes.by_kind.values())
-        self._in_burst = len(batch) > BATCH // 2 and (more_to_come or self._in_burst)
-        outcomes = self._outbox.take(
-            in_passing=bool(batch), urgent=self._awaits_outcomes(), in_burst=self._in_burst
+        self._storage.sync_clock()
+        self._find_work()
+        self._own_runs.check_if_due()
+        self._heartbeat.stand_in_if_failing(has_runs=not self.drained)
+        self._collect()
+        self._hand_over()
+        if self._takes_work:
+            selection = self._selector.select(self._clock.now(), len(self._claims))
+            self._park(selection.broken)
+        else:
+            selection = Selection(Room(self._capacity, 0))
+        size = len(selection.to_schedule)
+        self._in_burst = size > MOST_STARTS // 2 and (self._in_burst or self._selector.has_backlog)
+        reports = self._outbox.take(
+            in_passing=bool(selection) or self._is_prompt, in_burst=self._in_burst and not self._is_prompt
         )
-        if batch or outcomes:
+        if selection or reports:
             try:
-                self._transact(batch, outcomes)
+                self._transact(selection, reports)
             except Exception:
-                for task in batch.values():
-                    agenda.mount(task)
+                for due, _ in selection.to_schedule:
+                    self._due_tasks.look_again(due, 0)
                 raise
-        if self._failures > 1:
-            logger.warning("The scheduler is dispatching again.")
-        self._failures = 0
-        self.dispatched_at = workload.unwritten_since
+        self._faults.succeeded()
+        self._dispatched_at = self._clock.now()
 
-    def _pick(self) -> dict[int, LoadedTask]:
-        picker = Picker(self._clock, self._agenda, self._lanes, self._guess_global_room())
-        batch = picker.pick()
-        self.unrunnable |= picker.unrunnable
-        return batch
+    def _find_work(self) -> None:
+        self._due_tasks.advance(self._clock.now())
+        if self._poller.time_until_next(in_burst=self._in_burst) <= 0:
+            if self._takes_work:
+                self._poller.poll(has_backlog=self._cache.has_more_to_load or self._selector.has_backlog)
+            else:
+                self._poller.skip()
+        if self._cache.has_more_to_load and self._takes_work:
+            self._due_tasks.load_some()
+        self._due_tasks.advance(self._clock.now())
+        if unrunnable := self._due_tasks.take_unrunnable():
+            self._park(map(ParkRequest.of, unrunnable))
 
-    def _transact(self, batch: dict[int, LoadedTask], outcomes: list[Run]) -> None:
-        ledger = Ledger(self._storage, self._node)
-        current = self._workload.current(outcomes, self._node)
-        try:
+    def _collect(self) -> None:
+        now = self._clock.now()
+        reports, awaited = self._claims.collect()
+        self._outbox.add(reports, urgent=awaited)
+        self._outbox.has_all_until(now)
+        if reports:
+            self._limits.note_freed_slots()
+
+    def _hand_over(self) -> None:
+        """Take up the runs of silent nodes, and while draining let go of those on remote workers."""
+        rescued = [self._from_other_nodes.popleft() for _ in range(len(self._from_other_nodes))]
+        lost = [report for report in rescued if report.outcome]
+        orphans = self._own_runs.take_orphans() + [report.run for report in rescued if not report.outcome]
+        self._outbox.add(lost)
+        if self.draining:
+            if self._storage.shared and (remote := [call for call in self._claims.calls() if call.remote_id]):
+                with self._storage.dispatching():
+                    released = handover.release(Changes(self._storage, self._node), remote)
+                self._claims.forget(released)
+        elif orphans:
             with self._storage.dispatching():
-                postponed = settle(ledger, current, self.window.tasks_for, careful=self._failures > 0)
-                if batch:
-                    horizon = self._agenda.now + self._agenda.reach
-                    admit(ledger, batch, horizon, self.poller.fresh_limit(), self._workload.claimed)
-                ledger.complete()
-                claimed_at = self._clock.monotonic()
-        except BaseException:
-            for run in ledger.starts:
-                run.task.lane.room += run.cost
-            raise
-        # Where every commit is slow, its usual time must not count against the claim.
-        self._commit_times.append(self._clock.monotonic() - claimed_at)
-        allowance = min(*self._commit_times, self._storage.config.lost_after // 4)
-        self._outbox.written(outcomes, postponed)
-        self._workload.take(ledger.starts, claimed_at + _CLAIM_LIFETIME + allowance)
-        self._workload.launch()
-        self._global_room = ledger.global_room
-        self._follow_up(ledger, batch, outcomes)
+                followed, given_up = handover.adopt(Changes(self._storage, self._node), orphans, self._cache)
+            for run, call in followed:
+                self._claims.follow(run, call, self._capacity.load_of(run.group))
+            self._outbox.add(given_up)
 
-    def _follow_up(self, ledger: Ledger, batch: dict[int, LoadedTask], outcomes: list[Run]) -> None:
-        self.window.observe(ledger.seen.values(), ledger.deferred)
-        for task_id, until in ledger.deferred.items():
-            self._agenda.defer(batch[task_id], until)
-        if self._blocked:
-            for run in outcomes:
-                if (task := self._blocked.pop(run.task_id or 0, None)) and task.id not in batch:
-                    self._agenda.defer(task, self._agenda.now)
-        self._blocked |= {task.id: task for task in ledger.blocked}
-        for task in ledger.starved:
-            task.lane.backlog[task.id] = task
-        self._workload.cancel(ledger.cancels)
-        self._workload.follow(ledger.adopted)
-        ledger.announce(self._events)
+    def _transact(self, selection: Selection, reports: list[Report]) -> None:
+        began = self._clock.monotonic()
+        with self._storage.dispatching():
+            changes = Changes(self._storage, self._node)
+            admission = Admission(changes, selection, self._limits, self._own_runs)
+            recording = Recording(changes, admission, self._cache)
+            claiming = Claiming(changes, admission, self._cache)
+            overlap = Overlap(changes, self._claims)
+            scheduling = Scheduling(changes, admission, overlap)
+            # Recording comes first, as it frees the slots that the other two steps count.
+            recording.record(reports, careful=self._faults.failures > 0)
+            claiming.claim(selection.to_claim.items())
+            scheduling.schedule(selection.to_schedule)
+            changes.complete()
+            arguments = self._storage.tasks.arguments(
+                {t.id for _, t, _ in admission.admitted if not t.arguments}
+            )
+        self._outbox.written(recording.postponed)
+        self._start(admission.admitted, arguments, self._start_by(began))
+        self._claims.mark_awaited(scheduling.waited_for)
+        self._claims.cancel(overlap.replaced)
+        self._ready.update(claiming.next_ready)
+        self._ready.add(changes.runs.made_ready)
+        self._due_tasks.note_cursors([*scheduling.changed_elsewhere, *changes.moved.values()])
+        for due, at in scheduling.postponed:
+            self._due_tasks.look_again(due, at)
+        self._park(claiming.unrunnable)
+        if recording.routine:
+            self._events.runs_ended([run.finish(outcome) for run, outcome in recording.routine if outcome])
+        changes.announce(self._events)
 
-    def _guess_global_room(self) -> int:
-        """Spares the storage from being asked about more tasks than could start."""
-        limit = self.poller.limit.runs
-        if limit is None:
-            return maxsize
-        if self._global_room <= 0 and not self._workload.unwritten:
-            return 0
-        return limit - self._workload.under_way
+    def _start_by(self, began: Monotonic) -> Monotonic:
+        # Where every transaction is slow, its usual time must not count against the claim.
+        self._transaction_times.append(self._clock.since(began))
+        lost_after = self._storage.config.lost_after
+        allowance = min(*self._transaction_times, lost_after // 4)
+        return Monotonic(began + allowance + min(_CLAIM_LIFETIME, lost_after // 2))
 
-    def _awaits_outcomes(self) -> bool:
-        """Whether something cannot happen until the next outcome is written."""
-        return bool(self._blocked) or not self.taking_work or self.poller.limit.runs is not None
+    def _start(self, admitted: list[Admitted], arguments: dict[int, str], start_by: Monotonic) -> None:
+        for run, task, awaited in admitted:
+            given = task.arguments or arguments.get(task.id, "")
+            call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, given, start_by)
+            call.definition = task.definition
+            self._claims.add(run, call, self._capacity.load_of(run.group), awaited=awaited)
+        self._claims.submit_due()
+
+    @property
+    def _is_prompt(self) -> bool:
+        """Whether every outcome is written at once, because something may be waiting for its slot."""
+        return self.draining or self._limits.any or not self.lingers
 
     def _back_off(self, error: Exception) -> None:
-        self._failures += 1
-        # One failure is routine: a dropped connection, or a row that an edit holds.
-        level = logging.ERROR if self._failures == 2 else logging.DEBUG
-        logger.log(level, "The scheduler cannot dispatch, and keeps trying: %s", error, exc_info=error)
+        self._faults.failed(error)
         if isinstance(error, DataError | IntegrityError | UnicodeError):
             self._outbox.suspect_batch()
         self._storage.recover()
-        self.poller.after_failure()
-        self._retry_at = self._clock.monotonic() + min((self._failures - 1) * 50 * MILLISECOND, SECOND // 2)
+        self._own_runs.doubt_last_commit()
+        self._poller.requested = True
+        self._retry_at = self._clock.after(min((self._faults.failures - 1) * 50 * MILLISECOND, SECOND // 2))
 
     def _time_to_sleep(self) -> Micros:
-        offset, times = self._clock.offset, [self._workload.next_wake()]
-        if self._failures:
-            times.append(self._retry_at + offset)
+        times = [self._claims.time_until_next()]
+        if self._faults.failures:
+            times.append(self._clock.until(self._retry_at))
         else:
-            times += [self.poller.next_poll + offset, self._outbox.next_wake(self._awaits_outcomes())]
-            if self.taking_work:
-                times += [self._agenda.next_wake(), self._next_backlog_wake()]
-        return max(0, min(time for time in times if time is not None) - self._clock.now())
-
-    def _next_backlog_wake(self) -> Micros | None:
-        monotonic = self._clock.monotonic()
-        if self.window.to_load or (
-            self._lanes.await_outcomes(monotonic) and self._workload.wake_on_outcome()
-        ):
-            return 0
-        refill_at = self._lanes.next_refill(monotonic)
-        if refill_at is None or self._global_room <= 0 or self._guess_global_room() <= 0:
-            return None
-        return refill_at + self._clock.offset
+            times += [self._poller.time_until_next(), self._own_runs.time_until_next()]
+            times.append(
+                0 if self._is_prompt and self._outbox.is_lingering else self._outbox.time_until_next()
+            )
+            takes_work = self._takes_work
+            if takes_work:
+                loading = self._cache.has_more_to_load
+                times.append(
+                    0 if loading else self._selector.time_until_next(self._clock.now(), len(self._claims))
+                )
+            # Waking for each outcome costs more than the run, so it is done only if it may lead to something.
+            if not self._outbox.is_lingering or (takes_work and self._selector.has_backlog):
+                times.append(0 if self._claims.wake_on_report() else None)
+        return max(0, min(time for time in times if time is not None))

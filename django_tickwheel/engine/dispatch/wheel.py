@@ -32,11 +32,11 @@ class TimingWheel(Generic[T]):
         self._size = size
         self._current = now // tick
         self._levels: list[list[dict[Timer[T], None] | None]] = [[None] * size]
-        self._occupied: list[tuple[int, int, int]] = []  # first tick, level, slot
+        self._occupied: list[tuple[int, int, int]] = []  # Each has a bucket's first tick, level and slot.
         self._expired: dict[Timer[T], None] = {}
 
     def add(self, deadline: Micros, item: T) -> Timer[T]:
-        timer = Timer(-(-deadline // self._tick), item)  # rounded up: never early
+        timer = Timer(-(-deadline // self._tick), item)  # It is rounded up, so never early.
         self._place(timer)
         return timer
 

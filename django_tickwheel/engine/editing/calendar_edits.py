@@ -4,9 +4,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
-from django_tickwheel.engine.editing.task_edits import release_waiting
 from django_tickwheel.engine.storage import StoredCalendar
-from django_tickwheel.engine.task import PARKED
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules
@@ -24,16 +22,16 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
         storage.calendars.put(calendar)
         return
     edit.calendars[rules.name] = rules
-    for task in storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock=True):
+    for task in storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock="wait"):
         try:
             reschedule(edit, task, keep_place=True)
-            release_waiting(edit, task)
         except InvalidTask as error:
             problem = " ".join(error.messages)
             if not deploying:
                 raise InvalidTask({"name": f"{task.key}: {problem}"}) from error
             # One task must not keep the node from starting.
-            task.position.due_at, task.position.waiting_at, task.problem = PARKED, None, storable(problem)
+            task.cursor.park()
+            task.problem = storable(problem)
         edit.save(task)
     storage.calendars.put(calendar)
     edit.audit("calendar", "", _changes(old, rules), rules.name)

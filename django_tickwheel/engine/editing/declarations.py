@@ -11,8 +11,10 @@ from django_tickwheel.engine.definition import Definition, define
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import declarations, registry
 
-MOVED = "moved"  # in place of a fingerprint, under the key that a moved function had
-CALENDAR = "\tcalendar\t"  # no key can start like this
+# A node publishes this in place of a fingerprint, under the key that a moved function had.
+MOVED = "moved"
+# A calendar's fingerprint is published under this and its name. No task's key can start with a tab.
+CALENDAR = "\tcalendar\t"
 
 
 class DeclaredTask(NamedTuple):

@@ -6,12 +6,13 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
+from django_tickwheel.engine.changes import RunChanges
 from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.loaded_task import build_schedule
-from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task
+from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import TaskNotFound
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.text import storable
@@ -31,22 +32,22 @@ class Edit:
     def __init__(self, storage: Storage, events: Events) -> None:
         self.storage = storage
         self.now = storage.now()
-        self.urgent = False  # nodes should not wait for their next poll
+        self.urgent = False  # Nodes should then not wait for their next poll.
         self._events = events
         self._entries: list[Audit] = []
         self._changed: dict[int, Task] = {}
-        self._new_runs: list[Run] = []
+        self.runs = RunChanges(storage.runs)
         self.calendars: dict[str, CalendarRules] = {}
 
     def lock(self, key: str) -> Task:
-        for task in self.storage.tasks.find([clean_key(key)], lock=True):
+        for task in self.storage.tasks.find([clean_key(key)], lock="wait"):
             return task
         raise not_found(key)
 
     def lock_ids(self, ids: Collection[int]) -> list[Task]:
         tasks, wanted = self.storage.tasks, set(ids)
-        locked = tasks.find([task.key for task in tasks.load(ids)], lock=True)
-        return [task for task in locked if task.position.id in wanted]
+        locked = tasks.find([task.key for task in tasks.load(ids)], lock="wait")
+        return [task for task in locked if task.cursor.id in wanted]
 
     def schedule_of(self, task: Task) -> Schedule:
         if missing := [name for name in task.definition.schedule.exclude if name not in self.calendars]:
@@ -59,30 +60,42 @@ class Edit:
         return 0 if kept is None else max(self.now, served_at or 0) - kept
 
     def save(self, task: Task) -> None:
-        self._changed[task.position.id] = task
+        """Write the task when the edit is flushed, and then line up its runs as its new state has it."""
+        self._changed[task.cursor.id] = task
         self.notice(task)
 
     def notice(self, task: Task) -> None:
-        position, soon = task.position, self.now + SECOND
-        if (position.due_at is not None and position.due_at < soon) or position.waiting_at is not None:
+        if task.cursor.due_at is not None and task.cursor.due_at < self.now + SECOND:
             self.urgent = True
 
-    def add_run(self, run: Run) -> None:
-        self._new_runs.append(run)
+    def runs_of(self, task: Task) -> TaskRuns:
+        """The head of a locked task's queue, to add a run to or take one from."""
+        self.flush()
+        found = read_task_runs(self.storage.runs, [(task.cursor, task.definition)], "wait")
+        return found.get(task.cursor.id) or TaskRuns(task.cursor, task.definition)
+
+    def all_runs_of(self, tasks: Collection[Task]) -> list[TaskRuns]:
+        """Running runs are left unlocked, so that an open transaction keeps no outcome from being written."""
+        self.runs.flush()
+        pairs = [(task.cursor, task.definition) for task in tasks]
+        found = read_task_runs(self.storage.runs, pairs, "wait", whole=True, lock_running=False)
+        return [runs for runs in found.values() if runs]
 
     def audit(self, action: str, key: str, changes: Mapping[str, Any] | None = None, note: str = "") -> None:
         self._entries.append(Audit(self.now, key, action, *current_actor.get(), dict(changes or {}), note))
 
     def flush(self) -> None:
-        runs, tasks = self._new_runs, list(self._changed.values())
-        self._new_runs, self._changed = [], {}
-        self.storage.runs.insert(runs)
+        tasks, self._changed = list(self._changed.values()), {}
+        for runs in self.all_runs_of(tasks):
+            if runs.queued:
+                runs.line_up(self.runs, self.now)
+        self.runs.flush()
         self.storage.tasks.update(tasks)
 
     def complete(self) -> None:
         self.flush()
         self.storage.audit(self._entries)
-        if self.urgent:
+        if self.urgent or self.runs.made_ready:
             self.storage.wake_nodes()
         self.storage.after_commit(self._announce)
 

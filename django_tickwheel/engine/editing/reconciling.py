@@ -18,20 +18,24 @@ from django_tickwheel.engine.task import RETIRED, Task
 _REMEMBERED = 20
 
 
-def reconcile(edit: Edit, declared: dict[str, DeclaredTask], me: NodeInfo) -> None:
+def reconcile(edit: Edit, declared: dict[str, DeclaredTask], me: NodeInfo) -> bool:
+    """Returns False if a task that needs changing is held by another transaction, and was left as it is."""
     storage = edit.storage
-    storage.nodes.lock_cluster(wait=True)
+    storage.nodes.lock("declarations", "wait")
     live: dict[str, set[str]] = defaultdict(set)
     for node in (me, *storage.nodes.live(edit.now)):
         for key, fingerprint in node.declarations.items():
             live[key].add(fingerprint)
     _reconcile_calendars(edit, live)
     keys = {*storage.tasks.declared_keys(), *me.declarations}
-    tasks = {task.key: task for task in storage.tasks.find(keys, lock=True)}
+    tasks = {task.key: task for task in storage.tasks.find(keys, lock="skip")}
+    held = {task.key: task for task in storage.tasks.find(keys - tasks.keys())}
+    tasks |= held
+    complete = True
     moved_to = {mark: key for key, task in tasks.items() if key not in declared for mark in task.fingerprints}
     new = []
     for key, each in declared.items():
-        # Under its key; else under the one it had before a move; else, after a rollback, where it moved to.
+        # A task whose function has moved is still under its old key, or after a rollback under its new one.
         keys_to_try = (key, *each.old_keys, moved_to.get(each.fingerprint))
         task = next((tasks.pop(known) for known in keys_to_try if known in tasks), None)
         if MOVED in live[key]:
@@ -40,13 +44,19 @@ def reconcile(edit: Edit, declared: dict[str, DeclaredTask], me: NodeInfo) -> No
             task = task_edits.new_task(edit, each.definition)
             task.declared_in, task.fingerprints = each.source, [each.fingerprint]
             new.append(task)
-        else:
+        elif task.key not in held:
             _update(edit, task, each, live[task.key] - {MOVED})
+        elif task.fingerprints[:1] != [each.fingerprint] or task.cursor.state == RETIRED:
+            complete = False
     for task in tasks.values():
-        if task.declared_in and task.position.state != RETIRED and not live[task.key] - {MOVED}:
-            task_edits.retire(edit, task)
+        if task.declared_in and task.cursor.state != RETIRED and not live[task.key] - {MOVED}:
+            if task.key in held:
+                complete = False
+            else:
+                task_edits.retire(edit, task)
     edit.flush()
     task_edits.add(edit, new)
+    return complete
 
 
 def _update(edit: Edit, task: Task, declared: DeclaredTask, live: set[str]) -> None:
@@ -57,7 +67,7 @@ def _update(edit: Edit, task: Task, declared: DeclaredTask, live: set[str]) -> N
         task.declared_in, task.fingerprints = declared.source, fingerprints
         edit.save(task)
     task_edits.redefine(edit, task, declared.definition, deploying=True)
-    if task.position.state == RETIRED:
+    if task.cursor.state == RETIRED:
         task_edits.reinstate(edit, task)
 
 
@@ -69,7 +79,7 @@ def _reconcile_calendars(edit: Edit, live: dict[str, set[str]]) -> None:
         if fingerprints is not None and (calendar := StoredCalendar(rules, source, fingerprints)) != old:
             calendar_edits.put(edit, calendar, deploying=True)
     for name, calendar in stored.items():
-        if calendar.declared_in and not live[CALENDAR + name]:  # tasks may still need it: staff take over
+        if calendar.declared_in and not live[CALENDAR + name]:  # Tasks may need it, so staff take over.
             edit.storage.calendars.put(calendar._replace(declared_in=""))
 
 

@@ -10,16 +10,17 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import MILLISECOND, Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
 
-_LONGEST_LEAD: Micros = 100 * MILLISECOND  # by which a claim may precede its instant
+# A claim precedes its instant by less than this, even with some error in the clocks.
+_LONGEST_LEAD: Micros = 100 * MILLISECOND
 
 
 def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
     """Aim at the first instant from now, or with `keep_place` from where the task stood."""
-    position = task.position
-    position.revise()
-    task.problem = ""
-    if position.state == RETIRED or (position.state == PAUSED and keep_place):
-        position.next_at = position.due_at = None
+    cursor = task.cursor
+    cursor.revise()
+    task.problem, cursor.parked = "", False
+    if cursor.state == RETIRED or (cursor.state == PAUSED and keep_place):
+        cursor.stand_still()
         return
     try:
         schedule = edit.schedule_of(task)
@@ -28,69 +29,69 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
         raise InvalidTask(
             {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
         ) from error
-    if position.state == PAUSED or (schedule.after_outcome and _awaits_outcome(edit, task)):
-        position.next_at = position.due_at = None
+    if cursor.state == PAUSED or (schedule.after_outcome and _awaits_outcome(edit, task)):
+        cursor.stand_still()
     else:
-        position.state = ACTIVE
-        position.aim(instant, schedule)
-        if schedule.one_off and position.due_at is not None:
-            position.due_at = max(position.due_at, edit.now)  # one in the past is due at once, not late
+        cursor.state = ACTIVE
+        cursor.aim(instant, schedule)
+        if schedule.one_off and cursor.due_at is not None:
+            cursor.due_at = max(cursor.due_at, edit.now)  # One in the past is due at once, not late.
 
 
 def account_for_unserved(edit: Edit, task: Task, because: str) -> None:
     """Record the instants that are past but that no node has reached, before an edit drops them."""
-    position = task.position
-    first = position.next_at
-    if first is None or first > edit.now or first == position.served_at:
+    cursor = task.cursor
+    first = cursor.next_at
+    if first is None or first > edit.now or first == cursor.served_at:
         return
     try:
         count, exact, latest = edit.schedule_of(task).elapsed(first, edit.now, 1)
     except (BrokenTrigger, UnknownTrigger):
         count, exact, latest = 1, False, [first]
     reason = f"The task was {because} before a node could serve it."
-    edit.add_run(missed_run(position.id, task.key, first, count, exact, reason, edit.now))
-    position.serve(latest[-1] if latest else first)
+    edit.runs.save(missed_run(cursor.id, task.definition, first, count, exact, reason, edit.now))
+    cursor.serve(latest[-1] if latest else first)
 
 
 def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
     """Put one instant anywhere that has not been served. The trigger takes over from there."""
-    position = task.position
+    cursor = task.cursor
     try:
-        if position.state not in (ACTIVE, FINISHED) or moment is None:
+        if cursor.state not in (ACTIVE, FINISHED) or moment is None:
             raise ValueError(_("To stop or restart a task, pause or resume it."))
         schedule = edit.schedule_of(task)
         instant = parse_moment(moment, schedule.zone)
-        if position.served_at is not None and instant <= position.served_at:
+        if cursor.served_at is not None and instant <= cursor.served_at:
             raise ValueError(_("The task has already served a later instant. Use run_now or backfill."))
     except (ValueError, BrokenTrigger, UnknownTrigger) as error:
         raise InvalidTask({"next_run_at": str(error)}) from error
-    times = [None if at is None else to_datetime(at).isoformat() for at in (position.next_at, instant)]
+    times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
-    position.state = ACTIVE
-    position.aim(instant, schedule)
-    position.revise()
+    cursor.state, cursor.parked, task.problem = ACTIVE, False, ""
+    cursor.aim(instant, schedule)
+    cursor.revise()
     edit.save(task)
 
 
 def _awaits_outcome(edit: Edit, task: Task) -> bool:
     """A fixed delay counts from its run's end. One claimed under an earlier trigger does not restart it."""
-    runs, ids = edit.storage.runs, [task.position.id]
-    if task.position.served_at is None:
+    if task.cursor.served_at is None:
         return False
-    unfinished = runs.running(ids) + (runs.all_waiting(ids) if task.position.waiting else [])
+    edit.runs.flush()
+    unfinished = edit.storage.runs.unfinished([task.cursor.id], None)
     return any(
         run.origin == SCHEDULE and run.scheduled_for > task.anchor + _LONGEST_LEAD for run in unfinished
     )
 
 
 def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
-    served = task.position.served_at
+    served = task.cursor.served_at
     if not schedule.one_off:
         return schedule.first(edit.now if served is None else max(edit.now, served))
     instant = schedule.first(edit.now)
     if instant is None or served is None or instant > served:
         return instant
-    if instant == served or edit.storage.runs.instants(task.position.id, instant, instant, ALL_STATUSES):
+    if instant == served or edit.storage.runs.instants(task.cursor.id, instant, instant, ALL_STATUSES):
         return None
     if instant < edit.history_since(served):
         raise InvalidTask(
@@ -101,11 +102,11 @@ def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
 
 def _resumed_instant(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
     """The trigger is the same, though its bounds, jitter or calendars may not be."""
-    position = task.position
-    pending = position.next_at
+    cursor = task.cursor
+    pending = cursor.next_at
     if schedule.after_outcome and pending is not None:
         delay = span_to_micros(parse_duration(task.definition.schedule.trigger_config))
         return schedule.next_after(pending - delay)
     if schedule.one_off or pending is None or pending > edit.now:
         return _first_owed(edit, task, schedule)
-    return schedule.next_after(pending if pending == position.served_at else pending - 1)
+    return schedule.next_after(pending if pending == cursor.served_at else pending - 1)

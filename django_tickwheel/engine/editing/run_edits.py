@@ -8,7 +8,6 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
-from django_tickwheel.engine.editing.task_edits import release_waiting
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
@@ -20,7 +19,7 @@ from django_tickwheel.engine.run import (
     SUCCEEDED,
     Run,
 )
-from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, MAX_WAITING, RETIRED, Task
+from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, MAX_QUEUED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, RunNotFound
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger, parse_moment
@@ -48,15 +47,15 @@ def backfill_instants(
         if first > edit.now:
             raise InvalidTask({"start": _("Only past instants can be backfilled.")})
         # Instants from `next_at` on are still the scheduler's to serve.
-        pending = task.position.next_at
+        pending = task.cursor.next_at
         last = min(last, edit.now if pending is None else min(edit.now, pending - 1))
         instants = schedule.between(first, last, MAX_CATCH_UP) if first <= last else []
     except (BrokenTrigger, UnknownTrigger) as error:
         raise InvalidTask({"trigger": str(error)}) from error
     if len(instants) > MAX_CATCH_UP:
         raise InvalidTask({"end": _("One backfill is limited to 10,000 instants. Split the range.")})
-    if not instants or (schedule.one_off and instants[0] != task.position.served_at):
-        return [], 0  # a paused one-off runs on resuming
+    if not instants or (schedule.one_off and instants[0] != task.cursor.served_at):
+        return [], 0  # A paused one-off runs on resuming.
     since = edit.history_since(None)
     if instants[0] < since and not force:
         message = _("History is kept only since %(date)s, so earlier instants may have run. Force it.")
@@ -64,7 +63,7 @@ def backfill_instants(
             {"start": message % {"date": f"{to_datetime(since, schedule.zone):%Y-%m-%d %H:%M}"}}
         )
     statuses = (QUEUED, RUNNING) if rerun else (QUEUED, RUNNING, SUCCEEDED, SENT)
-    done = edit.storage.runs.instants(task.position.id, instants[0], instants[-1], statuses)
+    done = edit.storage.runs.instants(task.cursor.id, instants[0], instants[-1], statuses)
     wanted = [instant for instant in instants if instant not in done]
     return wanted, len(instants) - len(wanted)
 
@@ -76,51 +75,52 @@ def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
         edit.audit("backfilled", task.key, {"instants": [None, len(instants)], "range": [None, span]})
 
 
-def lock_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
-    """A queued run changes only while its task is locked, so the task comes first."""
-    runs, text = edit.storage.runs, str(typed_id).strip()
+def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
+    """The run, and its task under lock."""
+    text = str(typed_id).strip()
     run_id = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
-    if (run := runs.find([run_id]).get(run_id)) is None:
+    if (run := edit.storage.runs.find([run_id]).get(run_id)) is None:
         raise RunNotFound(_("There is no run %(id)s.") % {"id": text[:100]})
-    task = next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
-    return runs.find([run_id]).get(run_id, run), task
+    return run, next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
 
 
-def cancel(edit: Edit, run: Run, task: Task | None) -> None:
-    if run.status == RUNNING:
-        edit.storage.runs.request_cancel([run.id])
+def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
+    run = edit.storage.runs.find([run.id], lock="wait").get(run.id, run)
+    if run.state == RUNNING:
         run.cancel_requested = edit.urgent = True
+        edit.runs.save_flags(run)
     elif run.status == QUEUED:
-        edit.storage.runs.update([run.close(CANCELLED, "Cancelled before it started.", edit.now)])
+        edit.runs.save(run.close(CANCELLED, "Cancelled before it started.", edit.now))
         if task:
-            _forget_waiting(edit, task, run)
+            _go_on_without(edit, task, run)
     else:
-        return
+        return run
     edit.audit("cancelled", run.key, {"run": [run.id, None]})
+    return run
 
 
-def _forget_waiting(edit: Edit, task: Task, run: Run) -> None:
-    position = task.position
-    release_waiting(edit, task)
-    position.waiting = max(0, position.waiting - 1)
-    if run.origin == SCHEDULE and position.state == ACTIVE and position.next_at is None:
-        reschedule(edit, task)  # a repeat_after task, which was waiting for this outcome
-    edit.save(task)
+def _go_on_without(edit: Edit, task: Task, run: Run) -> None:
+    edit.runs_of(task).line_up(edit.runs, edit.now)
+    if run.origin == SCHEDULE and task.cursor.state == ACTIVE and task.cursor.next_at is None:
+        reschedule(edit, task)  # It is a repeat_after task, which was waiting for this run's outcome.
+        edit.save(task)
 
 
 def _enqueue(edit: Edit, task: Task, instants: Sequence[Micros], origin: str) -> list[Run]:
-    position = task.position
-    if position.state == RETIRED:
+    task_id = task.cursor.id
+    if task.cursor.state == RETIRED:
         raise InvalidTask({"key": _("The task is retired: no code declares it any more.")})
-    if position.waiting + len(instants) > MAX_WAITING:
+    runs = edit.runs_of(task)
+    queued = edit.storage.runs.count_queued([task_id]).get(task_id, 0) if runs.queued else 0
+    if queued + len(instants) > MAX_QUEUED:
         raise InvalidTask({"key": _("A task is limited to 10,000 waiting runs.")})
-    runs = [Run(position.id, task.key, instant, edit.now, QUEUED) for instant in instants]
-    for run in runs:
+    new = [Run(task_id, task.key, task.definition.group, instant, edit.now) for instant in instants]
+    for run in new:
         run.origin = origin
-        position.add_waiting(run)
-    edit.storage.runs.insert(runs)
-    edit.save(task)
-    return runs
+        runs.add(run)
+    runs.line_up(edit.runs, edit.now)
+    edit.runs.flush()
+    return new
 
 
 def _moment(name: str, value: object, zone: ZoneInfo) -> Micros:

@@ -49,7 +49,7 @@ class Broker:
         try:
             return str(task.apply_async(args, kwargs, producer=producer, retry=False, **options).id)
         except Exception as error:
-            self._spoilt = True  # an AMQP channel is of no use after any error
+            self._spoilt = True  # An AMQP channel is of no use after any error.
             if isinstance(error, OperationalError):
                 raise _in_doubt(error) from error
             raise
@@ -103,9 +103,9 @@ class Broker:
             for name in _TIMEOUT_OPTIONS.get(driver, ()):
                 options[name] = options.get(name) or _TIMEOUT
             if driver == "redis":
-                options["retry_on_timeout"] = False  # redis-py would push the message again
+                options["retry_on_timeout"] = False  # Or redis-py would push the message again.
             options["max_retries"] = 0
-            # One try for each of the failover addresses.
+            # Each of the failover addresses gets one try.
             connection.ensure_connection(
                 max_retries=max(len(connection.alt) - 1, 0), interval_start=0, interval_step=0
             )

@@ -1,5 +1,6 @@
 """Hands runs to Celery."""
 
+import json
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,12 +15,11 @@ from celery.exceptions import SecurityError  # type: ignore[import-untyped, unus
 from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 from kombu.serialization import dumps
 
-from django_tickwheel.engine.executor import Reporter
-from django_tickwheel.engine.loaded_task import LoadedTask
-from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT, Run
+from django_tickwheel.engine.executor import Call, Reporter
+from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT
 from django_tickwheel.executors.handoff.broker import Broker, Outage
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
-from django_tickwheel.executors.handoff.remote import Awaited, News, Receipt, Remote, describe
+from django_tickwheel.executors.handoff.remote import Awaited, Receipt, Remote, RemoteStatus, describe
 
 _NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
 _WAITING = frozenset({states.PENDING, states.RECEIVED, states.RETRY})
@@ -27,7 +27,7 @@ _TIME_LIMITS = frozenset({"TimeLimitExceeded", "SoftTimeLimitExceeded"})
 
 
 class CeleryExecutor(HandoffExecutor):
-    senders = 2  # sending is mostly Python's work, so more would only contend for the GIL
+    senders = 2  # Sending is mostly Python's work, so more would only contend for the GIL.
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -44,26 +44,26 @@ class Celery(Remote):
         self._outages = outages
         self._brokers: dict[Any, Broker] = {}
 
-    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
-        task = _task_of(run.task)
+    def send(self, call: Call, options: dict[str, Any]) -> Receipt:
+        task = _task_of(call)
         if task.app.conf.task_always_eager:
-            done = _apply(run.task)
+            done = _apply(call)
             return Receipt(
-                "", _news({"status": done.state, "result": done.result, "traceback": done.traceback})
+                "", _read_status({"status": done.state, "result": done.result, "traceback": done.traceback})
             )
-        args, kwargs = _arguments(run.task, task, options)
+        args, kwargs = _arguments(call, task, options)
         unreadable = _why_unreadable(task, options)
         message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
         # The argument keeps this process from subscribing to the result; the worker heeds the header.
         own_headers = options.get("headers") or getattr(task, "headers", None) or {}
         message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": bool(unreadable)}}
         remote_id = self._broker(task.app).publish(task, args, kwargs, message)
-        return Receipt(remote_id, News(SENT, unreadable) if unreadable else None)
+        return Receipt(remote_id, RemoteStatus(SENT, unreadable) if unreadable else None)
 
-    def can_add(self, run: Run) -> bool:
+    def can_add(self, call: Call) -> bool:
         try:
-            return self._broker(run.task.function.target.app).buffering
-        except Exception:  # its own send will report that
+            return self._broker(call.function.target.app).buffering
+        except Exception:  # Its own send will report that.
             return False
 
     def flush(self) -> None:
@@ -71,10 +71,10 @@ class Celery(Remote):
             broker.flush()
 
     def source(self, awaited: Awaited) -> Any:
-        return awaited.run.task.function.target.backend
+        return awaited.call.function.target.backend
 
-    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
-        ids = [awaited.run.remote_id for awaited in batch]
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, RemoteStatus]:
+        ids = [awaited.call.remote_id for awaited in batch]
         if not isinstance(source, RedisBackend):
             return {each: _read(source.get_task_meta, each, cache=False) for each in ids}
         found = source.mget([source.get_key_for_task(each) for each in ids])
@@ -87,12 +87,12 @@ class Celery(Remote):
     def cancel(self, awaited: Awaited) -> str:
         terminate = awaited.options.get("terminate_on_cancel", False)
         if awaited.begun and not terminate:
-            return ""  # a worker would record it as revoked, and yet go on with it
-        app = awaited.run.task.function.target.app
+            return ""  # A worker would record it as revoked, and yet go on with it.
+        app = awaited.call.function.target.app
         broker = self._broker(app)
-        broker.close()  # a new connection shows that the broker is up, without which revoke() waits for ever
+        broker.close()  # A new connection shows that the broker is up. If it is not, revoke() waits for ever.
         connection = broker.producer().connection
-        app.control.revoke(awaited.run.remote_id, terminate=terminate, connection=connection)
+        app.control.revoke(awaited.call.remote_id, terminate=terminate, connection=connection)
         if terminate:
             return "Revoked on Celery, and its worker was told to terminate it."
         return "Revoked on Celery. A worker that has already begun it goes on."
@@ -107,25 +107,25 @@ class Celery(Remote):
         return self._brokers[app]
 
 
-def call_inline(task: LoadedTask) -> Any:
+def call_inline(call: Call) -> Any:
     """As a worker would call it, with `self.request`, hooks and Celery's own retries."""
-    done = _apply(task)
+    done = _apply(call)
     if done.state == states.FAILURE:
         raise done.result
     return done.result if done.state == states.SUCCESS else None
 
 
-def _task_of(task: LoadedTask) -> Any:
+def _task_of(call: Call) -> Any:
     """Behind a proxy, which would look it up anew for each attribute."""
-    return task.function.target.apply_async.__self__
+    return call.function.target.apply_async.__self__
 
 
-def _apply(task: LoadedTask) -> Any:
-    target, routing = _task_of(task), task.definition.routing
-    return target.apply(*_arguments(task, target, routing), headers=routing.get("headers"), throw=False)
+def _apply(call: Call) -> Any:
+    target, routing = _task_of(call), call.definition.routing
+    return target.apply(*_arguments(call, target, routing), headers=routing.get("headers"), throw=False)
 
 
-def _arguments(task: LoadedTask, target: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(call: Call, target: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Each as its annotation has it if the serializer can carry that, and otherwise as stored."""
 
     def carried(converted: Any, stored: Any) -> Any:
@@ -136,9 +136,10 @@ def _arguments(task: LoadedTask, target: Any, options: Mapping[str, Any]) -> tup
             return stored
         return converted
 
-    args, kwargs = task.function.convert(task.args, task.kwargs)
-    named = {name: carried(value, task.kwargs[name]) for name, value in kwargs.items()}
-    return list(map(carried, args, task.args)), named
+    stored_args, stored_kwargs = json.loads(call.arguments)
+    args, kwargs = call.function.convert(stored_args, stored_kwargs)
+    named = {name: carried(value, stored_kwargs[name]) for name, value in kwargs.items()}
+    return list(map(carried, args, stored_args)), named
 
 
 def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
@@ -152,18 +153,18 @@ def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
     return ""
 
 
-def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> News:
+def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> RemoteStatus:
     """One bad result must not hide the others."""
     try:
-        return _news(read(*args, **kwargs))
+        return _read_status(read(*args, **kwargs))
     except (ContentDisallowed, DecodeError, SecurityError, KeyError, TypeError, ValueError) as error:
-        return News(SENT, f"Sent to Celery, but its outcome cannot be decoded. {describe(error)}")
+        return RemoteStatus(SENT, f"Sent to Celery, but its outcome cannot be decoded. {describe(error)}")
 
 
-def _news(meta: Mapping[str, Any]) -> News:
+def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
     state, value, done_at = meta["status"], meta.get("result"), _aware(meta.get("date_done"))
     if state == states.SUCCESS:
-        return News(SUCCEEDED, result=value, finished_at=done_at)
+        return RemoteStatus(SUCCEEDED, result=value, finished_at=done_at)
     if state == states.FAILURE:
         error = meta.get("traceback") or (
             "".join(traceback.format_exception_only(value))
@@ -171,17 +172,17 @@ def _news(meta: Mapping[str, Any]) -> News:
             else str(value)
         )
         status = TIMED_OUT if type(value).__name__ in _TIME_LIMITS else FAILED
-        return News(status, error=error, finished_at=done_at)
+        return RemoteStatus(status, error=error, finished_at=done_at)
     if state == states.REVOKED:
-        if str(value) == "expired":  # a failure, or workers that never keep up would raise no alert
-            return News(FAILED, "It expired on Celery before a worker took it.", finished_at=done_at)
-        return News(CANCELLED, "Revoked on Celery.", finished_at=done_at)
+        if str(value) == "expired":  # It fails, or workers that never keep up would raise no alert.
+            return RemoteStatus(FAILED, "It expired on Celery before a worker took it.", finished_at=done_at)
+        return RemoteStatus(CANCELLED, "Revoked on Celery.", finished_at=done_at)
     if state in (states.IGNORED, states.REJECTED):
-        return News(SENT, f"Celery reports it as {state.lower()}.")
+        return RemoteStatus(SENT, f"Celery reports it as {state.lower()}.")
     if state in _WAITING:
-        return News(QUEUED)
-    details = value if isinstance(value, dict) else {}  # STARTED, or a state of the task's own
-    return News(RUNNING, worker=str(details.get("hostname", "")), progress=_progress(details))
+        return RemoteStatus(QUEUED)
+    details = value if isinstance(value, dict) else {}  # It is STARTED, or in a state of the task's own.
+    return RemoteStatus(RUNNING, worker=str(details.get("hostname", "")), progress=_progress(details))
 
 
 def _progress(details: Mapping[str, Any]) -> tuple[int, int | None] | None:

@@ -1,5 +1,6 @@
 """Hands runs to django.tasks, or to its backport, django-tasks."""
 
+import json
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -9,14 +10,14 @@ from uuid import uuid4
 from django.db import router, transaction
 from django.utils import timezone
 
-from django_tickwheel.engine.loaded_task import LoadedTask
-from django_tickwheel.engine.run import FAILED, LOST, QUEUED, RUNNING, SENT, SUCCEEDED, Run
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import FAILED, LOST, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
-from django_tickwheel.executors.handoff.remote import Awaited, News, Receipt, Remote
+from django_tickwheel.executors.handoff.remote import Awaited, Receipt, Remote, RemoteStatus
 from django_tickwheel.functions.routing import routed
 
 _STATUSES = {"READY": QUEUED, "RUNNING": RUNNING, "SUCCESSFUL": SUCCEEDED, "FAILED": FAILED}
-_DELETED = News(LOST, "Its entry in django.tasks was deleted before an outcome was seen.")
+_DELETED = RemoteStatus(LOST, "Its entry in django.tasks was deleted before an outcome was seen.")
 
 
 class DjangoTasksExecutor(HandoffExecutor):
@@ -29,59 +30,58 @@ class DjangoTasksExecutor(HandoffExecutor):
 class DjangoTasks(Remote):
     name = "django.tasks"
 
-    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
-        task = run.task
-        task.function.convert(
-            task.args, task.kwargs
-        )  # only as a check: django.tasks carries nothing but JSON
-        target = routed(task.function.target, options)
-        result = target.enqueue(*task.args, **task.kwargs)
+    def send(self, call: Call, options: dict[str, Any]) -> Receipt:
+        args, kwargs = _checked_arguments(call)
+        target = routed(call.function.target, options)
+        result = target.enqueue(*args, **kwargs)
         if result.is_finished:
-            return Receipt(result.id, _news(result))
+            return Receipt(result.id, _read_status(result))
         if target.get_backend().supports_get_result:
             return Receipt(result.id)
-        return Receipt(result.id, News(SENT, "Sent to django.tasks, whose backend cannot give results."))
+        return Receipt(
+            result.id, RemoteStatus(SENT, "Sent to django.tasks, whose backend cannot give results.")
+        )
 
     def source(self, awaited: Awaited) -> Any:
-        return awaited.options.get("backend", awaited.run.task.function.target.backend)
+        return awaited.options.get("backend", awaited.call.function.target.backend)
 
-    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
-        ids, backend = [awaited.run.remote_id for awaited in batch], _backend_of(batch[0])
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, RemoteStatus]:
+        ids, backend = [awaited.call.remote_id for awaited in batch], _backend_of(batch[0])
         if (rows := _table_of(backend)) is not None:
-            found = {str(row.id): _news_in(row) for row in rows.filter(id__in=ids).defer("args_kwargs")}
+            found = {str(row.id): _status_in(row) for row in rows.filter(id__in=ids).defer("args_kwargs")}
             return dict.fromkeys(ids, _DELETED) | found
-        unknown = _module(batch[0].run.task, "exceptions").TaskResultDoesNotExist
-        news = {}
+        unknown = _module(batch[0].call, "exceptions").TaskResultDoesNotExist
+        seen = {}
         for each in ids:
             try:
-                news[each] = _news(backend.get_result(each))
+                seen[each] = _read_status(backend.get_result(each))
             except unknown:
-                continue  # some backends know of a task only once it has run
-        return news
+                continue  # Some backends know of a task only once it has run.
+        return seen
 
     def cancel(self, awaited: Awaited) -> str:
         """django.tasks has no way to, but a row that no worker has locked can be taken out of its queue."""
         if (rows := _table_of(_backend_of(awaited))) is None:
             return ""
         with transaction.atomic(rows.db):
-            if row := rows.select_for_update().filter(id=awaited.run.remote_id, status="READY").first():
+            if row := rows.select_for_update().filter(id=awaited.call.remote_id, status="READY").first():
                 row.delete(using=rows.db)
                 return "Taken out of the queue before a worker began it."
         return ""
 
 
-def call_inline(task: LoadedTask) -> Any:
+def call_inline(call: Call) -> Any:
     """As a worker would call it, with JSON arguments and its context."""
-    task.function.convert(task.args, task.kwargs)
-    target, base, now = task.function.target, _module(task, "base"), timezone.now()
+    args, kwargs = _checked_arguments(call)
+    target, base, now = call.function.target, _module(call, "base"), timezone.now()
     result = base.TaskResult(
         task=target,
         id=str(uuid4()),
         status=base.TaskResultStatus.RUNNING,
         **dict.fromkeys(("enqueued_at", "started_at", "last_attempted_at"), now),
         finished_at=None,
-        args=task.args,
-        kwargs=task.kwargs,
+        args=args,
+        kwargs=kwargs,
         backend=target.backend,
         errors=[],
         worker_ids=["inline"],
@@ -90,14 +90,21 @@ def call_inline(task: LoadedTask) -> Any:
     return target.call(*context, *result.args, **result.kwargs)
 
 
-def _module(task: LoadedTask, name: str) -> ModuleType:
+def _checked_arguments(call: Call) -> tuple[list[Any], dict[str, Any]]:
+    """They stay as they are stored, since django.tasks carries nothing but JSON."""
+    args, kwargs = json.loads(call.arguments)
+    call.function.convert(args, kwargs)
+    return args, kwargs
+
+
+def _module(call: Call, name: str) -> ModuleType:
     """Of whichever of the two packages the task belongs to."""
-    built_in = any(base.__module__ == "django.tasks.base" for base in type(task.function.target).__mro__)
+    built_in = any(base.__module__ == "django.tasks.base" for base in type(call.function.target).__mro__)
     return import_module(f"{'django.tasks' if built_in else 'django_tasks'}.{name}")
 
 
 def _backend_of(awaited: Awaited) -> Any:
-    return routed(awaited.run.task.function.target, awaited.options).get_backend()
+    return routed(awaited.call.function.target, awaited.options).get_backend()
 
 
 def _table_of(backend: Any) -> Any:
@@ -108,18 +115,20 @@ def _table_of(backend: Any) -> Any:
     return model.objects.using(router.db_for_write(model)).order_by()
 
 
-def _news(result: Any) -> News:
+def _read_status(result: Any) -> RemoteStatus:
     status = _STATUSES[result.status]
     value = result.return_value if status == SUCCEEDED else None
-    return _news_of(result, value, result.errors[-1].traceback if status == FAILED and result.errors else "")
+    return _status_of(
+        result, value, result.errors[-1].traceback if status == FAILED and result.errors else ""
+    )
 
 
-def _news_in(row: Any) -> News:
-    return _news_of(row, row.return_value, row.traceback)
+def _status_in(row: Any) -> RemoteStatus:
+    return _status_of(row, row.return_value, row.traceback)
 
 
-def _news_of(record: Any, value: Any, error: str) -> News:
-    return News(
+def _status_of(record: Any, value: Any, error: str) -> RemoteStatus:
+    return RemoteStatus(
         _STATUSES[record.status],
         result=value,
         error=error,

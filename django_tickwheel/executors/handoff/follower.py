@@ -1,6 +1,5 @@
 """One thread that asks, in batches, what has become of the runs that were sent."""
 
-import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import closing
@@ -8,16 +7,16 @@ from datetime import datetime
 from threading import Event, Lock, Thread
 from typing import Any
 
-from django_tickwheel.engine.executor import Reporter
-from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Run
-from django_tickwheel.executors.connections import Upkeep
-from django_tickwheel.executors.handoff.remote import Awaited, News, Remote, describe
-from django_tickwheel.executors.outcomes import set_result
+from django_tickwheel.engine.clock import Monotonic
+from django_tickwheel.engine.executor import Call, Reporter
+from django_tickwheel.engine.fault_log import FaultLog, logger
+from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Outcome
+from django_tickwheel.executors.connections import ThreadConnections
+from django_tickwheel.executors.handoff.remote import Awaited, Remote, RemoteStatus, describe
+from django_tickwheel.executors.results import result_text
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, in_utc, to_micros, to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
-
-logger = logging.getLogger("django_tickwheel")
 
 GIVE_UP_AFTER: Micros = 60 * MINUTE
 _ROUND: Micros = 50 * MILLISECOND
@@ -33,14 +32,15 @@ class Follower:
         self._open_remote = open_remote
         self._arrivals: deque[Awaited] = deque()
         self._awaited: dict[Awaited, None] = {}
-        self._troubles: dict[Any, str] = {}  # by source, while it cannot be read
+        self._troubles: dict[Any, str] = {}  # This says why, for each source that cannot be read.
+        self._faults: dict[Any, FaultLog] = {}
         self._bell, self._closed = Event(), Event()
         self._starting = Lock()
         self._thread = Thread(target=self._live, name="tickwheel-follower", daemon=True)
 
-    def add(self, run: Run, options: dict[str, Any]) -> None:
-        sent_at = run.started_at or self._clock.now()
-        self._arrivals.append(Awaited(run, options, sent_at, sent_at - self._clock.offset))
+    def add(self, call: Call, options: dict[str, Any]) -> None:
+        sent_at = call.started_at or self._clock.now()
+        self._arrivals.append(Awaited(call, options, sent_at, Monotonic(sent_at - self._clock.offset)))
         if not self._bell.is_set():
             self._bell.set()
             with self._starting:
@@ -56,13 +56,13 @@ class Follower:
             self._thread.join(_CLOSE_SECONDS)
 
     def _live(self) -> None:
-        with closing(Upkeep()) as upkeep, closing(self._open_remote()) as remote:
+        with closing(ThreadConnections()) as own, closing(self._open_remote()) as remote:
             rest = _ROUND
             while not self._closed.wait(rest / SECOND):
                 began = self._clock.monotonic()
-                upkeep.before()
+                own.before()
                 self._round(remote)
-                upkeep.after()
+                own.after()
                 # However many runs there are, sending keeps most of the process's time.
                 rest = min(max(_ROUND, 2 * (self._clock.monotonic() - began)), _LONGEST_PAUSE)
                 self._bell.clear()
@@ -75,73 +75,83 @@ class Follower:
         now, by_source = self._clock.monotonic(), defaultdict(list)
         for awaited in [each for each in self._awaited if each.ask_at <= now]:
             # A quick run is noticed quickly, and a long one costs a question a second.
-            awaited.ask_at = now + min((now - awaited.since) // 10, _LONGEST_PAUSE)
+            awaited.ask_at = Monotonic(now + min((now - awaited.since) // 10, _LONGEST_PAUSE))
             try:
                 by_source[remote.source(awaited)].append(awaited)
             except Exception as error:
-                self._end(awaited, News(LOST, f"Its outcome cannot be looked up. {describe(error)}"))
+                self._end(awaited, RemoteStatus(LOST, f"Its outcome cannot be looked up. {describe(error)}"))
         for source, due in by_source.items():
-            news = self._ask(remote, source, due)
+            seen = self._ask(remote, source, due)
             for awaited in due:
-                self._attend(remote, awaited, news.get(awaited.run.remote_id), self._troubles.get(source))
+                self._attend(remote, awaited, seen.get(awaited.call.remote_id), self._troubles.get(source))
 
-    def _ask(self, remote: Remote, source: Any, due: list[Awaited]) -> dict[str, News]:
-        news: dict[str, News] = {}
+    def _ask(self, remote: Remote, source: Any, due: list[Awaited]) -> dict[str, RemoteStatus]:
+        seen: dict[str, RemoteStatus] = {}
         try:
             for start in range(0, len(due), _BATCH):
-                news |= remote.ask(source, due[start : start + _BATCH])
+                seen |= remote.ask(source, due[start : start + _BATCH])
         except Exception as error:
-            if source not in self._troubles:
-                logger.warning("Outcomes cannot be read from %s for now. %s", remote.name, describe(error))
+            if source not in self._faults:
+                messages = (f"Outcomes {can} be read from {remote.name}" for can in ("cannot", "can again"))
+                self._faults[source] = FaultLog(self._clock, *messages, tolerated=0)
             self._troubles[source] = describe(error)
+            self._faults[source].failed(describe(error))
         else:
+            if faults := self._faults.pop(source, None):
+                faults.succeeded()
             self._troubles.pop(source, None)
-        return news
+        return seen
 
-    def _attend(self, remote: Remote, awaited: Awaited, news: News | None, trouble: str | None) -> None:
-        if news and news.status not in (QUEUED, RUNNING):
-            return self._end(awaited, news)
-        if news:
-            self._note(awaited, news)
-        if awaited.run.cancel_requested and not awaited.cancel_tried:
+    def _attend(
+        self, remote: Remote, awaited: Awaited, seen: RemoteStatus | None, trouble: str | None
+    ) -> None:
+        if seen and seen.status not in (QUEUED, RUNNING):
+            return self._end(awaited, seen)
+        if seen:
+            self._note(awaited, seen)
+        if awaited.call.cancel_requested and not awaited.cancel_tried:
             try:
                 done, awaited.cancel_tried = remote.cancel(awaited), True
             except Exception:
                 logger.debug("A run could not be cancelled yet.", exc_info=True)
             else:
                 if done:
-                    return self._end(awaited, News(CANCELLED, done))
+                    return self._end(awaited, RemoteStatus(CANCELLED, done))
         patience = awaited.options.get("give_up_after", GIVE_UP_AFTER)
         if self._clock.monotonic() - awaited.since >= patience + awaited.options.get("countdown", 0) * SECOND:
             reason = f"No outcome came from {remote.name} within {format_duration(to_timedelta(patience))}."
             doubt = f"Outcomes cannot be read. {trouble}" if trouble else "It may have run, or may yet run."
-            self._end(awaited, News(LOST, f"{reason} {doubt}"))
+            self._end(awaited, RemoteStatus(LOST, f"{reason} {doubt}"))
 
-    def _note(self, awaited: Awaited, news: News) -> None:
-        run = awaited.run
-        if news.status == RUNNING and not awaited.begun:
-            run.started_at = _within(news.started_at, awaited.sent_at, self._clock.now())
-            run.capture = _started_on(news.worker)
-        awaited.begun = news.status == RUNNING
-        run.progress = news.progress or run.progress
+    def _note(self, awaited: Awaited, seen: RemoteStatus) -> None:
+        call = awaited.call
+        if seen.status == RUNNING and not awaited.begun:
+            call.started_at, call.output = _within(seen.started_at, awaited.sent_at, self._clock.now()), None
+            call.write(_started_on(seen.worker))
+        awaited.begun = seen.status == RUNNING
+        call.progress = seen.progress or call.progress
 
-    def _end(self, awaited: Awaited, news: News) -> None:
+    def _end(self, awaited: Awaited, seen: RemoteStatus) -> None:
         del self._awaited[awaited]
         if not self._closed.is_set():
-            conclude(awaited.run, news, awaited.sent_at, self._reporter)
+            conclude(awaited.call, seen, awaited.sent_at, self._reporter)
 
 
-def conclude(run: Run, news: News, sent_at: Micros, reporter: Reporter) -> None:
-    finished_at = _within(news.finished_at, sent_at, reporter.clock.now())
-    if news.started_at:
-        run.started_at = _within(news.started_at, sent_at, finished_at)
-    run.started_at = min(run.started_at or sent_at, finished_at)
-    run.error, run.output = (
-        storable(news.error),
-        _started_on(news.worker) if news.worker else run.capture or "",
+def conclude(call: Call, seen: RemoteStatus, sent_at: Micros, reporter: Reporter) -> None:
+    finished_at = _within(seen.finished_at, sent_at, reporter.clock.now())
+    started_at = _within(seen.started_at, sent_at, finished_at) if seen.started_at else call.started_at
+    outcome = Outcome(
+        seen.status,
+        min(started_at or sent_at, finished_at),
+        finished_at,
+        result=None if seen.result is None else result_text(seen.result),
+        output=_started_on(seen.worker) if seen.worker else call.output_text,
+        progress=call.progress,
+        remote_id=call.remote_id,
+        reason=storable(seen.reason),
+        error=storable(seen.error),
     )
-    set_result(run, news.result)
-    reporter.ended(run.close(news.status, storable(news.reason), finished_at))
+    reporter.ended(call, outcome)
 
 
 def _started_on(worker: str) -> str:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.executor import Call
 from django_tickwheel.instants import Micros
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class RemoteStatus:
     """Where a run stands there: `queued` until a worker is known to have it, `running`, or an outcome."""
 
     status: str
@@ -26,7 +27,7 @@ class News:
 
 class Receipt(NamedTuple):
     remote_id: str
-    news: News | None = None  # its outcome, if there is none to wait for
+    outcome: RemoteStatus | None = None  # It is given if there is none to wait for.
 
 
 class NotSent(Exception):
@@ -35,12 +36,12 @@ class NotSent(Exception):
 
 @dataclass(slots=True, eq=False)
 class Awaited:
-    run: Run
-    options: dict[str, Any]  # its routing, as read
+    call: Call
+    options: dict[str, Any]  # This is its routing, as read.
     sent_at: Micros
-    since: Micros  # the same moment on the monotonic clock
-    ask_at: Micros = 0  # monotonic
-    begun: bool = False  # a worker has it
+    since: Monotonic  # This is the same moment as `sent_at`.
+    ask_at: Monotonic = LONG_AGO
+    begun: bool = False  # A worker has it.
     cancel_tried: bool = False
 
 
@@ -50,10 +51,10 @@ class Remote(ABC):
     name: str
 
     @abstractmethod
-    def send(self, run: Run, options: dict[str, Any]) -> Receipt:
+    def send(self, call: Call, options: dict[str, Any]) -> Receipt:
         """Try once, and never again: what seemed to fail may have arrived."""
 
-    def can_add(self, run: Run) -> bool:
+    def can_add(self, call: Call) -> bool:
         """Whether what was sent still waits for `flush`, and this run could go with it."""
         return False
 
@@ -65,7 +66,7 @@ class Remote(ABC):
         """Where its outcome is kept. Runs with the same source are asked about together."""
 
     @abstractmethod
-    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, News]:
+    def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, RemoteStatus]:
         """By remote id. Runs of which nothing is known may be left out."""
 
     @abstractmethod

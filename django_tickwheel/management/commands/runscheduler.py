@@ -4,6 +4,7 @@ import signal
 import sys
 from argparse import ArgumentParser
 from contextlib import suppress
+from importlib import import_module
 from threading import Timer
 from typing import Any
 
@@ -13,19 +14,23 @@ from django.db import connections
 
 from django_tickwheel import scheduler
 from django_tickwheel.conf import READERS, read_settings
+from django_tickwheel.executors import forks
+from django_tickwheel.executors.console import decouple_standard_streams, drain_standard_streams
 from django_tickwheel.instants import SECOND, to_timedelta
-from django_tickwheel.live_node import LiveNode
+from django_tickwheel.live_node import LiveNode, wait_for_locks
 from django_tickwheel.management import reloading
 from django_tickwheel.management.failures import Exit, Failure, plain_failures, require_migrations
-from django_tickwheel.management.outlet import decouple_standard_streams, drain_standard_streams
 from django_tickwheel.management.run_lines import RunLines
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import printable
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.triggers import format_duration
 
-_SIGN_OFF_SECONDS = 10  # for a node to write its last outcomes and leave
-_LINGER_SECONDS = 3  # for threads that its runs leave behind
+# Worker processes need POSIX.
+template: Any = import_module("django_tickwheel.executors.workers.template") if hasattr(os, "fork") else None
+
+_SIGN_OFF_SECONDS = 12  # A node gets this long to end its workers, write its last outcomes and leave.
+_LINGER_SECONDS = 3  # Threads that its runs leave behind get this long.
 
 
 class Command(BaseCommand):
@@ -36,6 +41,12 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         option = parser.add_argument
         option("--workers", type=checked(READERS["workers"]), metavar="N", help="threads (default: WORKERS)")
+        option(
+            "--processes",
+            type=checked(READERS["processes"]),
+            metavar="N",
+            help="the most worker processes; 0 runs functions in this one (default: PROCESSES)",
+        )
         option("--storage", type=checked(READERS["storage"]), help="database, or memory to use none")
         option("--reload", action="store_true", help="restart when code changes; for development")
 
@@ -44,20 +55,30 @@ class Command(BaseCommand):
 
     def execute(self, *args: Any, **options: Any) -> None:
         self._verbose = options["verbosity"] > 0
+        if template:
+            template.serve_if_asked()
         if options["reload"] and not reloading.is_supervised():
             reloading.Supervisor(self._say).run()
             return
         self._node: LiveNode | None = None
         self._signals = 0
-        with suppress(ValueError):  # call_command() on another thread, which cannot have handlers
-            signal.signal(signal.SIGTERM, self._on_signal)
+        with suppress(ValueError):  # Under call_command() this may be a thread that cannot have handlers.
+            forks.handle_signal(signal.SIGTERM, self._on_signal)
             # A terminal sends Ctrl-C to the reloader as well, which passes it on.
-            signal.signal(signal.SIGINT, (lambda *_: None) if options["reload"] else self._on_signal)
+            forks.handle_signal(signal.SIGINT, (lambda *_: None) if options["reload"] else self._on_signal)
+        # This comes before anything that starts a thread.
+        self._template = template.Template() if template else None
+        if self._template:
+            self._template.fork_now(repeat_command=self._owns_process)
         if self._owns_process:
             decouple_standard_streams()
             self.stdout = OutputWrapper(sys.stdout)
-        with plain_failures():
-            super().execute(*args, **options)
+        try:
+            with plain_failures():
+                super().execute(*args, **options)
+        finally:
+            if self._template:
+                self._template.close()
 
     def handle(self, *args: Any, **options: Any) -> None:
         node = self._start(options)
@@ -70,21 +91,29 @@ class Command(BaseCommand):
         self._say("Stopped.")
 
     def _start(self, options: dict[str, Any]) -> LiveNode:
-        scheduler.configure(workers=options["workers"], storage=options["storage"])
+        scheduler.configure(
+            workers=options["workers"], processes=options["processes"], storage=options["storage"]
+        )
         storage, where = scheduler.storage, "in memory only"
         if storage.shared:
-            with storage.engine_thread() as connection:  # it has time-outs, and is closed afterwards
-                require_migrations()
+            with storage.node_thread(
+                quick=False
+            ) as connection:  # It has time-outs, and is closed afterwards.
+                wait_for_locks(storage, require_migrations, lambda: self._signals > 0)
                 where = f"in {connection.display_name} ({write_alias()!r})"
-            connections.close_all()  # whatever start-up code opened would idle for ever
+            connections.close_all()  # Whatever start-up code opened would idle for ever.
         scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
-        gc.freeze()  # what start-up has built stays, so no collection needs to pause a run to look at it
-        scheduler.start()
+        gc.freeze()  # What start-up has built stays, so no collection needs to pause a run to look at it.
+        scheduler.start_node(self._template)
         node = scheduler.live_node
         assert node is not None
-        me = node.engine.me
+        me = node.node.me
+        processes = node.executors.processes
+        place = f"in up to {processes} process{'es' * (processes > 1)}" if processes else "in this process"
         self._say(f"Tickwheel node {me.name} is running. Stop it with Ctrl-C.")
-        self._say(f"Tasks are kept {where}. Workers: {me.workers}. Times are in {settings.TIME_ZONE}.")
+        self._say(
+            f"Tasks are kept {where}. Workers: {me.workers}, {place}. Times are in {settings.TIME_ZONE}."
+        )
         self._node = node
         if self._signals:
             self._drain(node)
@@ -93,6 +122,8 @@ class Command(BaseCommand):
     def _on_signal(self, *_: object) -> None:
         self._signals += 1
         if self._node is None:
+            if scheduler.live_node:  # It may be waiting for a lock.
+                scheduler.live_node.stop()
             if self._signals > 1:
                 raise Failure("Stopped while starting.", Exit.INTERRUPTED)
         elif self._signals == 1:
@@ -106,7 +137,7 @@ class Command(BaseCommand):
         node.stop()
         grace = read_settings()[0].shutdown_grace
         self._say(
-            f"Stopping. Runs under way ({node.engine.workload.under_way:,}) get "
+            f"Stopping. Runs under way ({len(node.node.claims):,}) get "
             f"{format_duration(to_timedelta(grace))} to end. A second signal ends them now."
         )
         self._exit_within(grace / SECOND + _SIGN_OFF_SECONDS, Exit.NO)
@@ -135,6 +166,6 @@ class Command(BaseCommand):
             self._write(printable(text))
 
     def _write(self, text: str) -> None:
-        with suppress(OSError, ValueError, AttributeError):  # stdout is closed, or there is none
+        with suppress(OSError, ValueError, AttributeError):  # Stdout is closed, or there is none.
             self.stdout.write(text)
             self.stdout.flush()

@@ -78,7 +78,8 @@ class Add(Subcommand):
         kwargs("--kwarg", type=checked(_pair), action="append", metavar="NAME=VALUE", help="repeatable")
         kwargs("--kwargs", type=as_json, metavar="JSON", help="all keyword arguments, as an object")
         option("--routing", type=as_json, metavar="JSON", help="for Celery and django.tasks")
-        option("--isolated", action="store_true", help="run in a child process")
+        option("--isolated", action="store_true", help="run in a process of its own")
+        option("--fresh-process", action="store_true", help="run in a new process each time")
         option("--critical", action="store_true", help="alert when it keeps failing")
         _add_options(parser, "schedule", _SCHEDULE)
         _add_options(parser, "policies", _POLICIES)
@@ -91,7 +92,7 @@ class Add(Subcommand):
             options["function"],
             args=options["positional"],
             kwargs=dict(options["kwarg"]) if options["kwarg"] else options["kwargs"],
-            **_given(options, [*_SCHEDULE, *_POLICIES, "routing", "isolated", "critical"]),
+            **_given(options, [*_SCHEDULE, *_POLICIES, "routing", "isolated", "fresh_process", "critical"]),
         )
         next_run = f"Next run: {cell(task.next_run_at)}." if task.next_run_at else f"It is {task.state}."
         self.console.answer(task_record(task), printable(f"Saved {task.key}: {task.schedule}. {next_run}"))

@@ -1,18 +1,23 @@
-"""The engine's own connections: outside any pool, and quick to notice that they are dead."""
+"""A node's own connections: outside any pool, and quick to notice that they are dead."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from django.db import connections, router
 
+from django_tickwheel.deadlines import Deadline
 from django_tickwheel.models import PeriodicTask
 
 logger = logging.getLogger("django_tickwheel")
 
 CHANNEL = "tickwheel"
+
+# A statement gets this long to be answered, on a quick thread and on any other.
+_QUICK_SECONDS, _SLOW_SECONDS = 10, 120
 
 _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "postgresql": {
@@ -22,7 +27,7 @@ _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
         "keepalives_count": 3,
         "tcp_user_timeout": 10_000,
     },
-    "mysql": {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60},
+    "mysql": {"connect_timeout": 5},
 }
 # Each statement must see what was committed before it, whatever level the project has chosen.
 _FORCED_OPTIONS: dict[str, dict[str, Any]] = {
@@ -30,13 +35,33 @@ _FORCED_OPTIONS: dict[str, dict[str, Any]] = {
     "mysql": {"isolation_level": "read committed"},
     "sqlite": {"transaction_mode": "IMMEDIATE"},
 }
-
 # Statistics lag far behind these tables, so plans are pinned to hash joins and plain index scans, which take
 # linear time whatever the sizes, and clear dead entries as they go.
-_PINNED_PLANS = "".join(
-    f", set_config('{name}', 'off', true)"
-    for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_nestloop", "enable_mergejoin")
-)
+_PLANNER_SETTINGS = ("jit", "enable_seqscan", "enable_bitmapscan", "enable_nestloop", "enable_mergejoin")
+
+
+class TransactionLimits(NamedTuple):
+    idle_seconds: int  # A node that freezes loses its locks after this long.
+    lock_wait_ms: int
+    pins_plans: bool
+
+
+DISPATCHING = TransactionLimits(2, 100, True)
+EDITING = TransactionLimits(10, 2000, False)
+
+
+class _Private:
+    """What is known about one of a node's own connections."""
+
+    def __init__(self, connection: Any, quick: bool) -> None:
+        self.quick = quick
+        self.session_limits: TransactionLimits | None = None
+        self.deadline = None
+        if connection.vendor == "postgresql":
+            self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
+            connection.execute_wrappers.append(deadline.guard(lambda execute, *args: execute(*args)))
+            for name in ("connect", "commit", "rollback"):
+                setattr(connection, name, deadline.guard(getattr(connection, name)))
 
 
 def write_alias() -> str:
@@ -45,25 +70,29 @@ def write_alias() -> str:
 
 
 @contextmanager
-def private_connection(alias: str) -> Iterator[Any]:
+def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
     """Stands in for the alias on this thread."""
     usual = connections[alias]
     vendor, settings = usual.vendor, usual.settings_dict
-    options = _DEFAULT_OPTIONS.get(vendor, {}) | settings["OPTIONS"] | _FORCED_OPTIONS[vendor]
+    seconds = _QUICK_SECONDS if quick else _SLOW_SECONDS
+    timeouts = {"read_timeout": seconds, "write_timeout": seconds} if vendor == "mysql" else {}
+    options = _DEFAULT_OPTIONS.get(vendor, {}) | timeouts | settings["OPTIONS"] | _FORCED_OPTIONS[vendor]
     own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
     connection: Any = type(usual)(settings | own, alias)
-    connection.make_debug_cursor = connection.make_cursor  # DEBUG would keep 9,000 batches
-    connection.tickwheel_private = True
+    connection.make_debug_cursor = connection.make_cursor  # With DEBUG, Django would keep 9,000 batches.
+    connection.tickwheel = private = _Private(connection, quick)
     connections[alias] = connection
     try:
         yield connection
     finally:
         connections[alias] = usual
         drop(connection)
+        if private.deadline:
+            private.deadline.close()
 
 
 def is_private(connection: Any) -> bool:
-    return hasattr(connection, "tickwheel_private")
+    return hasattr(connection, "tickwheel")
 
 
 def drop(connection: Any) -> None:
@@ -71,16 +100,44 @@ def drop(connection: Any) -> None:
         connection.close()
 
 
-def limit_transaction(connection: Any, *, dispatching: bool) -> None:
-    """A frozen node soon loses its locks, and dispatch does not wait for a row that an edit holds."""
+def drop_unless_healthy(connection: Any) -> None:
+    """A healthy one is kept, as the server may have no room for another. One that cannot write is not."""
+    if connection.connection is None or connection.vendor == "sqlite":
+        return drop(connection)
+    sql = "SELECT current_setting('transaction_read_only') = 'on'"
+    with suppress(Exception):
+        if not connection.in_atomic_block:
+            with connection.cursor() as cursor:
+                cursor.execute(sql if connection.vendor == "postgresql" else "SELECT @@read_only")
+                if not cursor.fetchone()[0] and _can_write_in_session(connection):
+                    return
+    drop(connection)
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    cause: Any = error.__cause__
+    if code := getattr(cause, "sqlite_errorname", None):
+        return bool(code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
+    # These are a lock time-out and a deadlock, on PostgreSQL and then on MySQL.
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+    return state in ("55P03", "40P01") or error.args[:1] in ((1205,), (1213,))
+
+
+def limit_transaction(connection: Any, limits: TransactionLimits) -> None:
+    """Call it first in a transaction. It does nothing on a connection that is not a node's own."""
     if not is_private(connection) or connection.vendor == "sqlite":
         return
-    idle_seconds, lock_wait_ms = (2, 100) if dispatching else (10, 60_000)
-    if connection.vendor == "postgresql":  # for this transaction alone, as PgBouncer requires
-        sql = (
-            f"SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true), "
-            f"set_config('lock_timeout', '{lock_wait_ms}', true){_PINNED_PLANS if dispatching else ''}"
-        )
+    if connection.tickwheel.session_limits != limits:
+        _set_limits(connection, limits, for_session=connection.vendor == "mysql")
+
+
+def _set_limits(connection: Any, limits: TransactionLimits, *, for_session: bool) -> None:
+    idle_seconds, lock_wait_ms, pins_plans = limits
+    if connection.vendor == "postgresql":
+        values = {"idle_in_transaction_session_timeout": f"{idle_seconds}s", "lock_timeout": lock_wait_ms}
+        values |= dict.fromkeys(_PLANNER_SETTINGS, "off" if pins_plans else "on")
+        calls = (f"set_config('{name}', '{value}', {not for_session})" for name, value in values.items())
+        sql = f"SELECT {', '.join(calls)}"
     else:
         # MySQL can limit only all idle time, which may cost the quieter threads a reconnect.
         idle = "idle_transaction_timeout" if connection.mysql_is_mariadb else "wait_timeout"
@@ -89,19 +146,43 @@ def limit_transaction(connection: Any, *, dispatching: bool) -> None:
         )
     with connection.cursor() as cursor:
         cursor.execute(sql)
+    if for_session:
+        connection.tickwheel.session_limits = limits
+
+
+def _can_write_in_session(connection: Any) -> bool:
+    if connection.vendor == "postgresql":
+        return True
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SHOW SESSION VARIABLES WHERE Variable_name IN ('tx_read_only', 'transaction_read_only')"
+        )
+        return all(value == "OFF" for _, value in cursor.fetchall())
+
+
+def _is_behind_pooler(connection: Any) -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return bool(cursor.fetchone()[0] != connection.connection.info.backend_pid)
 
 
 def set_up(connection: Any, **kwargs: Any) -> None:
     """Receives `connection_created`."""
-    if connection.vendor != "sqlite" or connection.alias != write_alias():
+    if connection.vendor == "sqlite" and connection.alias == write_alias():
+        # With a scheduler writing all the time, any of the project's transactions that reads before it
+        # writes would fail at once. Begun IMMEDIATE, it waits its turn.
+        connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
+    if not is_private(connection):
         return
-    # With a scheduler writing all the time, any of the project's transactions that reads before it writes
-    # would fail at once. Begun IMMEDIATE, it waits its turn.
-    connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
-    if is_private(connection):
+    connection.tickwheel.session_limits = None
+    if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
-            cursor.execute("PRAGMA journal_mode = WAL")  # or the site's reads would block every claim
             cursor.execute("PRAGMA cache_size = -32000")
+    elif (
+        connection.vendor == "postgresql" and connection.tickwheel.quick and not _is_behind_pooler(connection)
+    ):
+        # This saves each transaction a round trip. A pooler would pass the settings to its other clients.
+        _set_limits(connection, DISPATCHING, for_session=True)
 
 
 def listen(alias: str, wake: Callable[[], None], stopping: Event) -> None:
@@ -109,19 +190,24 @@ def listen(alias: str, wake: Callable[[], None], stopping: Event) -> None:
     usual: Any = connections[alias]
     if usual.vendor != "postgresql" or usual.Database.__name__ != "psycopg":
         return
-    with private_connection(alias) as connection:
+    with private_connection(alias, quick=True) as connection:
         while not stopping.is_set():
             try:
-                connection.ensure_connection()
-                driver = connection.connection
-                if driver.execute("SELECT pg_backend_pid()").fetchone()[0] != driver.info.backend_pid:
-                    return  # a pooler, which would pass our notifications to its other clients
-                driver.execute(f"LISTEN {CHANNEL}")
-                wake()
-                while not stopping.is_set():
-                    if list(driver.notifies(timeout=0.5, stop_after=1)):
-                        wake()
+                if _is_behind_pooler(connection):
+                    return  # It would pass our notifications to its other clients.
+                with connection.cursor() as cursor:
+                    cursor.execute(f"LISTEN {CHANNEL}")
+                wake()  # Something may have been missed while it was not listening.
+                _wait_for_notifications(connection.connection, wake, stopping)
             except Exception:
                 logger.debug("Lost the connection that listens for edits.", exc_info=True)
                 drop(connection)
                 stopping.wait(0.5)
+
+
+def _wait_for_notifications(driver: Any, wake: Callable[[], None], stopping: Event) -> None:
+    """Returns after a while, so that the next statement shows whether the connection still answers."""
+    until = monotonic() + 3 * _QUICK_SECONDS
+    while not stopping.is_set() and monotonic() < until:
+        if list(driver.notifies(timeout=0.5, stop_after=1)):
+            wake()

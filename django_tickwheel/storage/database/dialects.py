@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db.backends.utils import CursorWrapper
 
+from django_tickwheel.engine.storage import Locking
 from django_tickwheel.instants import SECOND, Micros, to_datetime
 
 Sql = tuple[str, list[Any]]
@@ -33,7 +34,26 @@ _NUMERIC = (Kind.INTEGER, Kind.INSTANT, Kind.SPAN)
 class Dialect(ABC):
     lock = ""
     try_lock = ""
-    now = ""  # the server's time, where there is a server
+    now = ""  # This is the server's time, where there is a server.
+    size = "length({})"  # This is about how many bytes a column's value takes.
+
+    def locking(self, lock: Locking | None) -> str:
+        return "" if lock is None else self.lock if lock == "wait" else self.try_lock
+
+    def first_of_each_group(self, table: str, index: str, group: Sequence[str], by: str) -> str:
+        """SQL for each group's least `by`. It jumps from group to group in an index on those columns."""
+        columns = [*group, by]
+        order = ", ".join(f"n.{column}" for column in columns)
+        first = f"SELECT n.id FROM {table} n WHERE n.{by} IS NOT NULL {{}} ORDER BY {order} LIMIT 1"
+        # SQLite would walk the whole group for a plain `>`, so this names the last place in it.
+        beyond = f"AND ({order}) >= ({', '.join(f'r.{column}' for column in group)}, {2**63 - 1})"
+        of_head = f"FROM {table} r WHERE r.id = heads.id"
+        return (
+            f"WITH RECURSIVE heads(id) AS (SELECT ({first.format('')}) UNION ALL "
+            f"SELECT (SELECT ({first.format(beyond)}) {of_head}) FROM heads WHERE id IS NOT NULL) "
+            f"SELECT {', '.join(f'(SELECT r.{column} {of_head})' for column in columns)} "
+            "FROM heads WHERE id IS NOT NULL"
+        )
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
         return (
@@ -78,6 +98,7 @@ class PostgreSQL(Dialect):
     lock = " FOR NO KEY UPDATE"
     try_lock = " FOR NO KEY UPDATE SKIP LOCKED"
     now = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
+    size = "pg_column_size({})"  # Unlike the text's length, this is known without reading the value.
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
         return values
@@ -156,6 +177,12 @@ class MySQL(Dialect):
     lock = " FOR UPDATE"
     try_lock = " FOR UPDATE SKIP LOCKED"
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
+    def first_of_each_group(self, table: str, index: str, group: Sequence[str], by: str) -> str:
+        """MySQL makes those jumps by itself."""
+        columns = ", ".join(group)
+        source = f"{table} FORCE INDEX ({index})"
+        return f"SELECT {columns}, MIN({by}) FROM {source} WHERE {by} >= 0 GROUP BY {columns}"
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
         return [int(value) for value in values] if kind is Kind.FLAG else super().encode(kind, values)

@@ -8,7 +8,7 @@ from django_tickwheel.engine.editing import calendar_edits, task_edits
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
 from django_tickwheel.engine.storage import StoredCalendar
-from django_tickwheel.engine.task import PAUSED, Position, Task
+from django_tickwheel.engine.task import PAUSED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import in_utc, to_micros
 from django_tickwheel.models import Calendar, PeriodicTask
@@ -33,7 +33,7 @@ def load(instance: object, raw: bool, using: str, **kwargs: Any) -> None:
 
 def _load_task(edit: Edit, instance: PeriodicTask) -> Task:
     known = (
-        edit.lock_ids([instance.pk]) if instance.pk else edit.storage.tasks.find([instance.key], lock=True)
+        edit.lock_ids([instance.pk]) if instance.pk else edit.storage.tasks.find([instance.key], lock="wait")
     )
     for task in known:
         values = instances.changed_values(instance, None)
@@ -51,19 +51,20 @@ def _load_task(edit: Edit, instance: PeriodicTask) -> Task:
 
 def _restore(edit: Edit, instance: PeriodicTask) -> Task:
     """A dumped task goes on where it stood, as after an outage. The dump brings its own audit trail."""
-    position = Position(instance.pk or 0, instance.revision, instance.state, served_at=instance.served_at)
-    position.failures, position.alerts = instance.consecutive_failures, instance.alerts
-    position.waiting, position.waiting_at = instance.waiting, instance.waiting_at
-    task = Task(_unchecked(instance), position, instance.anchor, to_micros(in_utc(instance.created_at)))
+    cursor = TaskCursor(instance.pk or 0, instance.revision, instance.state, served_at=instance.served_at)
+    cursor.failures, cursor.alerts = instance.consecutive_failures, instance.alerts
+    task = Task(_unchecked(instance), cursor, instance.anchor, to_micros(in_utc(instance.created_at)))
     task.paused_at = to_micros(in_utc(instance.paused_at)) if instance.paused_at else None
     task.pause_note, task.declared_in = instance.pause_note, instance.declared_in
     task.fingerprints = instance.fingerprints
     task.problem = instance.problem
-    position.next_at, position.due_at = instance.next_at, instance.due_at
-    # If its code is not here it is kept all the same, and a node sets it aside as it would any other.
+    cursor.next_at, cursor.due_at = instance.next_at, instance.due_at
+    if task.problem:
+        cursor.park()
+    # If its code is not here it is kept all the same, and a node parks it as it would any other.
     with suppress(InvalidTask):
         task.definition = instances.definition_of(instance)
-        if position.next_at is not None:
+        if cursor.next_at is not None:
             reschedule(edit, task, keep_place=True)  # the dump may have been edited
     edit.storage.tasks.insert([task])
     return task

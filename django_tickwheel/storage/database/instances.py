@@ -30,7 +30,7 @@ def new_task(edit: Edit, instance: PeriodicTask) -> Task:
         raise InvalidTask({"next_run_at": _("A new task gets it from its trigger. Set start_time instead.")})
     paused = _read_state(instance.state) == PAUSED
     task = task_edits.new_task(edit, definition_of(instance), paused=paused, note=instance.pause_note)
-    task.position.id = instance.pk or 0
+    task.cursor.id = instance.pk or 0
     return task
 
 
@@ -63,32 +63,32 @@ def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
                 [definition.key], [other.key for other in edit.storage.tasks.find([definition.key])]
             )
         task_edits.redefine(edit, task, definition)
-    if "state" in values and values["state"] != task.position.state:
+    if "state" in values and values["state"] != task.cursor.state:
         if _read_state(values["state"]) == PAUSED:
             task_edits.pause(edit, task, values.get("pause_note", ""))
         else:
             task_edits.resume(edit, task)
-    elif "pause_note" in values and task.position.state == PAUSED:
+    elif "pause_note" in values and task.cursor.state == PAUSED:
         task.pause_note = task_edits.clean_note(values["pause_note"])
         edit.save(task)
     if "next_run_at" in values:
         move_next_instant(edit, task, _aware(values["next_run_at"]))
     if "consecutive_failures" in values:
-        task.position.failures = _read("consecutive_failures", readers.whole_number(0), values)
-        task.position.revise()
+        task.cursor.failures = _read("consecutive_failures", readers.whole_number(0), values)
+        task.cursor.revise()
         edit.save(task)
 
 
 def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
     """Make the instance show what was stored."""
-    values = deepcopy(task.definition.options()) | asdict(task.position)
+    values = deepcopy(task.definition.options()) | asdict(task.cursor)
     values["consecutive_failures"] = values.pop("failures")
     values |= {
         name: getattr(task, name)
         for name in ("anchor", "pause_note", "declared_in", "fingerprints", "problem")
     }
     moments = {
-        "next_run_at": task.position.next_at,
+        "next_run_at": task.cursor.next_at,
         "created_at": task.created_at,
         "paused_at": task.paused_at,
     }

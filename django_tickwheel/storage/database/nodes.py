@@ -3,9 +3,9 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from django_tickwheel.conf import Config
-from django_tickwheel.engine.storage import Limit, NodeInfo, NodeStore
+from django_tickwheel.engine.storage import Limit, Locking, NodeInfo, NodeProgress, NodeStore
 from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models import Cluster, Node
+from django_tickwheel.models import Cluster, Lock, Node
 from django_tickwheel.storage.database.table import Table
 
 CLUSTER_ID = 1
@@ -18,16 +18,18 @@ class DatabaseNodes(NodeStore):
         self._config = config
         self._table = Table(Node, alias)
         self._cluster = Table(Cluster, alias)
+        self._locks = Table(Lock, alias)
 
     @property
     def _rows(self) -> "QuerySet[Any]":
         return Node.objects.using(self._alias)
 
-    def beat(self, node: NodeInfo, now: Micros, dispatched_at: Micros, running: int) -> None:
+    def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
         pulse = {
             "heartbeat_at": to_datetime(now),
-            "dispatched_at": to_datetime(dispatched_at),
-            "running": running,
+            "dispatched_at": to_datetime(progress.dispatched_at),
+            "recorded_until": progress.recorded_until,
+            "running": progress.running,
         }
         if not self._rows.filter(name=node.name).update(**pulse, stopped_at=None):
             described = {name: getattr(node, name) for name in _DESCRIBED}
@@ -39,8 +41,8 @@ class DatabaseNodes(NodeStore):
     def heartbeats(self) -> dict[str, Micros]:
         return dict(self._table.select(self._table.reading("name", "heartbeat_at"), "stopped_at IS NULL"))
 
-    def dispatched_at(self) -> dict[str, Micros]:
-        return dict(self._table.select(self._table.reading("name", "dispatched_at"), "stopped_at IS NULL"))
+    def recorded_until(self) -> dict[str, Micros]:
+        return dict(self._table.select(self._table.reading("name", "recorded_until"), "stopped_at IS NULL"))
 
     def live(self, now: Micros) -> list[NodeInfo]:
         since = to_datetime(now - self._config.lost_after)
@@ -55,10 +57,12 @@ class DatabaseNodes(NodeStore):
         of_pruned_nodes = Cluster.objects.using(self._alias).values_list("skipped", flat=True)
         return int(sum(of_pruned_nodes) + self._rows.aggregate(total=Sum("skipped", default=0))["total"])
 
-    def read_limit(self) -> Limit:
-        for runs, policy in self._cluster.select(
-            ["max_concurrency", "concurrency_policy"], f"id = {CLUSTER_ID}"
-        ):
+    def read_limit(self, *, lock: bool = False) -> Limit:
+        where = f"id = {CLUSTER_ID}"
+        if lock:
+            Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
+            where += self._cluster.dialect.lock
+        for runs, policy in self._cluster.select(["max_concurrency", "concurrency_policy"], where):
             if policy:
                 return Limit(runs, policy)
         return Limit(self._config.max_concurrency, self._config.concurrency_policy)
@@ -68,10 +72,9 @@ class DatabaseNodes(NodeStore):
             {"id": [CLUSTER_ID], "max_concurrency": [limit.runs], "concurrency_policy": [limit.policy]}
         )
 
-    def lock_cluster(self, *, wait: bool) -> bool:
-        dialect = self._cluster.dialect
-        where = f"id = {CLUSTER_ID}{dialect.lock if wait else dialect.try_lock}"
-        if self._cluster.select(["id"], where):
+    def lock(self, name: str, lock: Locking) -> bool:
+        where = f"name = %s{self._locks.dialect.locking(lock)}"
+        if self._locks.select(["name"], where, [name]):
             return True
-        _, created = Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
-        return created or bool(self._cluster.select(["id"], where))
+        _, created = Lock.objects.using(self._alias).get_or_create(name=name)
+        return created or bool(self._locks.select(["name"], where, [name]))

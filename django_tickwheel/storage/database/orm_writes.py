@@ -82,7 +82,7 @@ def bulk_create(
     with editing_on(alias := _alias_of(queryset)) as edit:
         pairs = [(instance, instances.new_task(edit, instance)) for instance in objects]
         keys = [task.key for _instance, task in pairs] if ignore_conflicts or update_conflicts else []
-        taken = {task.key: task for task in edit.storage.tasks.find(keys, lock=True)}
+        taken = {task.key: task for task in edit.storage.tasks.find(keys, lock="wait")}
         new, written = [], []
         for instance, task in pairs:
             if task.key not in taken:
@@ -113,8 +113,8 @@ def update(queryset: "QuerySet[Any]", values: Mapping[str, Any]) -> int:
             )
             computed = {pk: dict(zip(expressions, results, strict=True)) for pk, *results in rows}
             for task in tasks:
-                if task.position.id in computed:
-                    instances.apply(edit, task, {**values, **computed[task.position.id]})
+                if task.cursor.id in computed:
+                    instances.apply(edit, task, {**values, **computed[task.cursor.id]})
                     updated += 1
             edit.flush()
     return updated

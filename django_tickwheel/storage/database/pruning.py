@@ -41,7 +41,7 @@ def _prune_runs(storage: Storage, alias: str, status: str, cutoff: Micros) -> It
     last_id, last_instant = 0, 0
     while True:
         end, start = (table.instant(instant) for instant in (cutoff, last_instant))
-        with storage.dispatching():  # for its pinned plans
+        with storage.dispatching():  # This is for its pinned plans.
             params = [status, end, start, start, last_id, _BATCH]
             page = table.select(columns, f"{where} ORDER BY scheduled_for, id LIMIT %s", params)
             latest = set(runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
@@ -74,9 +74,10 @@ def _delete_finished(storage: Storage, ids: list[int]) -> int:
     try:
         with storage.dispatching():
             locked = storage.tasks.try_lock(ids).values()
-            tasks = storage.tasks.load([at.id for at in locked if at.state == FINISHED and not at.waiting])
+            busy = {run.task_id for run in storage.runs.unfinished(ids, 1)}
+            tasks = storage.tasks.load([at.id for at in locked if at.state == FINISHED and at.id not in busy])
             storage.tasks.delete(tasks)
-    except IntegrityError:  # one of the project's own foreign keys protects it
+    except IntegrityError:  # One of the project's own foreign keys protects it.
         return sum(_delete_finished(storage, [each]) for each in ids) if len(ids) > 1 else 0
     return len(tasks)
 
@@ -86,7 +87,7 @@ def _prune_nodes(storage: Storage, alias: str, cutoff: datetime) -> Iterator[tup
     if not old.exists():
         return
     with storage.editing():
-        storage.nodes.lock_cluster(wait=True)
+        storage.nodes.read_limit(lock=True)  # This locks the row that takes over their counts.
         skipped = dict(old.select_for_update().values_list("pk", "skipped"))
         Cluster.objects.using(alias).update(skipped=F("skipped") + sum(skipped.values()))
         Table(Node, alias).delete(skipped)

@@ -1,89 +1,93 @@
+from collections import Counter
 from collections.abc import Collection, Sequence
-from operator import attrgetter
 from typing import Any
 
-from django_tickwheel.engine.run import LOST, MANUAL, QUEUED, RUNNING, Run
-from django_tickwheel.engine.storage import RunStore
-from django_tickwheel.engine.task import Position
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import LOST, QUEUED, RUNNING, Outcome, Run, RunGroup
+from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.storage.database.dialects import to_json
+from django_tickwheel.storage.database import run_rows
 from django_tickwheel.storage.database.table import Table
 
-_IDENTITY = ("task_id", "task_key", "scheduled_for", "ready_at", "status")
-_STATE = ("id", "attempt", "origin", "node", "started_at", "finished_at", "reason", "instants", "remote_id")
-_OUTCOME = ("id", "status", "started_at", "finished_at", "output", "result", "progress", "remote_id")
-_UPDATED = (*_OUTCOME, "node", "reason", "error")
-_INSERTED = (*_IDENTITY, "attempt", "origin", "node", "started_at", "finished_at", "reason", "instants")
-_EMPTY = {"error": "", "output": "", "remote_id": "", "cancel_requested": False}
+_IN_ORDER = "ORDER BY ready_at, id"
+_MOST_TASKS = 5000
+_MOST_QUERIES = 200  # SQLite allows 500 in one union.
 
 
 class DatabaseRuns(RunStore):
     def __init__(self, alias: str) -> None:
         self._table = table = Table(TaskRun, alias)
         self._tasks = Table(PeriodicTask, alias)
-        self._run = table.reading(*_IDENTITY, *_STATE, "cancel_requested")
+        self._run = table.reading(*run_rows.READ)
+        group = [table.column[name] for name in RunGroup._fields]
+        self._in_group = " AND ".join(f"{column} = %s" for column in group)
+        self._groups = table.dialect.first_of_each_group(
+            table.name, "tickwheel_run_ready", group, "claimable_at"
+        )
 
     def insert(self, runs: Sequence[Run]) -> None:
-        if not runs:
-            return
-        columns = _columns(runs, _INSERTED) | {name: [value] for name, value in _EMPTY.items()}
-        for run, run_id in zip(runs, self._table.insert(columns, owner="task_id"), strict=True):
-            run.id = run_id
+        if runs:
+            for run, run_id in zip(
+                runs, self._table.insert(run_rows.new(runs), owner="task_id"), strict=True
+            ):
+                run.id = run_id
 
     def update(self, runs: Sequence[Run]) -> None:
         # A rescuer does not know what a lost run has printed, and must not erase it.
-        bare = [run for run in runs if run.status == LOST and not run.output]
-        self._write(bare, ("id", "status", "finished_at", "reason"))
-        self._write([run for run in runs if run.status != LOST or run.output] if bare else runs, _UPDATED)
+        bare = {run for run in runs if run.state == LOST and not (run.outcome and run.outcome.output)}
+        if bare:
+            self._table.update(
+                run_rows.columns(list(bare), ("id", "status", "finished_at", "reason", "routine"))
+            )
+        if others := [run for run in runs if run not in bare]:
+            self._table.update(run_rows.changed(others))
 
-    def finish(self, runs: Sequence[Run], node: str) -> None:
+    def update_flags(self, runs: Sequence[Run]) -> None:
         if runs:
-            self._table.update(_columns(runs, _OUTCOME), " AND t.node = %s", [node])
+            self._table.update(run_rows.columns(runs, ("id", "routine", "cancel_requested")))
 
-    def report_live(self, runs: Sequence[Run]) -> None:
-        self._write(runs, ("id", "started_at", "output", "progress", "remote_id"))
+    def finish_routine(self, ids: Sequence[int], outcomes: Sequence[Outcome], node: str) -> int:
+        # Only a running row is routine. Naming the status would lure the planner away from the ids.
+        condition = " AND t.routine AND t.node = %s"
+        return self._table.update(run_rows.successes(outcomes) | {"id": ids}, condition, [node])
 
-    def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:
-        rows = self._table.select_among(
-            self._run, "id", ids, self._table.dialect.try_lock if try_lock else ""
-        )
-        return {run.id: run for run in map(_read, rows)}
+    def report_live(self, calls: Sequence[Call], node: str) -> None:
+        if calls:
+            self._table.update(run_rows.live(calls) | {"node": [node]})
+
+    def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]:
+        rows = self._table.select_among(self._run, "id", ids, self._table.dialect.locking(lock))
+        return {run.id: run for run in map(run_rows.read, rows)}
+
+    def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
+        ids = sorted(task_ids)
+        parts = (ids[start : start + _MOST_TASKS] for start in range(0, len(ids), _MOST_TASKS))
+        return [run for part in parts for run in self._unfinished(part, depth)]
+
+    def ready_groups(self) -> dict[RunGroup, Micros]:
+        return {run_rows.group(*group): at for *group, at in self._table.query(self._groups)}
+
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
+        where = f"{self._in_group} AND claimable_at <= {until:d} ORDER BY claimable_at, id LIMIT {limit:d}"
+        return self._select(where + self._table.dialect.try_lock, group)
 
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
         if task_ids is None:
-            return [_read(row) for row in self._table.select(self._run, f"status = '{RUNNING}'")]
+            return self._select(f"status = '{RUNNING}'")
         rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{RUNNING}'")
-        return [_read(row) for row in rows]
+        return [run_rows.read(row) for row in rows]
 
     def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        where = f"status = '{RUNNING}' AND node = %s{' AND cancel_requested' if to_cancel else ''}"
-        return [_read(row) for row in self._table.select(self._run, where, [node])]
-
-    def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:
-        origin = f" AND origin = '{MANUAL}'" if manual_only else ""
-        where = f"status = '{QUEUED}' AND task_id = %s{origin} ORDER BY ready_at, id LIMIT %s"
-        return [_read(row) for row in self._table.select(self._run, where, [position.id, limit])]
-
-    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
-        in_order = f" AND status = '{QUEUED}' ORDER BY ready_at, id LIMIT 1 OFFSET "
-        ids = self._pick_per_task(task_ids, [f"{in_order}{place}" for place in range(depth)])
-        runs = self.find(ids)
-        return [runs[run_id] for run_id in ids if run_id in runs]
-
-    def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
-        rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{QUEUED}'")
-        return sorted(map(_read, rows), key=attrgetter("ready_at", "id"))
-
-    def request_cancel(self, ids: Collection[int]) -> None:
-        if ids:
-            self._table.update({"id": list(ids), "cancel_requested": [True]})
+        return self._select(
+            f"status = '{RUNNING}' AND node = %s{' AND cancel_requested' * to_cancel}", [node]
+        )
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
         return {run.task_id: run for run in self.find(self.latest_ids(task_ids)).values() if run.task_id}
 
     def latest_ids(self, task_ids: Collection[int]) -> list[int]:
-        return self._pick_per_task(task_ids, [" ORDER BY task_id DESC, id DESC LIMIT 1"])
+        return list(self._one_of_each(task_ids, "ORDER BY task_id DESC, id DESC").values())
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
@@ -100,28 +104,44 @@ class DatabaseRuns(RunStore):
             self._table.select(["COUNT(*)"], f"status = '{QUEUED if status == QUEUED else RUNNING}'")[0][0]
         )
 
-    def _pick_per_task(self, task_ids: Collection[int], picks: list[str]) -> list[int]:
-        """Each pick ends a query for one of a task's runs. MariaDB has no lateral join."""
-        of_task = f"SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id"
-        rows = self._tasks.select_among([f"({of_task}{pick})" for pick in picks], "id", task_ids)
-        return [run_id for row in rows for run_id in row if run_id]
+    def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
+        rest = f" AND status = '{QUEUED}' GROUP BY task_id"
+        return dict(self._table.select_among(["task_id", "COUNT(*)"], "task_id", task_ids, rest))
 
-    def _write(self, runs: Sequence[Run], names: Sequence[str]) -> None:
-        if runs:
-            self._table.update(_columns(runs, names))
+    def _unfinished(self, ids: list[int], depth: int | None) -> list[Run]:
+        """Most tasks have few queued runs or none, so one page is read first for all of them together."""
+        among, params = self._table.dialect.among("task_id", ids)
+        page = depth and depth * min(len(ids), _MOST_QUERIES)
+        queued = f"status = '{QUEUED}' AND {among}"
+        if page:
+            queued += f" ORDER BY task_id, ready_at, id LIMIT {page:d}"
+        runs = self._select_each([queued, f"status = '{RUNNING}' AND {among}"], params * 2)
+        counts = Counter(run.task_id or 0 for run in runs if run.state != RUNNING)
+        if not depth or counts.total() != page:
+            return runs
+        last = max(counts)
+        rest = {i for i in ids if i > last or (i == last and counts[i] < depth)}
+        return [run for run in runs if run.task_id not in rest] + self._unfinished_one_by_one(rest, depth)
 
+    def _unfinished_one_by_one(self, ids: set[int], depth: int) -> list[Run]:
+        wheres = [
+            f"status = '{QUEUED}' AND task_id = {task_id:d} {_IN_ORDER} LIMIT {depth:d}"
+            for task_id in self._one_of_each(ids, f"AND status = '{QUEUED}' {_IN_ORDER}")
+        ]
+        runs = []
+        for start in range(0, len(wheres), _MOST_QUERIES):
+            runs += self._select_each(wheres[start : start + _MOST_QUERIES])
+        # Running runs are read last, so that one which is being claimed is not missed in both states.
+        return list({run.id: run for run in runs + self.running(ids)}.values())
 
-def _columns(runs: Sequence[Run], names: Sequence[str]) -> dict[str, Sequence[Any]]:
-    values = attrgetter(*("key" if name == "task_key" else name for name in names))
-    columns: dict[str, Sequence[Any]] = dict(zip(names, zip(*map(values, runs))))  # noqa: B905
-    if any(columns.get("progress", ())):
-        columns["progress"] = [progress and to_json(progress) for progress in columns["progress"]]
-    return columns
+    def _one_of_each(self, task_ids: Collection[int], rest: str) -> dict[int, int]:
+        """The id of each task's first run by that condition and order. MariaDB has no lateral join."""
+        first = f"(SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id {rest} LIMIT 1)"
+        rows = self._tasks.select_among(["id", first], "id", task_ids)
+        return {task_id: run_id for task_id, run_id in rows if run_id}
 
+    def _select(self, where: str, params: Sequence[Any] = ()) -> list[Run]:
+        return [run_rows.read(row) for row in self._table.select(self._run, where, params)]
 
-def _read(row: Sequence[Any]) -> Run:
-    task_id, key, scheduled_for, ready_at, status = row[:5]
-    run = Run(task_id, key, scheduled_for or 0, ready_at or scheduled_for or 0, status)
-    run.id, run.attempt, run.origin, run.node, run.started_at, run.finished_at = row[5:11]
-    run.reason, run.instants, run.remote_id, run.cancel_requested = *row[11:14], bool(row[14])
-    return run
+    def _select_each(self, wheres: Sequence[str], params: Sequence[Any] = ()) -> list[Run]:
+        return [run_rows.read(row) for row in self._table.select_each(self._run, wheres, params)]

@@ -34,8 +34,8 @@ class DatabaseStorage(Storage):
         # Polling SQLite is cheap, and the only way to hear of an edit.
         busy, idle = (50, 50) if self._vendor == "sqlite" else (100, 250)
         self.poll_interval, self.idle_poll_interval = busy * MILLISECOND, idle * MILLISECOND
-        self.tasks = DatabaseTasks(alias)
         self.runs = DatabaseRuns(alias)
+        self.tasks = DatabaseTasks(alias, self.runs)
         self.nodes = DatabaseNodes(alias, config)
         self.calendars = DatabaseCalendars(alias)
         self._audit = Table(AuditEntry, alias)
@@ -44,8 +44,10 @@ class DatabaseStorage(Storage):
 
     def prepare(self) -> None:
         self._first_offset = self.clock.offset
-        with self.editing():
-            self.nodes.lock_cluster(wait=True)
+        connection = connections[self.alias]
+        if self._vendor == "sqlite" and own.is_private(connection):
+            with connection.cursor() as cursor:
+                cursor.execute("PRAGMA journal_mode = WAL")  # Or the site's reads would block every claim.
 
     def sync_clock(self) -> None:
         """The database's clock is the one that all nodes share."""
@@ -53,7 +55,7 @@ class DatabaseStorage(Storage):
         if self._vendor == "sqlite":
             clock.follow(system_time)
         elif clock.monotonic() >= self._sync_at:
-            connections[self.alias].ensure_connection()  # not as part of the round trip
+            connections[self.alias].ensure_connection()  # Connecting must not count as the round trip.
             clock.follow(self._read_time)
             self._sync_at = clock.monotonic() + SECOND
 
@@ -61,7 +63,7 @@ class DatabaseStorage(Storage):
     def editing(self) -> Iterator[None]:
         try:
             with transaction.atomic(self.alias):
-                own.limit_transaction(connections[self.alias], dispatching=False)
+                own.limit_transaction(connections[self.alias], own.EDITING)
                 yield
         except KeyTaken as error:
             TaskExists.check(error.keys, {task.key for task in self.tasks.find(error.keys)})
@@ -70,7 +72,7 @@ class DatabaseStorage(Storage):
     @contextmanager
     def dispatching(self) -> Iterator[None]:
         with transaction.atomic(self.alias):
-            own.limit_transaction(connections[self.alias], dispatching=True)
+            own.limit_transaction(connections[self.alias], own.DISPATCHING)
             yield
 
     def after_commit(self, callback: Callable[[], None]) -> None:
@@ -89,22 +91,26 @@ class DatabaseStorage(Storage):
     def listen(self, wake: Callable[[], None], stopping: Event) -> None:
         own.listen(self.alias, wake, stopping)
 
-    def engine_thread(self) -> AbstractContextManager[Any]:
-        return own.private_connection(self.alias)
+    def node_thread(self, *, quick: bool) -> AbstractContextManager[Any]:
+        return own.private_connection(self.alias, quick=quick)
 
     def recover(self) -> None:
         if own.is_private(connection := connections[self.alias]):
-            own.drop(connection)
+            own.drop_unless_healthy(connection)
+
+    def is_lock_timeout(self, error: BaseException) -> bool:
+        return own.is_lock_timeout(error)
 
     def prune(self) -> Iterator[tuple[str, int]]:
         now = self.now()
-        if self._first_offset is not None:  # a clock that jumps ahead must not take the history with it
+        if self._first_offset is not None:  # A clock that jumps ahead must not take the history with it.
             now = min(now, self.clock.monotonic() + self._first_offset)
         return prune(self, self.alias, now)
 
     def _read_time(self) -> Micros:
         connection = connections[self.alias]
-        # The driver's own cursor, or this query would come and go in users' `assertNumQueries`.
-        with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+        # In a caller's process, Django's cursor would make this query come and go in `assertNumQueries`.
+        source = connection if own.is_private(connection) else connection.connection
+        with connection.wrap_database_errors, source.cursor() as cursor:
             cursor.execute(f"SELECT {DIALECTS[self._vendor].now}")
             return int(cursor.fetchone()[0])

@@ -25,7 +25,7 @@ _KINDS = {
     "JSONField": Kind.JSON,
 }
 _MOST_ROWS = 5000
-_MOST_CHARACTERS = 2_000_000  # even escaped, under MariaDB's default packet limit
+_MOST_CHARACTERS = 2_000_000  # Even escaped, this is under MariaDB's default packet limit.
 
 
 class _Part(NamedTuple):
@@ -60,13 +60,22 @@ class Table:
         with self._cursor() as cursor:
             return self.dialect.select(cursor, columns, f"FROM {self.name} WHERE {where}", list(params))
 
-    def select_each(self, columns: Sequence[str], wheres: Sequence[str]) -> Sequence[Any]:
+    def query(self, sql: str) -> Sequence[Any]:
+        with self._cursor() as cursor:
+            cursor.execute(sql)
+            return cursor.fetchall()  # type: ignore[no-any-return]
+
+    def select_each(
+        self, columns: Sequence[str], wheres: Sequence[str], params: Sequence[Any] = ()
+    ) -> Sequence[Any]:
         """The rows of several queries, in one round trip."""
         names = [f"c{index}" for index in range(len(columns))]
         named = ", ".join(map("{} AS {}".format, columns, names))
         parts = (f"SELECT * FROM (SELECT {named} FROM {self.name} WHERE {where}) AS part" for where in wheres)
         with self._cursor() as cursor:
-            return self.dialect.select(cursor, names, f"FROM ({' UNION ALL '.join(parts)}) AS parts", [])
+            return self.dialect.select(
+                cursor, names, f"FROM ({' UNION ALL '.join(parts)}) AS parts", list(params)
+            )
 
     def select_among(
         self,
@@ -77,7 +86,7 @@ class Table:
         params: Sequence[Any] = (),
     ) -> Sequence[Any]:
         if len(values) > _MOST_ROWS:
-            ordered = sorted(values)  # so that everyone locks in the same order
+            ordered = sorted(values)  # Everyone then locks in the same order.
             parts = (ordered[start : start + _MOST_ROWS] for start in range(0, len(ordered), _MOST_ROWS))
             return [row for part in parts for row in self.select_among(columns, name, part, rest, params)]
         if not values:
@@ -107,8 +116,9 @@ class Table:
                 ids += new
         return ids
 
-    def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> None:
-        """Rows are matched by the column `id`. The condition calls the table `t`."""
+    def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> int:
+        """Rows are matched by the column `id`. The condition calls the table `t`. Says how many matched."""
+        matched = 0
         columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
         with self._cursor() as cursor:
             for part in self._split(columns, "id"):
@@ -120,6 +130,8 @@ class Table:
                 if source:
                     sql, own = self.dialect.update(self.name, (assignments, own), (source, part.batch), match)
                 cursor.execute(sql, [*own, *params])
+                matched += cursor.rowcount
+        return matched
 
     def delete(self, ids: Collection[int]) -> int:
         if not ids:

@@ -3,52 +3,55 @@
 import json
 from collections.abc import Sequence
 from dataclasses import fields
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition
-from django_tickwheel.engine.task import Position, Task
+from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.storage.database.dialects import to_json
 
-_POSITION_FIELDS = tuple(field.name for field in fields(Position))
-POSITION_COLUMNS = tuple("consecutive_failures" if name == "failures" else name for name in _POSITION_FIELDS)
+_CURSOR_FIELDS = tuple(field.name for field in fields(TaskCursor))
+CURSOR_COLUMNS = tuple("consecutive_failures" if name == "failures" else name for name in _CURSOR_FIELDS)
 _OTHER_COLUMNS = ("anchor", "created_at", "paused_at", "pause_note", "declared_in", "fingerprints", "problem")
-TASK_COLUMNS = STORED_OPTIONS + POSITION_COLUMNS + _OTHER_COLUMNS
+TASK_COLUMNS = STORED_OPTIONS + CURSOR_COLUMNS + _OTHER_COLUMNS
 _JSON_COLUMNS = {"args": list, "kwargs": dict, "exclude": list, "routing": dict, "fingerprints": list}
-_JSON_AT = [(TASK_COLUMNS.index(name), kind) for name, kind in _JSON_COLUMNS.items()]
-_POSITION_AT, _OTHERS_AT = len(STORED_OPTIONS), len(STORED_OPTIONS + POSITION_COLUMNS)
+# SQLite and MySQL give these as numbers.
+_FLAG_COLUMNS = ("isolated", "fresh_process", "critical", "parked")
 
-_position_values = attrgetter(*_POSITION_FIELDS)
+_cursor_values = attrgetter(*_CURSOR_FIELDS)
 _other_values = attrgetter(*_OTHER_COLUMNS)
+_cursor_in = itemgetter(*CURSOR_COLUMNS)
 
 
-def position_columns(positions: Sequence[Position]) -> dict[str, Sequence[Any]]:
-    columns: dict[str, Sequence[Any]] = dict(zip(POSITION_COLUMNS, zip(*map(_position_values, positions))))  # noqa: B905
+def cursor_columns(cursors: Sequence[TaskCursor]) -> dict[str, Sequence[Any]]:
+    columns: dict[str, Sequence[Any]] = dict(zip(CURSOR_COLUMNS, zip(*map(_cursor_values, cursors))))  # noqa: B905
     return columns | {"next_run_at": columns["next_at"]}
 
 
 def task_columns(tasks: Sequence[Task]) -> dict[str, Sequence[Any]]:
-    rows = [(*task.definition.flat(), *_other_values(task)) for task in tasks]
+    rows = [(*task.definition.stored().values(), *_other_values(task)) for task in tasks]
     columns: dict[str, Sequence[Any]] = dict(zip(STORED_OPTIONS + _OTHER_COLUMNS, zip(*rows)))  # noqa: B905
     for name in _JSON_COLUMNS:
         columns[name] = [to_json(v) if v else "{}" if isinstance(v, dict) else "[]" for v in columns[name]]
-    return columns | position_columns([task.position for task in tasks])
+    return columns | cursor_columns([task.cursor for task in tasks])
 
 
 def read_task(row: Sequence[Any]) -> Task:
     """Never raises: one damaged row must not keep the rest of its batch from loading."""
-    values, damage = list(row), ""
-    try:
-        for index, kind in _JSON_AT:
-            values[index] = _decode(row[index], kind)
-    except (ValueError, RecursionError) as error:
-        damage = f"{TASK_COLUMNS[index]} does not hold what it should ({error})."
-        for index, kind in _JSON_AT:
-            values[index] = kind()
-    definition = Definition.from_flat(values[:_POSITION_AT])
-    position = Position(*values[_POSITION_AT:_OTHERS_AT])
-    anchor, created_at, *others = values[_OTHERS_AT:]
-    return Task(definition, position, anchor, created_at or anchor, *others, damage=damage)  # type: ignore[misc]
+    values, damage = dict(zip(TASK_COLUMNS, row, strict=True)), ""
+    if left_out := values["args"] is None:
+        values["args"], values["kwargs"] = "[]", "{}"
+    for name, kind in _JSON_COLUMNS.items():
+        try:
+            values[name] = _decode(values[name], kind)
+        except (ValueError, RecursionError) as error:
+            values[name], damage = kind(), f"{name} does not hold what it should ({error})."
+    for name in _FLAG_COLUMNS:
+        values[name] = bool(values[name])
+    values["created_at"] = values["created_at"] or values["anchor"]
+    others = {name: values[name] for name in _OTHER_COLUMNS}
+    definition, cursor = Definition.from_stored(values), TaskCursor(*_cursor_in(values))
+    return Task(definition, cursor, **others, damage=damage, arguments_left_out=left_out)
 
 
 def _decode(text: str, kind: type) -> Any:

@@ -6,19 +6,23 @@ from django.db import IntegrityError, models
 from django.db.models import Q
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.storage import TaskStore, WindowRow
-from django_tickwheel.engine.task import CRITICAL_ALERT, PARKED, Position, Task
+from django_tickwheel.engine.run import MANUAL, QUEUED, RUNNING
+from django_tickwheel.engine.storage import DueRow, Locking, RunStore, TaskStore
+from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, PAUSED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.task_rows import (
-    POSITION_COLUMNS,
+    CURSOR_COLUMNS,
     TASK_COLUMNS,
-    position_columns,
+    cursor_columns,
     read_task,
     task_columns,
 )
+
+# Larger arguments are not loaded with their task, as a node may hold tens of thousands of tasks.
+_SMALL_ARGUMENTS = 1000
 
 
 class KeyTaken(Exception):
@@ -29,13 +33,20 @@ class KeyTaken(Exception):
 
 
 class DatabaseTasks(TaskStore):
-    def __init__(self, alias: str) -> None:
+    def __init__(self, alias: str, runs: RunStore) -> None:
         self._alias = alias
+        self._runs = runs
         self._table = table = Table(PeriodicTask, alias)
         self._task = table.reading(*TASK_COLUMNS)
-        self._position = table.reading(*POSITION_COLUMNS)
-        self._window = table.reading("id", "revision", "next_at", "due_at", "waiting_at")
-        self._window[3] = f"NULLIF({self._window[3]}, {PARKED})"
+        self._cursor = table.reading(*CURSOR_COLUMNS)
+        self._due = table.reading("id", "revision", "function", "next_at", "due_at")
+        size = " + ".join(table.dialect.size.format(name) for name in ("args", "kwargs"))
+        self._light_task = [
+            f"CASE WHEN {size} <= {_SMALL_ARGUMENTS} THEN {column} END"
+            if name in ("args", "kwargs")
+            else column
+            for name, column in zip(TASK_COLUMNS, self._task, strict=True)
+        ]
 
     @property
     def _rows(self) -> "models.QuerySet[Any]":
@@ -45,9 +56,9 @@ class DatabaseTasks(TaskStore):
     def insert(self, tasks: Sequence[Task]) -> None:
         if not tasks:
             return
-        with_id = [task for task in tasks if task.position.id]
+        with_id = [task for task in tasks if task.cursor.id]
         if 0 < len(with_id) < len(tasks):
-            self.insert([task for task in tasks if not task.position.id])
+            self.insert([task for task in tasks if not task.cursor.id])
             tasks = with_id
         _refuse_unstorable(tasks)
         columns = task_columns(tasks)
@@ -59,17 +70,21 @@ class DatabaseTasks(TaskStore):
             raise KeyTaken(keys) from error
         if not with_id:
             for task, task_id in zip(tasks, ids, strict=True):
-                task.position.id = task_id
+                task.cursor.id = task_id
 
-    def find(self, keys: Collection[str] | None = None, *, lock: bool = False) -> list[Task]:
+    def find(self, keys: Collection[str] | None = None, *, lock: Locking | None = None) -> list[Task]:
         table = self._table
         if keys is None:
             return [read_task(row) for row in table.select(self._task, "1 = 1 ORDER BY id")]
-        rest = f" ORDER BY {table.column['key']}{table.dialect.lock}" if lock else ""
+        rest = f" ORDER BY {table.column['key']}{table.dialect.locking(lock)}" if lock else ""
         return [read_task(row) for row in table.select_among(self._task, "key", keys, rest)]
 
     def load(self, ids: Collection[int]) -> list[Task]:
-        return [read_task(row) for row in self._table.select_among(self._task, "id", ids)]
+        return [read_task(row) for row in self._table.select_among(self._light_task, "id", ids)]
+
+    def arguments(self, ids: Collection[int]) -> dict[int, str]:
+        rows = self._table.select_among(self._table.reading("id", "args", "kwargs"), "id", ids)
+        return {task_id: f"[{args},{kwargs}]" for task_id, args, kwargs in rows}
 
     def update(self, tasks: Sequence[Task]) -> None:
         if tasks:
@@ -81,34 +96,60 @@ class DatabaseTasks(TaskStore):
 
     def delete(self, tasks: Sequence[Task]) -> None:
         for start in range(0, len(tasks), 500):
-            ids = [task.position.id for task in tasks[start : start + 500]]
-            self._rows.filter(pk__in=ids).delete()  # honours the project's own foreign keys to tasks
+            ids = [task.cursor.id for task in tasks[start : start + 500]]
+            self._rows.filter(pk__in=ids).delete()  # This honours the project's own foreign keys to tasks.
             TaskRun.objects.using(self._alias).filter(task__in=ids).update(task=None)
 
-    def window(self, until: Micros, limit: int) -> Sequence[WindowRow]:
-        wheres = [f"{time} <= {until:d} ORDER BY {time} LIMIT {limit:d}" for time in ("waiting_at", "due_at")]
-        return self._table.select_each(self._window, wheres)
+    def due(
+        self, since: Micros | None, until: Micros, limit: int, but: Collection[str] = ()
+    ) -> Sequence[DueRow]:
+        where = f"due_at <= {until:d}" + ("" if since is None else f" AND due_at >= {since:d}")
+        params: list[Any] = []
+        if but:
+            among, params = self._table.dialect.among(self._table.column["function"], but)
+            where += f" AND NOT ({among})"
+        return self._table.select(self._due, f"{where} ORDER BY due_at LIMIT {limit:d}", params)
 
-    def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, Position]:
+    def cursors(self, ids: Collection[int]) -> dict[int, TaskCursor]:
+        return {row[0]: TaskCursor(*row) for row in self._table.select_among(self._cursor, "id", ids)}
+
+    def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, TaskCursor]:
         # The "+ 0" keeps the planner on the primary key.
-        due = "" if due_by is None else f" AND (due_at + 0 <= {due_by:d} OR waiting_at + 0 <= {due_by:d})"
-        rows = self._table.select_among(self._position, "id", ids, due + self._table.dialect.try_lock)
-        return {row[0]: Position(*row) for row in rows}
+        due = "" if due_by is None else f" AND due_at + 0 <= {due_by:d}"
+        rows = self._table.select_among(self._cursor, "id", ids, due + self._table.dialect.try_lock)
+        return {row[0]: TaskCursor(*row) for row in rows}
 
-    def move(self, positions: Collection[Position]) -> None:
-        if positions:
-            columns = position_columns(list(positions))
+    def move(self, cursors: Collection[TaskCursor]) -> None:
+        if cursors:
+            columns = cursor_columns(list(cursors))
             del columns["revision"]
             self._table.update(columns)
 
-    def flag(self, task_id: int, problem: str) -> None:
+    def set_problem(self, task_id: int, problem: str) -> None:
         self._table.update({"id": [task_id], "problem": [problem]})
 
     def parked(self, functions: Collection[str]) -> list[int]:
-        if not self._table.select(["id"], f"due_at = {PARKED} LIMIT 1"):
+        parked = self._rows.filter(parked=True)
+        if not parked.exists():
             return []
-        parked = self._rows.filter(Q(function__in=functions) | Q(revision=0), due_at=PARKED)
-        return list(parked.values_list("pk", flat=True))
+        return list(parked.filter(Q(function__in=functions) | Q(revision=0)).values_list("pk", flat=True))
+
+    def stranded(self) -> list[int]:
+        runs = TaskRun.objects.using(self._alias)
+        queued = runs.filter(status=QUEUED, task__isnull=False)
+        blocked = queued.filter(
+            ~Q(task__state=PAUSED) | Q(origin=MANUAL), claimable_at=None, task__parked=False
+        )
+        waiting = set(blocked.values_list("task", flat=True).distinct())
+        if waiting:
+            waiting -= set(
+                queued.filter(claimable_at__isnull=False).values_list("task", flat=True).distinct()
+            )
+            waiting -= set(runs.filter(status=RUNNING).values_list("task", flat=True))
+        # SQLite uses a partial index only for a condition that is spelt out, not given as a parameter.
+        between_runs = self._table.select(["id"], f"state = '{ACTIVE}' AND next_at IS NULL AND NOT parked")
+        ids = {task_id for (task_id,) in between_runs}
+        return sorted(waiting | ids - {run.task_id for run in self._runs.unfinished(ids, 1)})
 
     def newly_overdue(self, now: Micros, limit: int) -> list[int]:
         overdue = PeriodicTask.objects.using(self._alias).overdue(to_datetime(now))

@@ -1,99 +1,110 @@
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
-from itertools import count, islice
+from itertools import count, takewhile
 from operator import attrgetter
+from typing import Generic, TypeVar
 
-from django_tickwheel.engine.run import MANUAL, QUEUED, RUNNING, Run
-from django_tickwheel.engine.storage import RunStore
-from django_tickwheel.engine.task import Position
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import BLOCKED, READY, RUNNING, Outcome, Run, RunGroup
+from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 
-_in_order = attrgetter("ready_at", "id")
+K = TypeVar("K")
+
+
+class _SortedRuns(Generic[K]):
+    """A sorted list of runs for each key that has any."""
+
+    def __init__(self, *order: str) -> None:
+        self._order = attrgetter(*order)
+        self.lists: dict[K, list[Run]] = {}
+
+    def add(self, key: K, run: Run) -> None:
+        insort(self.lists.setdefault(key, []), run, key=self._order)
+
+    def remove(self, key: K, run: Run) -> None:
+        runs = self.lists[key]
+        del runs[bisect_left(runs, self._order(run), key=self._order)]
+        if not runs:
+            del self.lists[key]
 
 
 class MemoryRuns(RunStore):
-    """Keeps the unfinished runs, and of the rest only each task's latest.
-
-    A running run is the very object that its executor works on, so whether it counts as running is told by
-    where it is kept, not by its status.
-    """
+    """Keeps copies of the unfinished runs, and of the rest only each task's latest."""
 
     def __init__(self) -> None:
         self._ids = count(1)
         self._running: dict[int, Run] = {}
         self._queued: dict[int, Run] = {}
-        self._queues: dict[int | None, list[Run]] = {}
+        self._by_task: _SortedRuns[int | None] = _SortedRuns("ready_at", "id")
+        self._ready: _SortedRuns[RunGroup] = _SortedRuns("claimable_at", "id")
         self._latest: dict[int | None, Run] = {}
-        self._cancels: set[int] = set()
 
     def insert(self, runs: Sequence[Run]) -> None:
-        running, latest = self._running, self._latest
         for run, run_id in zip(runs, self._ids, strict=False):
-            run.id, latest[run.task_id] = run_id, run
-            if run.status == RUNNING:
-                running[run_id] = run
-            elif run.status == QUEUED:
-                self._enqueue(run)
+            run.id = run_id
+            self._latest[run.task_id] = self._keep(run)
 
     def update(self, runs: Sequence[Run]) -> None:
         for run in runs:
             self._running.pop(run.id, None)
-            self._cancels.discard(run.id)
             if old := self._queued.pop(run.id, None):
-                queue = self._queues[old.task_id]
-                queue.remove(old)
-                if not queue:
-                    del self._queues[old.task_id]
-            if run.status == RUNNING:
-                self._running[run.id] = run
-            elif run.status == QUEUED:
-                self._enqueue(run)
+                self._by_task.remove(old.task_id, old)
+                if old.state == READY:
+                    self._ready.remove(old.group, old)
+            kept = self._keep(run)
+            kept.outcome = None  # It may hold an exception, and with that all of a function's locals.
             if (latest := self._latest.get(run.task_id)) and latest.id == run.id:
-                self._latest[run.task_id] = run
+                self._latest[run.task_id] = kept
 
-    def finish(self, runs: Sequence[Run], node: str) -> None:
-        running = self._running
+    def update_flags(self, runs: Sequence[Run]) -> None:
         for run in runs:
-            running.pop(run.id, None)
-        if self._cancels:
-            self._cancels &= running.keys()
+            if kept := self._running.get(run.id):
+                kept.routine, kept.cancel_requested = run.routine, run.cancel_requested
 
-    def report_live(self, runs: Sequence[Run]) -> None:
+    def finish_routine(self, ids: Sequence[int], outcomes: Sequence[Outcome], node: str) -> int:
+        running, before = self._running, len(self._running)
+        for run_id, outcome in zip(ids, outcomes, strict=True):
+            if (run := running.get(run_id)) and run.routine:
+                running.pop(run_id).finish(outcome)
+        return before - len(running)
+
+    def report_live(self, calls: Sequence[Call], node: str) -> None:
         """Nobody could read it."""
 
-    def find(self, ids: Collection[int], *, try_lock: bool = False) -> dict[int, Run]:
-        found = {i: self._as_running(run) for i in ids if (run := self._running.get(i))}
-        found |= {i: run.copy() for i in ids if (run := self._queued.get(i))}
+    def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]:
+        found = {i: run.copy() for i in ids if (run := self._running.get(i) or self._queued.get(i))}
         if missing := set(ids) - found.keys():
             found |= {run.id: run.copy() for run in list(self._latest.values()) if run.id in missing}
         return found
 
+    def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
+        queues = self._by_task.lists
+        queued = [run.copy() for i in task_ids if i in queues for run in queues[i][:depth]] if queues else []
+        return queued + self.running(set(task_ids))
+
+    def ready_groups(self) -> dict[RunGroup, Micros]:
+        firsts = {group: runs[:1] for group, runs in list(self._ready.lists.items())}
+        return {group: run.claimable_at or 0 for group, first in firsts.items() for run in first}
+
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
+        first = self._ready.lists.get(group, [])[:limit]
+        return [run.copy() for run in takewhile(lambda run: (run.claimable_at or 0) <= until, first)]
+
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
-        runs = list(self._running.values())
-        return [self._as_running(run) for run in runs if task_ids is None or run.task_id in task_ids]
+        return [
+            run.copy() for run in list(self._running.values()) if task_ids is None or run.task_id in task_ids
+        ]
 
     def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        ids = list(self._cancels if to_cancel else self._running)
-        return [self._as_running(run) for i in ids if (run := self._running.get(i)) and run.node == node]
-
-    def waiting(self, position: Position, limit: int, *, manual_only: bool = False) -> list[Run]:
-        queue = (run for run in self._queues.get(position.id, ()) if not manual_only or run.origin == MANUAL)
-        return [run.copy() for run in islice(queue, limit)]
-
-    def first_waiting(self, task_ids: Collection[int], depth: int) -> list[Run]:
-        return [run.copy() for task_id in task_ids for run in self._queues.get(task_id, [])[:depth]]
-
-    def all_waiting(self, task_ids: Collection[int]) -> list[Run]:
-        return [run.copy() for task_id in task_ids for run in self._queues.get(task_id, ())]
-
-    def request_cancel(self, ids: Collection[int]) -> None:
-        self._cancels.update(ids)
+        runs = list(self._running.values())
+        return [run.copy() for run in runs if run.node == node and (run.cancel_requested or not to_cancel)]
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
         return {task_id: run.copy() for task_id in task_ids if (run := self._latest.get(task_id))}
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
-        known = [*self.running([task_id]), *self.all_waiting([task_id]), *self.latest([task_id]).values()]
+        known = [*self.unfinished([task_id], None), *self.latest([task_id]).values()]
         return {
             run.scheduled_for for run in known if run.status in statuses and start <= run.scheduled_for <= end
         }
@@ -101,14 +112,24 @@ class MemoryRuns(RunStore):
     def count(self, status: str) -> int:
         return len(self._running if status == RUNNING else self._queued)
 
+    def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
+        return {task_id: len(runs) for task_id in task_ids if (runs := self._by_task.lists.get(task_id))}
+
+    def tasks_with_unstarted_run(self, since: Micros) -> set[int | None]:
+        """Those that have had a ready run since before then, and have none running."""
+        ready = {run.task_id for run in list(self._queued.values()) if (run.claimable_at or since) < since}
+        return ready - {run.task_id for run in list(self._running.values())}
+
     def forget_task(self, task_id: int) -> None:
         self._latest.pop(task_id, None)
 
-    def _enqueue(self, run: Run) -> None:
-        self._queued[run.id] = run
-        insort(self._queues.setdefault(run.task_id, []), run, key=_in_order)
-
-    def _as_running(self, run: Run) -> Run:
-        row = run.copy()
-        row.status, row.cancel_requested = RUNNING, run.id in self._cancels
-        return row
+    def _keep(self, run: Run) -> Run:
+        kept = run.copy()
+        if run.state == RUNNING:
+            self._running[run.id] = kept
+        elif run.state in (BLOCKED, READY):
+            self._queued[run.id] = kept
+            self._by_task.add(run.task_id, kept)
+            if run.state == READY:
+                self._ready.add(run.group, kept)
+        return kept

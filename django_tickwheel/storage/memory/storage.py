@@ -9,7 +9,9 @@ from django_tickwheel.engine.storage import (
     Audit,
     CalendarStore,
     Limit,
+    Locking,
     NodeInfo,
+    NodeProgress,
     NodeStore,
     Storage,
     StoredCalendar,
@@ -26,7 +28,7 @@ class MemoryNodes(NodeStore):
         self._heartbeats: dict[str, Micros] = {}
         self._skipped = 0
 
-    def beat(self, node: NodeInfo, now: Micros, dispatched_at: Micros, running: int) -> None:
+    def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
         self._heartbeats[node.name] = now
 
     def mark_stopped(self, name: str, now: Micros) -> None:
@@ -35,7 +37,7 @@ class MemoryNodes(NodeStore):
     def heartbeats(self) -> dict[str, Micros]:
         return dict(self._heartbeats)
 
-    def dispatched_at(self) -> dict[str, Micros]:
+    def recorded_until(self) -> dict[str, Micros]:
         return {}
 
     def live(self, now: Micros) -> list[NodeInfo]:
@@ -48,13 +50,13 @@ class MemoryNodes(NodeStore):
     def total_skipped(self) -> int:
         return self._skipped
 
-    def read_limit(self) -> Limit:
+    def read_limit(self, *, lock: bool = False) -> Limit:
         return self._limit
 
     def write_limit(self, limit: Limit) -> None:
         self._limit = limit
 
-    def lock_cluster(self, *, wait: bool) -> bool:
+    def lock(self, name: str, lock: Locking) -> bool:
         return True
 
 
@@ -101,7 +103,7 @@ class MemoryStorage(Storage):
         with self._lock:
             callbacks = self._callbacks = []
             yield
-        self._wake()  # nothing else would tell the engine of an edit
+        self._wake()  # Nothing else would tell the node of an edit.
         for callback in callbacks:
             callback()
 
@@ -115,32 +117,34 @@ class MemoryStorage(Storage):
         """The audit logger is the only trail."""
 
     def wake_nodes(self) -> None:
-        """Every edit does."""
+        """Every edit wakes the node anyway."""
 
     def listen(self, wake: Callable[[], None], stopping: Event) -> None:
         self._wake = wake
         wake()
 
-    def engine_thread(self) -> AbstractContextManager[Any]:
+    def node_thread(self, *, quick: bool) -> AbstractContextManager[Any]:
         return nullcontext()
 
     def recover(self) -> None:
         """There is no connection to replace."""
 
+    def is_lock_timeout(self, error: BaseException) -> bool:
+        return False
+
     def prune(self) -> Iterator[tuple[str, int]]:
         if self.config.keep_finished is None:
             return
         with self.editing():
-            cutoff, busy = (
-                self.now() - self.config.keep_finished,
-                {run.task_id for run in self.runs.running()},
-            )
+            cutoff = self.now() - self.config.keep_finished
+            finished = [
+                task for task in self.tasks.find() if task.cursor.state == FINISHED and not task.declared_in
+            ]
+            ids = [task.cursor.id for task in finished]
+            runs = [*self.runs.unfinished(ids, 1), *self.runs.latest(ids).values()]
+            recent = {run.task_id for run in runs if (run.finished_at or cutoff) >= cutoff}
             old = [
-                task
-                for task in self.tasks.find()
-                if task.position.state == FINISHED
-                and (task.position.served_at or task.created_at) < cutoff
-                and not (task.position.waiting or task.declared_in or task.position.id in busy)
+                t for t in finished if (t.cursor.served_at or t.anchor) < cutoff and t.cursor.id not in recent
             ]
             self.tasks.delete(old)
         yield "finished tasks", len(old)

@@ -1,0 +1,61 @@
+"""Step 2, claiming: take ready runs, group by group, as far as this node has room.
+
+It locks only the runs. Their tasks are read without a lock, since an edit locks its task's ready runs.
+"""
+
+from collections.abc import Iterable
+
+from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.dispatch.admission import Admission
+from django_tickwheel.engine.dispatch.task_cache import TaskCache
+from django_tickwheel.engine.parking import ParkRequest
+from django_tickwheel.engine.run import CANCELLED, Run, RunGroup
+from django_tickwheel.engine.task_runs import is_held, line_up_whole
+from django_tickwheel.instants import SECOND, Micros
+
+# Runs that are not due yet are read too, to learn when to come back. Polls find the later ones.
+_LOOK_AHEAD: Micros = SECOND
+
+
+class Claiming:
+    def __init__(self, changes: Changes, admission: Admission, cache: TaskCache) -> None:
+        self._changes = changes
+        self._admission = admission
+        self._cache = cache
+        self.next_ready: dict[RunGroup, Micros | None] = {}
+        self.unrunnable: list[ParkRequest] = []
+
+    def claim(self, wanted: Iterable[tuple[RunGroup, int]]) -> None:
+        changes = self._changes
+        for group, count in wanted:
+            if (count := min(count, self._admission.most(group))) <= 0:
+                continue
+            runs = changes.storage.runs.lock_ready(group, changes.now + _LOOK_AHEAD, count + 1)
+            due = [run for run in runs[:count] if (run.claimable_at or 0) <= changes.now]
+            next_at = runs[len(due)].claimable_at if len(runs) > len(due) else None
+            # If none of them could start, asking again at once would bring the same ones.
+            self.next_ready[group] = next_at if not due or self._claim_runs(due) else None
+        changes.flush()
+
+    def _claim_runs(self, runs: list[Run]) -> int:
+        changes, claimed, misplaced = self._changes, 0, set()
+        cursors = changes.storage.tasks.cursors({run.task_id for run in runs if run.task_id})
+        tasks = self._cache.current(cursors.values())
+        for run in runs:
+            if (cursor := cursors.get(run.task_id or 0)) is None:
+                changes.save_ended(run.close(CANCELLED, "The task was removed.", changes.now))
+            elif (task := tasks.get(cursor.id)) is None:
+                continue  # It was edited just now.
+            elif is_held(run, cursor) or run.group != task.group:  # It was changed by SQL.
+                misplaced.add(cursor.id)
+            elif task.problem:
+                self.unrunnable.append(ParkRequest.of(task))
+            elif self._admission.start_ready(task, run):
+                changes.runs.save(run)
+                claimed += 1
+        if misplaced:
+            changes.flush()
+            locked = changes.storage.tasks.try_lock(misplaced)
+            definitions = {i: task.definition for i, task in self._cache.current(locked.values()).items()}
+            line_up_whole(changes, [(locked[i], definition) for i, definition in definitions.items()])
+        return claimed

@@ -1,0 +1,226 @@
+"""The runs that this node has claimed, from the claim until their outcomes are written."""
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import NamedTuple
+
+from django_tickwheel.engine.clock import Clock, Monotonic
+from django_tickwheel.engine.dispatch.capacity import FunctionLoad
+from django_tickwheel.engine.executor import FULL_SLOT, Call, Executor
+from django_tickwheel.engine.run import LOST, SENT, SUCCEEDED, Outcome, Run
+from django_tickwheel.instants import Micros
+
+
+class Report(NamedTuple):
+    """What there is to record about a claim. It has no outcome if the function never started."""
+
+    run: Run  # This is the run as it was claimed.
+    outcome: Outcome | None
+
+    @property
+    def is_routine(self) -> bool:
+        return self.run.routine and self.outcome is not None and self.outcome.status == SUCCEEDED
+
+
+class _Claim:
+    __slots__ = ("awaited", "call", "has_slot", "load", "long", "ready_at", "run")
+
+    def __init__(self, run: Run, call: Call, load: FunctionLoad, has_slot: bool, awaited: bool) -> None:
+        self.run = run
+        self.ready_at = run.ready_at
+        self.call = call
+        self.load = load
+        self.has_slot = has_slot  # A run that has ended, or has been sent away, has none.
+        self.awaited = awaited
+        self.long = False
+
+
+_ready_at = attrgetter("ready_at")
+_has_slot = attrgetter("has_slot")
+
+
+class Claims:
+    """Executors call `ended` and `handed_off` from any thread. All else belongs to the dispatch loop."""
+
+    def __init__(self, clock: Clock, tick: Micros, wake: Callable[[], None]) -> None:
+        self._clock = clock
+        self._tick = tick
+        self._wake = wake
+        self._wake_wanted = True
+        self._under_way: dict[int, _Claim] = {}
+        self._early: list[_Claim] = []  # They were claimed ahead of their time, and are in its order.
+        self._submitted: deque[tuple[Monotonic, list[_Claim]]] = deque()  # Each batch is yet to be reviewed.
+        self._submitted_at: Micros = 0
+        self._ended: deque[tuple[Call, Outcome | None]] = deque()
+        self._handed_off: deque[Call] = deque()
+
+    def __len__(self) -> int:
+        return len(self._under_way)
+
+    def __contains__(self, run_id: object) -> bool:
+        return run_id in self._under_way
+
+    def calls(self) -> list[Call]:
+        """Other threads may call this."""
+        return [claim.call for claim in list(self._under_way.values())]
+
+    def early_runs(self) -> list[Run]:
+        return [claim.run for claim in self._early]
+
+    def call_under_way(self, run_id: int) -> Call | None:
+        claim = self._under_way.get(run_id)
+        return claim.call if claim else None
+
+    def ended(self, call: Call, outcome: Outcome | None) -> None:
+        self._ended.append((call, outcome))
+        if self._wake_wanted or outcome is None or outcome.status != SUCCEEDED:
+            self._wake_once()
+
+    def handed_off(self, call: Call) -> None:
+        self._handed_off.append(call)
+        if self._wake_wanted:
+            self._wake_once()
+
+    def wake_on_report(self) -> bool:
+        """Ask to be woken by the next report. True if one is there already."""
+        self._wake_wanted = True
+        return bool(self._ended or self._handed_off)
+
+    def add(self, run: Run, call: Call, load: FunctionLoad, *, awaited: bool) -> None:
+        call.expected_time = load.expected_time
+        load.take(load.expected_time)
+        claim = self._under_way[run.id] = _Claim(run, call, load, True, awaited)
+        self._early.append(claim)
+
+    def follow(self, run: Run, call: Call, load: FunctionLoad) -> None:
+        """Take over a run that another node sent to Celery or django.tasks."""
+        self._under_way[run.id] = _Claim(run, call, load, False, False)
+        load.shared.executor.follow([call])
+
+    def mark_awaited(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if claim := self._under_way.get(run.id):
+                claim.awaited, claim.run.routine = True, False
+
+    def submit_due(self) -> None:
+        """Give the executors the claimed runs whose time has come."""
+        if not self._early:
+            return
+        now = self._clock.now()
+        self._early.sort(key=_ready_at)
+        if count := bisect_right(self._early, now, key=_ready_at):
+            due, self._early = self._early[:count], self._early[count:]
+            self._submitted.append((self._clock.monotonic(), due))
+            self._submitted_at = now
+            for executor, calls in _by_executor(due).items():
+                executor.submit(calls)
+        if self._early and self._early[0].ready_at > now + FULL_SLOT:  # The clock has stepped back.
+            self.hand_back_early()
+
+    def review(self) -> None:
+        """Correct for runs that take longer than expected, and take back those that cannot start."""
+        monotonic, now = self._clock.monotonic(), self._clock.now()
+        again = []
+        while self._submitted and self._submitted[0][0] + FULL_SLOT <= monotonic:
+            for claim in filter(_has_slot, self._submitted.popleft()[1]):
+                if claim.call.started_at is not None and abs(now - claim.call.started_at) >= FULL_SLOT:
+                    claim.long = True
+                    claim.load.take_whole_slot(claim.call)
+                else:
+                    again.append(claim)
+        if not again:
+            return
+        self._submitted.append((monotonic, again))
+        stuck = [
+            claim
+            for claim in again
+            if claim.call.started_at is None
+            and (claim.load.shared.is_clogged or claim.call.start_by < monotonic)
+        ]
+        for executor, calls in _by_executor(stuck).items():
+            executor.withdraw(calls)
+
+    def collect(self) -> tuple[list[Report], bool]:
+        """Free the room of the runs that have ended. Also says whether something waits for one of them."""
+        under_way, ended, reports, awaited = self._under_way, self._ended, [], False
+        count = len(ended)  # This is read first, as a run is handed off before it ends.
+        for _ in range(len(self._handed_off)):
+            call = self._handed_off.popleft()
+            if (claim := under_way.get(call.id)) and claim.call is call:
+                _release(claim, started=True)
+        for _ in range(count):
+            call, outcome = ended.popleft()
+            if (claim := under_way.get(call.id)) and claim.call is call:
+                del under_way[call.id]
+                _release(claim, started=outcome is not None)
+                reports.append(Report(claim.run, outcome))
+                awaited = awaited or claim.awaited or outcome is None or outcome.status != SUCCEEDED
+        return reports, awaited
+
+    def cancel(self, ids: Iterable[int]) -> None:
+        for run_id in ids:
+            claim = self._under_way.get(run_id)
+            if claim is None or claim.call.cancel_requested:
+                continue
+            claim.call.cancel_requested = True
+            if claim in self._early:
+                self._early.remove(claim)
+                self.ended(claim.call, None)
+            else:
+                claim.load.shared.executor.cancel(claim.call)
+
+    def hand_back_early(self) -> None:
+        early, self._early = self._early, []
+        for claim in early:
+            self.ended(claim.call, None)
+
+    def forget(self, calls: Iterable[Call]) -> None:
+        """Whatever their executors report from now on is ignored."""
+        for call in calls:
+            _release(self._under_way.pop(call.id), started=False)
+
+    def withdraw_unstarted(self) -> None:
+        self.hand_back_early()
+        waiting = [claim for claim in self._under_way.values() if claim.call.started_at is None]
+        for executor, calls in _by_executor(waiting).items():
+            executor.withdraw(calls)
+
+    def cut_off(self, reason: str) -> list[Report]:
+        """Give up on the runs under way."""
+        now = self._clock.now()
+        reports = [
+            Report(claim.run, claim.call.outcome(SENT if claim.call.remote_id else LOST, now, reason))
+            for claim in self._under_way.values()
+        ]
+        self.forget(self.calls())
+        return reports
+
+    def time_until_next(self) -> Micros | None:
+        times, now = [], self._clock.now()
+        if self._early:
+            # Runs that are due within one tick of each other are submitted together.
+            times.append(max(self._early[0].ready_at, min(self._submitted_at, now) + self._tick) - now)
+        if self._submitted:
+            times.append(self._clock.until(self._submitted[0][0]) + FULL_SLOT)
+        return min(times, default=None)
+
+    def _wake_once(self) -> None:
+        self._wake_wanted = False
+        self._wake()
+
+
+def _release(claim: _Claim, *, started: bool) -> None:
+    if claim.has_slot:
+        claim.has_slot = False
+        claim.load.release(claim.call, long=claim.long)
+        if started and not claim.long:
+            claim.load.learn(claim.call.slot_time)
+
+
+def _by_executor(claims: list[_Claim]) -> dict[Executor, list[Call]]:
+    calls: dict[Executor, list[Call]] = defaultdict(list)
+    for claim in claims:
+        calls[claim.load.shared.executor].append(claim.call)
+    return calls

@@ -1,0 +1,44 @@
+"""A run on Celery or django.tasks outlives the node that sent it. One node lets go, and another follows it."""
+
+from collections.abc import Sequence
+
+from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.clock import LONG_AGO
+from django_tickwheel.engine.dispatch.claims import Report
+from django_tickwheel.engine.dispatch.task_cache import TaskCache
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import RUNNING, SENT, Outcome, Run
+
+
+def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
+    """Leave these runs without a node. Returns the calls that this node can now forget."""
+    store, ids = changes.storage.runs, [call.id for call in calls]
+    rows = store.find(ids, lock="skip")
+    held = store.find(set(ids) - rows.keys())
+    own = {row.id for row in rows.values() if row.state == RUNNING and row.node == changes.node}
+    store.report_live([call for call in calls if call.id in own], "")
+    return [call for call in calls if call.id not in held]
+
+
+def adopt(
+    changes: Changes, orphans: Sequence[Run], cache: TaskCache
+) -> tuple[list[tuple[Run, Call]], list[Report]]:
+    """Returns the runs that this node follows from now on, and a report for each that it cannot follow."""
+    store = changes.storage.runs
+    rows = store.find([run.id for run in orphans], lock="skip")
+    unchanged = [row for run in orphans if (row := rows.pop(run.id, None)) and row.node == run.node]
+    cursors = changes.storage.tasks.cursors({run.task_id for run in unchanged if run.task_id})
+    tasks = cache.current(cursors.values())
+    followed, given_up = [], []
+    for run in (run for run in unchanged if run.state == RUNNING):
+        task = tasks.get(run.task_id or 0)
+        if task is None or task.problem or not task.function.runs_on:
+            reason = "The node that sent it is gone, and no other could read its outcome."
+            given_up.append(Report(run, Outcome(SENT, run.started_at, changes.now, reason=reason)))
+            continue
+        call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, "", LONG_AGO)
+        call.definition, call.started_at, call.remote_id = task.definition, run.started_at, run.remote_id
+        run.node, run.group = changes.node, task.group
+        followed.append((run, call))
+    store.report_live([call for _, call in followed], changes.node)
+    return followed, given_up

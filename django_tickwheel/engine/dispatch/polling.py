@@ -1,0 +1,101 @@
+"""Asks the storage what other processes have changed: due tasks, ready runs and the limits."""
+
+from collections import Counter
+
+from django_tickwheel.engine.clock import LONG_AGO
+from django_tickwheel.engine.dispatch.due_tasks import DueTasks
+from django_tickwheel.engine.dispatch.limits import Limits
+from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+
+_MOST_ROWS = 20_000
+# A function with this many late tasks is left out of the frequent polls, which it would make slow.
+_FLOOD = 1000
+# The usual poll looks only as far as the next one, and this much further.
+_MARGIN: Micros = 60 * MILLISECOND
+# A wide one finds floods, and lets a burst's definitions be loaded before it is due.
+_WIDE_INTERVAL: Micros = SECOND
+_WIDE_SPAN: Micros = 2 * SECOND
+# After a poll the node does other work for this many times as long as the poll took.
+_REST = 20
+_REST_IF_REQUESTED = 6
+_LONGEST_INTERVAL: Micros = 700 * MILLISECOND
+
+
+class Poller:
+    def __init__(self, storage: Storage, due_tasks: DueTasks, ready: ReadyGroups, limits: Limits) -> None:
+        self._storage = storage
+        self._clock = storage.clock
+        self._due_tasks = due_tasks
+        self._ready = ready
+        self._limits = limits
+        self.requested = True  # Any thread may set this.
+        self._polled_at = self._busy_until = self._wide_at = self._wide_soonest = LONG_AGO
+        self._took: Micros = 0
+        self._flooding: set[str] = set()
+        self._missed_late_tasks = False
+
+    def time_until_next(self, *, in_burst: bool = False) -> Micros:
+        if in_burst:
+            interval = _LONGEST_INTERVAL
+        elif self.requested:
+            interval = min(self._took * _REST_IF_REQUESTED, self._interval) if self._storage.shared else 0
+        else:
+            interval = self._interval
+        return interval - self._clock.since(self._polled_at)
+
+    def poll(self, *, has_backlog: bool) -> None:
+        clock, storage = self._clock, self._storage
+        self.requested = False
+        if self._missed_late_tasks and not has_backlog:
+            self._wide_at = self._wide_soonest
+        found = False
+        if wide := storage.shared and clock.monotonic() >= self._wide_at:
+            found = self._read_wide()
+        began, now = clock.monotonic(), clock.now()
+        if not wide:
+            since = now - _WIDE_INTERVAL if self._flooding else None
+            rows = storage.tasks.due(since, now + self._interval + _MARGIN, _MOST_ROWS, self._flooding)
+            self._due_tasks.note_rows(rows)
+            found = bool(rows or self._flooding)
+        self._ready.replace(groups := storage.runs.ready_groups())
+        if found or not storage.shared or min(groups.values(), default=now + _WIDE_SPAN) < now + _WIDE_SPAN:
+            self._busy_until = clock.after(_WIDE_SPAN)
+            self._limits.read()
+            self._due_tasks.set_early_claims(storage.shared and not self._limits.any)
+        self._polled_at = clock.monotonic()
+        if not wide:
+            self._took = clock.since(began)
+
+    def skip(self) -> None:
+        """Let the time for a poll pass, while the node takes no work."""
+        self.requested, self._polled_at = False, self._clock.monotonic()
+
+    @property
+    def _interval(self) -> Micros:
+        idle = self._polled_at > self._busy_until
+        usual = self._storage.idle_poll_interval if idle else self._storage.poll_interval
+        return max(usual, min(self._took * _REST, _LONGEST_INTERVAL))
+
+    def _read_wide(self) -> bool:
+        """Reads again without the functions that filled a page, as others' tasks may lie behind them."""
+        clock = self._clock
+        began, now = clock.monotonic(), clock.now()
+        self._due_tasks.refresh_oldest()
+        crowded, late, found, missed = set[str](), Counter[str](), False, False
+        while True:
+            rows = self._storage.tasks.due(None, now + _WIDE_SPAN, _MOST_ROWS, crowded)
+            self._due_tasks.note_rows(rows)
+            found = found or bool(rows)
+            if len(rows) >= _FLOOD:
+                late.update(row[2] for row in rows if row[4] < now - _WIDE_INTERVAL)
+            if len(rows) < _MOST_ROWS:
+                break
+            crowded.update(row[2] for row in rows)
+            missed = missed or rows[-1][4] <= now + _WIDE_INTERVAL // 2
+        self._flooding = crowded | {function for function, count in late.items() if count >= _FLOOD}
+        self._missed_late_tasks, took = missed, clock.since(began)
+        self._wide_at = clock.after(max(_WIDE_INTERVAL, took * _REST if self._flooding else 0))
+        self._wide_soonest = clock.after(took * 2)
+        return found

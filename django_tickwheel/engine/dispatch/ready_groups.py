@@ -1,0 +1,36 @@
+"""Which groups have a run that is ready to be claimed, as far as this node knows."""
+
+from collections.abc import Mapping
+
+from django_tickwheel.engine.run import RunGroup
+from django_tickwheel.functions import registry
+from django_tickwheel.instants import Micros
+
+
+class ReadyGroups:
+    def __init__(self) -> None:
+        self._first: dict[RunGroup, Micros] = {}  # This says when each group's first run may be claimed.
+
+    def replace(self, polled: Mapping[RunGroup, Micros]) -> None:
+        self._first = {}
+        self.add(polled)
+
+    def add(self, groups: Mapping[RunGroup, Micros]) -> None:
+        for group, at in groups.items():
+            if registry.find(group.function):
+                self._first[group] = min(at, self._first.get(group, at))
+
+    def update(self, groups: Mapping[RunGroup, Micros | None]) -> None:
+        """A group with no time is left alone until the next poll."""
+        for group, at in groups.items():
+            if at is None:
+                self._first.pop(group, None)
+            else:
+                self._first[group] = at
+
+    def due(self, now: Micros) -> list[RunGroup]:
+        """Those that have waited longest come first."""
+        return sorted((group for group, at in self._first.items() if at <= now), key=self._first.__getitem__)
+
+    def next_after(self, now: Micros) -> Micros | None:
+        return min((at for at in self._first.values() if at > now), default=None)

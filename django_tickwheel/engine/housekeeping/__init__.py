@@ -1,1 +1,0 @@
-"""What a node does beside dispatching, on threads of its own."""

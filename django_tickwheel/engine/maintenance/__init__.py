@@ -1,0 +1,1 @@
+"""What a node does beside dispatching, on other threads."""

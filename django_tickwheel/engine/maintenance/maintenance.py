@@ -1,0 +1,132 @@
+"""The chores that must not hold up dispatch, and that go on if it hangs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from django_tickwheel.engine import alerts
+from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.clock import Monotonic
+from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.fault_log import FaultLog
+from django_tickwheel.engine.maintenance.live_reports import LiveReports
+from django_tickwheel.engine.maintenance.repair import repair_stranded_tasks
+from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
+
+_OVERDUE_BATCH = 1000
+_REVIEW_INTERVAL: Micros = 5 * SECOND
+_FLOOD_INTERVAL: Micros = 30 * SECOND
+
+
+@dataclass(slots=True)
+class _Chore:
+    do: Callable[[], Micros]  # It returns how long until it is next due.
+    due_at: Monotonic
+    faults: FaultLog
+
+
+class Maintenance:
+    def __init__(
+        self,
+        storage: Storage,
+        node: str,
+        events: Events,
+        live_reports: LiveReports,
+        parking: Parking,
+        reconcile: Callable[[], bool],
+    ) -> None:
+        self._storage = storage
+        self._clock = storage.clock
+        self._node = node
+        self._events = events
+        self._parking = parking
+        self._reconcile = reconcile
+        self._pruning: Iterator[tuple[str, int]] | None = None
+        self._reconcile_wanted = False
+        self._overdue_interval = min(_REVIEW_INTERVAL, storage.config.overdue_after // 2)
+        self._chores = [
+            self._chore("Writing live output", live_reports.write),
+            self._chore("Applying declared schedules", self._reconcile_if_wanted),
+            self._chore("Reviewing parked tasks", self._review_parked),
+            self._chore("Parking tasks", self._park),
+            self._chore("Repairing tasks", self._repair),
+            # The dispatch loop gets time to catch up first.
+            self._chore("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
+            self._chore("Pruning", self._prune, 5 * SECOND),
+            self._chore("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
+        ]
+
+    def request_reconcile(self) -> None:
+        self._reconcile_wanted = True
+
+    def step(self) -> Micros:
+        for chore in self._chores:
+            if chore.due_at <= self._clock.monotonic():
+                try:
+                    wait = chore.do()
+                except Exception as error:
+                    wait = SECOND
+                    chore.faults.failed(error)
+                    self._storage.recover()
+                else:
+                    chore.faults.succeeded()
+                chore.due_at = self._clock.after(wait)
+        return max(0, self._clock.until(min(chore.due_at for chore in self._chores)))
+
+    def _chore(self, name: str, do: Callable[[], Micros], first_after: Micros = 0) -> _Chore:
+        faults = FaultLog(self._clock, f"{name} keeps failing", f"{name} works again.", tolerated=2)
+        return _Chore(do, self._clock.after(first_after), faults)
+
+    def _reconcile_if_wanted(self) -> Micros:
+        if self._reconcile_wanted:
+            self._reconcile_wanted = done = False
+            try:
+                done = self._reconcile()
+            finally:
+                if not done:
+                    self._reconcile_wanted = True
+        return SECOND // 2
+
+    def _review_parked(self) -> Micros:
+        self._parking.review()
+        return _REVIEW_INTERVAL
+
+    def _park(self) -> Micros:
+        self._parking.park_requested()
+        return SECOND // 2
+
+    def _repair(self) -> Micros:
+        began = self._clock.monotonic()
+        repair_stranded_tasks(self._storage, self._node)
+        return max(_REVIEW_INTERVAL, 50 * self._clock.since(began))  # It reads every task's queued runs.
+
+    def _find_overdue(self) -> Micros:
+        storage = self._storage
+        if not storage.tasks.newly_overdue(self._clock.now(), 1):
+            return self._overdue_interval
+        with storage.dispatching():
+            changes = Changes(storage, self._node)
+            ids = storage.tasks.newly_overdue(changes.now, _OVERDUE_BATCH)
+            cursors = storage.tasks.try_lock(ids)
+            for task in storage.tasks.load(cursors):
+                reason = task.problem or "No node has started it."
+                changes.events += alerts.raise_overdue(task.definition, cursors[task.cursor.id], reason)
+                changes.save_cursor(cursors[task.cursor.id])
+            changes.complete()
+        changes.announce(self._events)
+        return SECOND // 2 if len(cursors) == _OVERDUE_BATCH else self._overdue_interval
+
+    def _prune(self) -> Micros:
+        """Deletes one small batch, and then rests for as long as that took."""
+        began = self._clock.monotonic()
+        pruning, self._pruning = self._pruning or self._storage.prune(), None
+        if next(pruning, None) is None:
+            kept = self._storage.config.keep_runs
+            return 60 * MINUTE if kept is None else min(60 * MINUTE, max(SECOND, kept // 10))
+        self._pruning = pruning
+        return self._clock.since(began) + MILLISECOND
+
+    def _sum_up_floods(self) -> Micros:
+        self._events.sum_up_floods()
+        return _FLOOD_INTERVAL

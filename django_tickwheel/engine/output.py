@@ -1,0 +1,40 @@
+"""A run's output so far, in constant memory."""
+
+from threading import RLock
+
+from django_tickwheel.text import TEXT_LIMIT, both_ends, storable
+
+
+class Output:
+    def __init__(self) -> None:
+        self.length = 0  # Counts all that was written, also what was cut.
+        self._parts: list[str] = []
+        self._held = 0
+        self._lock = RLock()  # A finaliser may print in the middle of a write.
+
+    def write(self, text: str, length: int = 0) -> None:
+        """Add `text`, which may be just the two ends of `length` characters."""
+        with self._lock:
+            self.length += length or len(text)
+            text = _ends(text)
+            self._parts.append(text)
+            self._held += len(text)
+            if self._held > 3 * TEXT_LIMIT:
+                self._parts = [_ends("".join(self._parts))]
+                self._held = len(self._parts[0])
+
+    def take(self) -> tuple[str, int]:
+        """Empty the buffer, and give what `write` needs to repeat its content elsewhere."""
+        with self._lock:
+            taken = "".join(self._parts), self.length
+            self._parts, self._held, self.length = [], 0, 0
+            return taken
+
+    def __str__(self) -> str:
+        with self._lock:
+            text, length = "".join(self._parts), self.length
+        return storable(text) if length == len(text) else both_ends(text, length)
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * TEXT_LIMIT else text[:TEXT_LIMIT] + text[-TEXT_LIMIT:]

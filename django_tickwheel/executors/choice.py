@@ -1,0 +1,64 @@
+"""Chooses what runs each kind of function on a live node."""
+
+import os
+from math import ceil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from django.utils.module_loading import import_string
+
+from django_tickwheel.conf import Config
+from django_tickwheel.engine.executor import COROUTINE, ISOLATED, THREAD, Executor, Reporter, reserved_slots
+from django_tickwheel.executors.coroutines import CoroutineExecutor
+from django_tickwheel.executors.threads import ThreadExecutor
+from django_tickwheel.functions.targets import CELERY, TASKS
+
+if TYPE_CHECKING:
+    from django_tickwheel.executors.workers.supervisor import Supervisor
+    from django_tickwheel.executors.workers.template import Template
+
+# These are imported on first use, as their libraries are optional.
+_HANDOFFS = {CELERY: "celery.CeleryExecutor", TASKS: "django_tasks.DjangoTasksExecutor"}
+_MOST_BY_DEFAULT = 4
+
+
+class Executors:
+    def __init__(self, config: Config, template: "Template | None") -> None:
+        self._config = config
+        self._template = template
+        self._supervisor: Supervisor | None = None
+        # With none, plain functions and coroutines run in this process.
+        self.processes = 0
+        if template and config.storage != "memory":
+            wanted = min(usable_cores(), _MOST_BY_DEFAULT) if config.processes is None else config.processes
+            self.processes = min(wanted, config.workers)
+
+    def make(self, kind: str, reporter: Reporter) -> Executor:
+        if kind in _HANDOFFS:
+            handoff: Executor = import_string(f"{__package__}.handoff.{_HANDOFFS[kind]}")(reporter)
+            return handoff
+        if kind == ISOLATED or self.processes:
+            self._supervisor = self._supervisor or self._start_supervisor(reporter)
+            return self._supervisor.executor(kind)
+        if kind == COROUTINE:
+            return CoroutineExecutor(reporter)
+        assert kind == THREAD
+        return ThreadExecutor(reporter, self._config.workers, reserved_slots(self._config.workers))
+
+    def _start_supervisor(self, reporter: Reporter) -> "Supervisor":
+        # These modules need POSIX.
+        from django_tickwheel.executors.workers.supervisor import Supervisor
+        from django_tickwheel.executors.workers.template import Template
+
+        config, template = self._config, self._template or Template()
+        return Supervisor(template, reporter, self.processes, config.workers, config.process_memory)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has a quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, ceil(int(quota) / int(period)))
+    except (OSError, ValueError):  # There is no such file, or the quota is "max".
+        return cores

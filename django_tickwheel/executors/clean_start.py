@@ -1,0 +1,71 @@
+"""What a thread does around each call, so that nothing of one run reaches the next."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+
+from django.core.cache import caches
+
+from django_tickwheel.engine.clock import Clock
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import Outcome
+from django_tickwheel.executors.calling import call_function, with_open_transaction
+from django_tickwheel.executors.connections import ThreadConnections
+
+_CLONE_FS = 0x200
+
+
+class CleanStart:
+    """Make it in the thread that it serves. `is_alone` says whether no other thread is in a function."""
+
+    def __init__(self, clock: Clock, is_alone: Callable[[], bool]) -> None:
+        self._clock = clock
+        self._context = thread_context()
+        self._directory = WorkingDirectory(is_alone)
+        self._connections = ThreadConnections()
+
+    def call(self, call: Call) -> Outcome:
+        self._connections.before()
+        return with_open_transaction(
+            self._context.copy().run(call_function, call, self._clock), self._tidy_up()
+        )
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def _tidy_up(self) -> bool:
+        self._directory.restore()
+        return self._connections.after()
+
+
+class WorkingDirectory:
+    """On Linux a thread can have one of its own. Where it cannot, a run under way may be relying on it."""
+
+    def __init__(self, is_alone: Callable[[], bool]) -> None:
+        self._is_alone = is_alone
+        self._home = _current_directory()
+        self._is_own = sys.platform == "linux" and ctypes.CDLL(None).unshare(_CLONE_FS) == 0
+
+    def restore(self) -> None:
+        if _current_directory() != self._home and (self._is_own or self._is_alone()):
+            with suppress(OSError):
+                os.chdir(self._home)
+
+
+def thread_context() -> Context:
+    """What each run on this thread gets a copy of: nothing but its cache clients, which would reconnect."""
+    context = Context()
+    for alias in caches:
+        with suppress(Exception):  # A function that uses a broken cache gets the error itself.
+            context.run(caches.__getitem__, alias)
+    return context
+
+
+def _current_directory() -> bytes:
+    try:
+        return os.getcwdb()
+    except OSError:  # It has been deleted.
+        return b""

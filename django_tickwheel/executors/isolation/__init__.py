@@ -1,1 +1,0 @@
-"""Child processes for isolated runs: node (`child.Child`) -> `guard` -> `worker`."""

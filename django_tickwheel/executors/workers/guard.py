@@ -1,0 +1,85 @@
+"""The small process between the template and a worker.
+
+It kills the worker, and all that the worker started, when the node asks for that or is gone. The worker
+could not do that itself while a function holds the GIL. It also tells the node how the worker ended.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from django_tickwheel.executors.workers import worker
+from django_tickwheel.executors.workers.pipes import WorkerEnds, read_available
+
+# The node sends one of these on the lifeline. If it closes the lifeline, that is as good as the first.
+KILL, KILL_WITH_STACK = b"k", b"s"
+
+_STACK_SECONDS = 0.2
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans, even in sessions of their own, become our children.
+    stderr_pipe = os.pipe() if isolated else None
+    if (pid := os.fork()) == 0:
+        os.setpgid(0, 0)
+        os.close(ends.lifeline)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        worker.serve(ends, stderr_pipe)
+    with suppress(OSError):  # Both sides do this, so that the group exists whichever runs first.
+        os.setpgid(pid, pid)
+    lifeline = socket.socket(fileno=ends.lifeline)
+    signal.signal(signal.SIGHUP, lambda *_: _kill(pid))  # The template sends it when the node is gone.
+    threading.Thread(target=_obey, args=(lifeline, pid), daemon=True).start()
+    while (ended := os.wait())[0] != pid:
+        pass
+    # A program that was started on purpose outlives a worker that ends in good order, as under cron.
+    if status := os.waitstatus_to_exitcode(ended[1]):
+        _kill_group(pid)
+        _kill_orphans()
+    with suppress(OSError):
+        if stderr_pipe:  # A C library may have said why it aborted.
+            os.set_blocking(stderr_pipe[0], False)
+            os.write(ends.last_words, read_available(stderr_pipe[0]))
+    with suppress(OSError):
+        lifeline.sendall(b"%d" % status)
+    os._exit(0)
+
+
+def _obey(lifeline: socket.socket, pid: int) -> None:
+    with suppress(OSError):
+        if lifeline.recv(1) == KILL_WITH_STACK:
+            os.kill(pid, worker.STACK_SIGNAL)
+            time.sleep(_STACK_SECONDS)
+    _kill(pid)
+
+
+def _kill(pid: int) -> None:
+    _kill_group(pid)
+    with suppress(OSError):  # It may have left its group.
+        os.kill(pid, signal.SIGKILL)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _kill_orphans() -> None:
+    with suppress(OSError):  # Only Linux has this file.
+        while orphans := Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+            for orphan in map(int, orphans):
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)

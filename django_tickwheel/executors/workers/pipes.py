@@ -1,0 +1,125 @@
+"""What passes between a node and one of its workers: messages, and tickets.
+
+A ticket is the one place that decides whether a call has started. The node puts one into a pipe for each
+call that it sends. The worker must read it before it starts the call, and the node must read it to take the
+call back. The kernel gives it to only one of them, even if the worker is frozen or holds the GIL.
+"""
+
+import fcntl
+import os
+import pickle
+import struct
+import termios
+from array import array
+from collections.abc import Iterable
+from threading import Lock
+from typing import Any, NamedTuple
+
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.executors.call_queue import CallQueue
+
+# The node sends these.
+CALLS, LIMITS, CANCEL, PING = "calls", "limits", "cancel", "ping"
+# The worker sends these.
+READY, PONG, LIVE, ENDED, TOO_LARGE = "ready", "pong", "live", "ended", "too large"
+
+_LENGTH = struct.Struct("I")
+_TICKET = struct.Struct("I")
+# So many tickets fit into any system's pipe, so that writing them never blocks.
+MOST_TICKETS = 1000
+
+
+class WorkerEnds(NamedTuple):
+    """The descriptors that a new worker is given."""
+
+    lifeline: int  # This one is its guard's.
+    orders: int
+    reports: int
+    last_words: int  # It takes the stack of a crash or a time-out.
+    thread_tickets: int
+    coroutine_tickets: int
+
+
+def encode(*message: Any) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(body)) + body
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[Any, ...]]:
+        """The messages that these bytes complete."""
+        self._partial += data
+        buffer, start, messages = self._partial, 0, []
+        while (body := start + _LENGTH.size) <= len(buffer):
+            if (end := body + _LENGTH.unpack_from(buffer, start)[0]) > len(buffer):
+                break
+            messages.append(pickle.loads(buffer[body:end]))
+            start = end
+        del buffer[:start]
+        return messages
+
+
+def unread_bytes(descriptor: int) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
+
+
+def read_available(descriptor: int, most: int = 1 << 16) -> bytes:
+    """From a descriptor that does not block."""
+    try:
+        return os.read(descriptor, most)
+    except BlockingIOError:
+        return b""
+
+
+class Tickets:
+    """The node's side. Tickets are numbers that only rise, and are read in order."""
+
+    def __init__(self) -> None:
+        self.reading, self._writing = os.pipe()
+        os.set_blocking(self.reading, False)
+
+    def issue(self, numbers: Iterable[int]) -> None:
+        os.write(self._writing, array(_TICKET.format, numbers))
+
+    def count_unread(self) -> int:
+        return unread_bytes(self.reading) // _TICKET.size
+
+    def take_back(self) -> int:
+        """Take all that are unread, and say how many they were."""
+        return len(read_available(self.reading)) // _TICKET.size
+
+    def close(self) -> None:
+        os.close(self.reading)
+        os.close(self._writing)
+
+
+class TicketedCall(Call):
+    ticket: int
+
+
+class TicketedQueue(CallQueue):
+    """The worker's side. A call leaves it only with its ticket; one that has lost its ticket is dropped."""
+
+    def __init__(self, tickets: int) -> None:
+        super().__init__()
+        self._tickets = tickets
+        self._lock = Lock()
+        self._held = 0  # This ticket has been read, and its call has not yet arrived.
+
+    def take(self) -> Call | None:
+        with self._lock:
+            # The node writes tickets before their calls, so a call that is here has had its ticket.
+            while isinstance(call := super().take(), TicketedCall):
+                if not self._held and (data := read_available(self._tickets, _TICKET.size)):
+                    (self._held,) = _TICKET.unpack(data)
+                if self._held == call.ticket:
+                    self._held = 0
+                    return call
+            return None
+
+    def remove(self, call: Call) -> bool:
+        """Only the node takes calls back."""
+        return False

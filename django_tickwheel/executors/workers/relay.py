@@ -1,0 +1,127 @@
+"""A worker's side of reporting: what it tells its node about each call, while it runs and when it ends."""
+
+import os
+import resource
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import Outcome
+from django_tickwheel.executors.workers import pipes
+
+_TICK_SECONDS = 0.1
+# So many lines are sent at once, so that last words survive a crash. Further ones wait for the next tick.
+_LINES_PER_TICK = 100
+
+
+class RelayedCall(pipes.TicketedCall):
+    """Its `output` holds only what has not been sent yet."""
+
+    relay: "Relay"
+    sent_progress: tuple[int, int | None] | None = None
+
+    @property
+    def output_text(self) -> str:
+        return ""
+
+    def write(self, text: str, length: int = 0) -> None:
+        if self.relay.pid == os.getpid():  # A fork would garble the pipe.
+            self.relay.before_write()
+            self.add_output(text)
+
+    def add_output(self, text: str) -> None:
+        super().write(text)
+        if "\n" in text:
+            self.relay.send_line(self)
+
+
+class Relay:
+    def __init__(self, descriptor: int) -> None:
+        self.pid = os.getpid()
+        self.running: dict[int, RelayedCall] = {}  # These are by ticket.
+        self.before_write: Callable[[], None] = lambda: None
+        self._descriptor = descriptor
+        self._lock = threading.RLock()
+        self._sending = False
+        self._lines_left = _LINES_PER_TICK
+        self._most_memory: float | None = None
+        self._ticking = threading.Event()
+        threading.Thread(target=self._tick, name="tickwheel-relay", daemon=True).start()
+
+    def limit_memory(self, most: int | None) -> None:
+        # A limit under the size that it starts with would have every worker replaced after one run.
+        self._most_memory = most and max(most, 1.25 * _peak_memory())
+
+    def send(self, *message: Any) -> None:
+        data = pipes.encode(*message)
+        with self._lock:
+            self._sending = True
+            try:
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+            except OSError:
+                pass  # The node is gone, and the guard is about to act.
+            finally:
+                self._sending = False
+
+    def send_line(self, call: RelayedCall) -> None:
+        if self._lines_left > 0:
+            self._lines_left -= 1
+            self._send_live(call)
+
+    def started(self, call: Call) -> None:
+        assert isinstance(call, RelayedCall)
+        self.running[call.ticket] = call
+        if not self._ticking.is_set():
+            self._ticking.set()
+
+    def ended(self, call: Call, outcome: Outcome | None) -> None:
+        """It is sent before the thread goes on, so that the next call cannot take it along in a crash."""
+        assert isinstance(call, RelayedCall)
+        self.running.pop(call.ticket, None)
+        if call.output is not None:
+            self._send_live(call)
+        if self._most_memory and _peak_memory() > self._most_memory:
+            self._most_memory = None
+            self.send(pipes.TOO_LARGE)
+        if outcome and outcome.exception:
+            _free_locals(outcome.exception)
+        self.send(pipes.ENDED, call.ticket, call.slot_time, outcome and outcome[:-1])
+
+    def _send_live(self, call: RelayedCall) -> None:
+        with self._lock:
+            # A signal handler or a finaliser may print in the middle of a send.
+            if not self._sending and (
+                (call.output and call.output.length) or call.progress != call.sent_progress
+            ):
+                call.sent_progress = call.progress
+                text, length = call.output.take() if call.output else ("", 0)
+                self.send(pipes.LIVE, call.ticket, call.started_at, text, length, call.sent_progress)
+
+    def _tick(self) -> None:
+        while self._ticking.wait():
+            time.sleep(_TICK_SECONDS)
+            self._ticking.clear()
+            self._lines_left = _LINES_PER_TICK
+            for call in list(self.running.values()):
+                self._ticking.set()
+                self._send_live(call)
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _free_locals(error: BaseException | None) -> None:
+    """A function that keeps its exception in a variable makes a cycle, which would outlive the run."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        with suppress(Exception):
+            traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,162 @@
+"""Runs calls in worker processes. One thread reads the workers' reports and looks after them."""
+
+import logging
+import os
+import selectors
+import threading
+import time
+from collections.abc import Collection, Sequence
+
+from django_tickwheel.engine.executor import COROUTINE, ISOLATED, THREAD, Call, Executor, Reporter
+from django_tickwheel.executors.coroutines import COROUTINES
+from django_tickwheel.executors.workers import pipes
+from django_tickwheel.executors.workers.template import Template
+from django_tickwheel.executors.workers.worker_handle import WorkerHandle
+from django_tickwheel.executors.workers.worker_pool import END_TIME, REVIEW_INTERVAL, Use, WorkerPool
+from django_tickwheel.instants import SECOND, Micros
+
+logger = logging.getLogger("django_tickwheel")
+
+# While calls are waiting in the workers, their reports are read in batches, this far apart.
+_BATCH_SECONDS = 0.003
+
+
+class Supervisor:
+    """The dispatch loop sends calls itself, to save a thread's wake-up. So all of this is under one lock."""
+
+    def __init__(
+        self, template: Template, reporter: Reporter, processes: int, workers: int, memory: int | None
+    ) -> None:
+        self._template = template
+        self._reporter = reporter
+        self._clock = reporter.clock
+        self._workers = workers
+        self._lock = threading.Lock()
+        self._pools = {
+            use: WorkerPool(use, count, workers, memory, reporter, self._start_worker)
+            for use, count in (
+                (Use.SHARED, min(processes, workers)),
+                (Use.ISOLATED, workers),
+                (Use.SINGLE, workers),
+            )
+        }
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._bell_input = os.pipe()
+        for descriptor in (self._bell, self._bell_input):
+            os.set_blocking(descriptor, False)
+        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._review_at = self._clock.monotonic()
+        self._closing = False
+        self._thread = threading.Thread(target=self._supervise, name="tickwheel-supervisor", daemon=True)
+        self._thread.start()
+
+    def executor(self, kind: str) -> Executor:
+        return _WorkerExecutor(self, kind, COROUTINES if kind == COROUTINE else self._workers)
+
+    def submit(self, kind: str, calls: Sequence[Call]) -> None:
+        with self._lock:
+            if self._closing:
+                for call in calls:
+                    self._reporter.ended(call, None)
+                return
+            if kind != ISOLATED:
+                self._pools[Use.SHARED].submit(kind, calls)
+            else:
+                self._pools[Use.SINGLE].submit(THREAD, [c for c in calls if c.definition.fresh_process])
+                self._pools[Use.ISOLATED].submit(THREAD, [c for c in calls if not c.definition.fresh_process])
+            self._review_soon()
+
+    def withdraw(self, calls: Collection[Call]) -> None:
+        with self._lock:
+            for pool in self._pools.values():
+                pool.withdraw(calls)
+            self._review_soon()
+
+    def cancel(self, call: Call) -> None:
+        with self._lock:
+            for pool in self._pools.values():
+                pool.cancel(call)
+            self._review_soon()
+
+    def close(self) -> None:
+        """Each worker runs its exit handlers and ends, even if that cuts off a run."""
+        with self._lock:
+            if self._closing:
+                return
+            for pool in self._pools.values():
+                pool.end_all()
+            self._review_at = self._clock.after(SECOND)
+            self._review_soon()
+            self._closing = True
+        self._thread.join(END_TIME / SECOND + 2)
+        self._template.close()
+
+    def _review_soon(self) -> None:
+        if self._clock.until(self._review_at) > REVIEW_INTERVAL and not self._closing:
+            self._review_at = self._clock.monotonic()
+            os.write(self._bell_input, b".")
+
+    def _start_worker(self, pool: WorkerPool) -> WorkerHandle:
+        worker = WorkerHandle(self._template, self._reporter, isolated=pool.use is not Use.SHARED)
+        self._selector.register(worker.reports, selectors.EVENT_READ, (pool, worker))
+        self._selector.register(worker.lifeline, selectors.EVENT_READ, (pool, worker))
+        return worker
+
+    def _supervise(self) -> None:
+        wait: Micros = 0
+        while True:
+            events = self._selector.select(wait / SECOND)
+            with self._lock:
+                try:
+                    wait, busy = self._attend(events)
+                except Exception:
+                    logger.exception("The worker processes could not be looked after.")
+                    wait, busy = REVIEW_INTERVAL, True
+                self._review_at = self._clock.after(wait)
+                if self._closing and len(self._selector.get_map()) == 1:
+                    break
+            if busy:
+                time.sleep(_BATCH_SECONDS)
+        self._selector.close()
+        os.close(self._bell)
+        os.close(self._bell_input)
+
+    def _attend(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, bool]:
+        """Returns how long it may sleep, and whether calls are waiting in the workers."""
+        dead = []
+        for key, _ in events:
+            if key.data is None:
+                pipes.read_available(self._bell)
+            elif key.fileobj is key.data[1].lifeline:
+                dead.append(key.data)
+            else:
+                key.data[1].read_reports()
+        for pool, worker in dead:
+            self._selector.unregister(worker.reports)
+            self._selector.unregister(worker.lifeline)
+            pool.bury(worker)
+        pools = [pool for pool in self._pools.values() if pool.is_in_use]
+        wait = min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
+        busy = any(
+            sent.unstarted for pool in pools for worker in pool.workers for sent in worker.sent.values()
+        )
+        return wait, busy
+
+
+class _WorkerExecutor(Executor):
+    def __init__(self, supervisor: Supervisor, kind: str, slots: int) -> None:
+        self._supervisor = supervisor
+        self._kind = kind
+        self.slots = slots
+
+    def submit(self, calls: Sequence[Call]) -> None:
+        self._supervisor.submit(self._kind, calls)
+
+    def withdraw(self, calls: Collection[Call]) -> None:
+        self._supervisor.withdraw(calls)
+
+    def cancel(self, call: Call) -> None:
+        self._supervisor.cancel(call)
+
+    def close(self) -> None:
+        self._supervisor.close()

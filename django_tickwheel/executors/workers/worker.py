@@ -1,0 +1,237 @@
+"""The process that calls functions: many at once on threads and an event loop, or one at a time."""
+
+import atexit
+import faulthandler
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from importlib import import_module
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any, NoReturn
+
+from django_tickwheel.engine.clock import Clock
+from django_tickwheel.engine.executor import COROUTINE, THREAD, Call, Reporter
+from django_tickwheel.engine.run import Outcome
+from django_tickwheel.executors import capture, console, forks
+from django_tickwheel.executors.calling import begin
+from django_tickwheel.executors.clean_start import CleanStart
+from django_tickwheel.executors.coroutines import CoroutineExecutor
+from django_tickwheel.executors.threads import ThreadExecutor
+from django_tickwheel.executors.workers import pipes
+from django_tickwheel.executors.workers.program_output import ProgramOutput
+from django_tickwheel.executors.workers.relay import Relay, RelayedCall
+from django_tickwheel.functions import Function, registry
+from django_tickwheel.functions.commands import PREFIX
+from django_tickwheel.functions.discovery import add_command, add_listed
+
+# These ask the node to drain, and may be sent to all its processes. Its workers carry on.
+NODE_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# At this one a worker writes its stack and dies, even while a function holds the GIL.
+STACK_SIGNAL = signal.SIGUSR2
+
+# Threads that functions have left behind get this long to end when the worker does.
+_LINGER_SECONDS = 2.0
+
+
+def serve(ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int] | None) -> NoReturn:
+    """An isolated worker is given a pipe to put in the place of its stderr."""
+    forks.enter_worker([descriptor for descriptor in ends if descriptor != ends.lifeline])
+    _leave_signals_to_the_node()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, NODE_SIGNALS)
+    os.set_blocking(ends.last_words, False)
+    faulthandler.enable(ends.last_words, all_threads=False)
+    if stderr_pipe:
+        faulthandler.register(STACK_SIGNAL, ends.last_words, all_threads=True, chain=True)
+        _IsolatedWorker(ends, stderr_pipe).run()
+    _SharedWorker(ends).run()
+
+
+class _Worker:
+    def __init__(self, ends: pipes.WorkerEnds) -> None:
+        self._orders = ends.orders
+        self._consoles = console.decouple_standard_streams()
+        self._relay = Relay(ends.reports)
+        self._reporter = Reporter(Clock(), self._started, self._ended)
+        self._queues = {
+            THREAD: pipes.TicketedQueue(ends.thread_tickets),
+            COROUTINE: pipes.TicketedQueue(ends.coroutine_tickets),
+        }
+        capture.install(self)
+
+    def _read_orders(self) -> None:
+        """Returns when the node has closed the pipe, which tells the worker to end."""
+        handlers: dict[str, Callable[..., None]] = {
+            pipes.CALLS: self._take_calls,
+            pipes.LIMITS: self._set_limits,
+            pipes.CANCEL: self._cancel,
+            pipes.PING: self._answer,
+        }
+        decoder = pipes.Decoder()
+        self._relay.send(pipes.READY)
+        while data := os.read(self._orders, 1 << 16):
+            for order, *details in decoder.feed(data):
+                handlers[order](*details)
+
+    def _take_calls(self, kind: str, clock_offset: int, modules: dict[str, str], rows: list[Any]) -> None:
+        self._reporter.clock.offset = clock_offset
+        functions = {
+            path: registry.find(path) or _Unimported(path, module) for path, module in modules.items()
+        }
+        calls = []
+        for ticket, run_id, key, scheduled_for, attempt, path, arguments, start_by in rows:
+            call = RelayedCall(run_id, key, scheduled_for, attempt, functions[path], arguments, start_by)
+            call.ticket, call.relay = ticket, self._relay
+            calls.append(call)
+        self._submit(kind, calls)
+
+    def _submit(self, kind: str, calls: list[RelayedCall]) -> None:
+        raise NotImplementedError
+
+    def _set_limits(self, memory: int | None, *slots: int) -> None:
+        self._relay.limit_memory(memory)
+
+    def _cancel(self, ticket: int) -> None:
+        """The node kills an isolated worker instead."""
+
+    def _answer(self, kind: str) -> None:
+        self._relay.send(pipes.PONG)
+
+    def _started(self, call: Call) -> None:
+        self._relay.started(call)
+
+    def _ended(self, call: Call, outcome: Outcome | None) -> None:
+        self._relay.ended(call, outcome)
+        if not self._relay.running:
+            signal.alarm(0)  # One that a function has left set would kill a later run.
+
+    def _exit(self) -> NoReturn:
+        """The status is not 0 if runs are cut off, so that the guard kills the programs that they started."""
+        cut_off, deadline = bool(self._relay.running), monotonic() + _LINGER_SECONDS
+        try:
+            for thread in [] if cut_off else threading.enumerate():
+                if not thread.daemon and thread is not threading.main_thread():
+                    thread.join(max(0, deadline - monotonic()))
+            atexit._run_exitfuncs()
+            console.drain_standard_streams()
+        finally:
+            os._exit(int(cut_off))
+
+
+class _SharedWorker(_Worker):
+    def __init__(self, ends: pipes.WorkerEnds) -> None:
+        super().__init__(ends)
+        self._threads = ThreadExecutor(self._reporter, 0, 0, self._queues[THREAD])
+        self._coroutines: CoroutineExecutor | None = None
+        self._cancelled_early: set[int] = set()  # Their tickets have been read, but they are not yet running.
+
+    def run(self) -> NoReturn:
+        self._read_orders()
+        if self._coroutines:
+            self._coroutines.close()
+        self._threads.close()
+        self._exit()
+
+    def _submit(self, kind: str, calls: list[RelayedCall]) -> None:
+        assert self._coroutines, "The limits come first."
+        (self._threads if kind == THREAD else self._coroutines).submit(calls)
+
+    def _set_limits(self, memory: int | None, *slots: int) -> None:
+        super()._set_limits(memory)
+        threads, reserved, coroutines, sync_threads = slots
+        self._threads.resize(threads, reserved)
+        if self._coroutines is None:
+            self._coroutines = CoroutineExecutor(
+                self._reporter, coroutines, sync_threads, self._queues[COROUTINE]
+            )
+
+    def _started(self, call: Call) -> None:
+        super()._started(call)
+        if self._cancelled_early and isinstance(call, RelayedCall) and call.ticket in self._cancelled_early:
+            self._cancel(call.ticket)
+
+    def _cancel(self, ticket: int) -> None:
+        self._cancelled_early.add(ticket)
+        if call := self._relay.running.get(ticket):
+            self._cancelled_early.discard(ticket)
+            call.cancel_requested = True
+            if self._coroutines:
+                self._coroutines.cancel(call)
+
+    def _answer(self, kind: str) -> None:
+        """For coroutines the event loop answers, as it may be blocked while the threads are not."""
+        if kind == COROUTINE and self._coroutines:
+            self._coroutines.call_soon(lambda: self._relay.send(pipes.PONG))
+        else:
+            super()._answer(kind)
+
+
+class _IsolatedWorker(_Worker):
+    """Calls functions on its main thread, where they may handle signals."""
+
+    def __init__(self, ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int]) -> None:
+        super().__init__(ends)
+        self._wakeups: SimpleQueue[bool] = SimpleQueue()
+        self._programs = ProgramOutput(stderr_pipe, self._consoles, self._keep_output)
+        self._relay.before_write = self._programs.catch_up
+
+    def run(self) -> NoReturn:
+        threading.Thread(target=self._read_orders_and_end, name="tickwheel-orders", daemon=True).start()
+        reporter, queue = self._reporter, self._queues[THREAD]
+        with closing(CleanStart(reporter.clock, lambda: True)) as clean_start:
+            while self._wakeups.get():
+                while call := queue.take():
+                    if begin(call, reporter):
+                        reporter.ended(call, clean_start.call(call))
+        self._exit()
+
+    def _read_orders_and_end(self) -> None:
+        self._read_orders()
+        self._wakeups.put(False)
+        if self._relay.running:
+            self._exit()
+
+    def _submit(self, kind: str, calls: list[RelayedCall]) -> None:
+        self._queues[THREAD].extend(calls)
+        self._wakeups.put(True)
+
+    def _ended(self, call: Call, outcome: Outcome | None) -> None:
+        self._programs.catch_up()
+        if outcome:
+            call.slot_time = outcome.finished_at - (outcome.started_at or 0)
+        super()._ended(call, outcome)
+        _leave_signals_to_the_node()  # The function may have set handlers of its own.
+
+    def _keep_output(self, text: str) -> None:
+        for call in list(self._relay.running.values()):
+            call.add_output(text)
+
+
+class _Unimported(Function):
+    """A function that the node has registered since the template was made. Its first run imports it."""
+
+    def __init__(self, path: str, module: str) -> None:
+        super().__init__(path, None)
+        self.module = module
+
+    def bind(self, arguments: str) -> Callable[[], Any]:
+        return find_function(self.path, self.module).bind(arguments)
+
+
+def find_function(path: str, module: str) -> Function:
+    """Both names come from the node's registry, which may hold more than start-up alone has found here."""
+    if not registry.find(path):
+        if module == "__main__":
+            raise LookupError(f"{path} is defined in the main script. Move it to a module to isolate it.")
+        import_module(module)
+    if not registry.find(path):
+        (add_command if path.startswith(PREFIX) else add_listed)(path)
+    return registry.resolve(path)
+
+
+def _leave_signals_to_the_node() -> None:
+    # A handler, unlike SIG_IGN, is not passed on to the programs that a function starts.
+    for number in NODE_SIGNALS:
+        forks.handle_signal(number, lambda *_: None)

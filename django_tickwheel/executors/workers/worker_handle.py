@@ -1,0 +1,273 @@
+"""A worker process as its node sees it. It is used only under the supervisor's lock."""
+
+import os
+import re
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import count, takewhile
+from typing import Any
+
+from django_tickwheel.engine.clock import Monotonic
+from django_tickwheel.engine.executor import COROUTINE, FULL_SLOT, THREAD, Call, Reporter
+from django_tickwheel.engine.run import CANCELLED, FAILED, TIMED_OUT, Outcome
+from django_tickwheel.executors.calling import OWN_FILES
+from django_tickwheel.executors.workers import guard, pipes
+from django_tickwheel.executors.workers.template import Template
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.text import storable
+
+# A call that has run for this long is taken to fill its slot, whatever was expected of it.
+_LONG: Micros = 20 * MILLISECOND
+
+
+class SentCalls:
+    """The calls of one kind that a worker has been sent and has not ended."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self.tickets = pipes.Tickets()
+        self.unstarted: deque[tuple[int, Call]] = deque()  # Their tickets were unread when last looked at.
+        self.started: dict[int, Call] = {}
+        self.last_start_at = reporter.clock.monotonic()
+        self.moved_at = self.last_start_at  # A call last started then, or the first one was sent.
+        self._unstarted_time: Micros = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.unstarted or self.started)
+
+    def expected_time(self, now: Micros) -> Micros:
+        running = (
+            FULL_SLOT if now - (c.started_at or now) > _LONG else c.expected_time
+            for c in self.started.values()
+        )
+        return self._unstarted_time + sum(running)
+
+    def add(self, numbered: list[tuple[int, Call]]) -> None:
+        if not self.unstarted:
+            self.moved_at = self._reporter.clock.monotonic()
+        self.tickets.issue([ticket for ticket, _ in numbered])
+        self.unstarted += numbered
+        self._unstarted_time += sum([call.expected_time for _, call in numbered])
+
+    def note_starts(self) -> None:
+        if self.unstarted:
+            self._mark_started(len(self.unstarted) - self.tickets.count_unread())
+
+    def note_starts_up_to(self, ticket: int) -> None:
+        """The worker has reported on this ticket, so it has read all earlier ones too."""
+        while self.unstarted and self.unstarted[0][0] <= ticket:
+            self._mark_started(1)
+
+    def take_back(self) -> list[Call]:
+        self._mark_started(len(self.unstarted) - self.tickets.take_back())
+        calls, self.unstarted, self._unstarted_time = [call for _, call in self.unstarted], deque(), 0
+        return calls
+
+    def _mark_started(self, number: int) -> None:
+        reporter = self._reporter
+        for _ in range(number):
+            ticket, call = self.unstarted.popleft()
+            self.started[ticket] = call
+            self._unstarted_time -= call.expected_time
+            self.moved_at = self.last_start_at = reporter.clock.monotonic()
+            call.started_at = self.moved_at + reporter.clock.offset  # The worker's reports correct this.
+            reporter.started(call)
+
+
+class WorkerHandle:
+    def __init__(self, template: Template, reporter: Reporter, *, isolated: bool) -> None:
+        self._reporter = reporter
+        self._clock = clock = reporter.clock
+        self.created_at = self.used_at = clock.monotonic()
+        self.is_ready = False
+        self.is_too_large = False
+        self.has_ended_a_call = False
+        self.pinged_at: Monotonic | None = None  # It is `None` again once the worker has answered.
+        self.told_to_end_at: Monotonic | None = None
+        self.is_being_killed = False
+        self._timed_out: Call | None = None
+        self._numbers = count(1)
+        self._kinds: dict[int, SentCalls] = {}  # This says where each ticket's call is.
+        self._decoder = pipes.Decoder()
+        self._unsent = bytearray()
+        with ExitStack() as ours, ExitStack() as theirs:
+            self.sent = {kind: SentCalls(reporter) for kind in (THREAD, COROUTINE)}
+            for each in self.sent.values():
+                ours.callback(each.tickets.close)
+            self.lifeline, lifeline = socket.socketpair()
+            ours.enter_context(self.lifeline)
+            theirs.enter_context(lifeline)
+            self.reports, reports = _pipe(ours.callback, theirs.callback)
+            self._last_words, last_words = _pipe(ours.callback, theirs.callback)
+            orders, self._orders = os.pipe()
+            theirs.callback(os.close, orders)
+            ours.callback(self._close_orders)
+            for descriptor in (self.reports, self._last_words, self._orders):
+                os.set_blocking(descriptor, False)
+            tickets = (each.tickets.reading for each in self.sent.values())
+            template.start_worker(
+                pipes.WorkerEnds(lifeline.fileno(), orders, reports, last_words, *tickets), isolated=isolated
+            )
+            self._descriptors = ours.pop_all()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._kinds
+
+    @property
+    def has_unsent_orders(self) -> bool:
+        return bool(self._unsent)
+
+    def send_calls(self, kind: str, calls: Sequence[Call]) -> None:
+        sent, numbered = self.sent[kind], [(next(self._numbers), call) for call in calls]
+        sent.add(numbered)
+        self._kinds.update((ticket, sent) for ticket, _ in numbered)
+        rows = [
+            (ticket, c.id, c.key, c.scheduled_for, c.attempt, c.function.path, c.arguments, c.start_by)
+            for ticket, c in numbered
+        ]
+        modules = {function.path: function.module for function in {call.function for call in calls}}
+        self.send(pipes.CALLS, kind, self._clock.offset, modules, rows)
+
+    def send(self, *order: Any) -> None:
+        if self.told_to_end_at is None:
+            self._unsent += pipes.encode(*order)
+            self.flush()
+
+    def flush(self) -> None:
+        """Send as much as the pipe takes. A worker that does not read must not hold up the node."""
+        try:
+            if self._unsent:
+                del self._unsent[: os.write(self._orders, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # It has died, as its guard is about to say.
+
+    def ping(self, kind: str) -> None:
+        if self.pinged_at is None:
+            self.pinged_at = self._clock.monotonic()
+            self.send(pipes.PING, kind)
+
+    def take_back(self, kind: str) -> list[Call]:
+        sent = self.sent[kind]
+        tickets = [ticket for ticket, _ in sent.unstarted]
+        calls = sent.take_back()
+        for ticket in tickets[len(tickets) - len(calls) :]:
+            del self._kinds[ticket]
+        return calls
+
+    def read_reports(self) -> None:
+        while data := pipes.read_available(self.reports):
+            for report in self._decoder.feed(data):
+                self._note(*report)
+            if len(data) < 1 << 16:
+                return
+
+    def tell_to_end(self) -> None:
+        if self.told_to_end_at is None:
+            self.told_to_end_at = self._clock.monotonic()
+            self._close_orders()
+
+    def kill(self, *, timed_out: Call | None = None) -> None:
+        if not self.is_being_killed:
+            self.is_being_killed, self._timed_out = True, timed_out
+            with suppress(OSError):
+                self.lifeline.send(guard.KILL_WITH_STACK if timed_out else guard.KILL)
+
+    def bury(self) -> tuple[dict[str, list[Call]], str]:
+        """Once the lifeline is readable: fail the calls that it had started, and let go of its pipes.
+
+        Returns the calls that it had not started, by kind, and how it ended.
+        """
+        self.read_reports()
+        unstarted = {kind: self.take_back(kind) for kind in self.sent}
+        how, last_words = self._how_it_ended(), _tidy_stacks(pipes.read_available(self._last_words))
+        self._descriptors.close()
+        for sent in self.sent.values():
+            for call in sent.started.values():
+                self._reporter.ended(call, self._outcome_of(call, how, last_words))
+        return unstarted, f"It {how}.\n{last_words}" if last_words else f"It {how}."
+
+    def _note(self, report: str, ticket: int = 0, *details: Any) -> None:
+        if report == pipes.ENDED:
+            sent = self._kinds.pop(ticket)
+            sent.note_starts_up_to(ticket)
+            self._end(sent.started.pop(ticket), *details)
+        elif report == pipes.LIVE and (of_kind := self._kinds.get(ticket)):
+            of_kind.note_starts_up_to(ticket)
+            call = of_kind.started[ticket]
+            call.started_at, text, length, call.progress = details
+            if length:
+                call.write(text, length)
+        elif report == pipes.READY:
+            self.is_ready = True
+            for sent in self.sent.values():
+                sent.moved_at = self._clock.monotonic()
+        elif report == pipes.PONG:
+            self.pinged_at = None
+        elif report == pipes.TOO_LARGE:
+            self.is_too_large = True
+
+    def _end(self, call: Call, slot_time: Micros, fields: tuple[Any, ...] | None) -> None:
+        call.slot_time, self.used_at = slot_time, self._clock.monotonic()
+        outcome = Outcome(*fields) if fields else None
+        if outcome:
+            self.has_ended_a_call = True
+            if call.output is not None:
+                outcome = outcome._replace(output=call.output_text)
+        self._reporter.ended(call, outcome)
+
+    def _how_it_ended(self) -> str:
+        try:
+            status = int(self.lifeline.recv(16))
+        except (OSError, ValueError):
+            return "was killed along with its guard process"
+        if status < 0:
+            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        return f"exited with status {status}"
+
+    def _outcome_of(self, call: Call, how: str, last_words: str) -> Outcome:
+        now = self._clock.now()
+        if call is self._timed_out:
+            reason = f"Killed at its timeout of {(call.definition.timeout or 0) / SECOND:g} s"
+            return call.outcome(TIMED_OUT, now, reason, last_words)
+        if call.cancel_requested:
+            return call.outcome(CANCELLED, now, "Cancelled")
+        reason = f"Its process {how}"
+        if (others := sum(len(sent.started) for sent in self.sent.values()) - 1) > 0:
+            reason += f", with {others} more under way. Isolate the function that does this"
+        return call.outcome(FAILED, now, reason, storable(f"{last_words}{reason}."))
+
+    def _close_orders(self) -> None:
+        if self._orders >= 0:
+            os.close(self._orders)
+            self._orders = -1
+            self._unsent.clear()
+
+
+def _pipe(close_reading: Callable[..., object], close_writing: Callable[..., object]) -> tuple[int, int]:
+    reading, writing = os.pipe()
+    close_reading(os.close, reading)
+    close_writing(os.close, writing)
+    return reading, writing
+
+
+def _tidy_stacks(data: bytes) -> str:
+    """`faulthandler` lists each thread's frames from the innermost. Ours, and those beyond, are dropped."""
+    kept = []
+    for block in data.decode(errors="replace").split("\n\n"):
+        if not re.match(r"(Current thread|Thread|Stack) .*most recent call first", block):
+            kept.append(block.strip())
+            continue
+        frames = list(
+            takewhile(lambda line: not any(own in line for own in OWN_FILES), block.splitlines()[1:])
+        )
+        if any("threading.py" not in frame for frame in frames):
+            kept.append("\n".join(["Stack (most recent call first):", *frames]))
+    return storable(
+        "".join(f"{block}\n" for block in kept if block and not block.startswith("Extension modules"))
+    )

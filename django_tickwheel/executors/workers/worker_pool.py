@@ -1,0 +1,321 @@
+"""Shares calls out among worker processes, and starts, replaces and ends those.
+
+It is used only under the supervisor's lock.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import Enum, auto
+
+from django_tickwheel.engine.executor import COROUTINE, FULL_SLOT, THREAD, Call, Reporter, reserved_slots
+from django_tickwheel.engine.fault_log import FaultLog
+from django_tickwheel.engine.run import FAILED
+from django_tickwheel.executors import connections
+from django_tickwheel.executors.coroutines import COROUTINES, SYNC_THREADS
+from django_tickwheel.executors.workers import pipes
+from django_tickwheel.executors.workers.worker_handle import WorkerHandle
+from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
+from django_tickwheel.text import storable
+
+REVIEW_INTERVAL: Micros = 20 * MILLISECOND
+# A worker that starts none of its calls for this long is asked whether it is there, and loses them.
+_STALLED: Micros = 50 * MILLISECOND
+# If it does not answer for this long, new work goes to a successor. Its own runs go on.
+_UNANSWERED: Micros = 500 * MILLISECOND
+_MOST_PREDECESSORS = 4
+_START_TIME: Micros = 2 * MINUTE
+END_TIME: Micros = 5 * SECOND
+LIFETIME: Micros = 60 * MINUTE
+# Light work stays in one process: a call goes to a further one only if it would start this much sooner.
+_WORTH_SPREADING: Micros = MILLISECOND
+
+
+class Use(Enum):
+    SHARED = auto()  # A worker runs many calls at once.
+    ISOLATED = auto()  # It runs one at a time.
+    SINGLE = auto()  # It runs one, and ends.
+
+
+class _Place:
+    """A share of the node's slots. Its worker has what its predecessors' last runs do not still take."""
+
+    def __init__(self, index: int, threads: int, reserved: int, coroutines: int, sync_threads: int) -> None:
+        self.index = index
+        self._threads, self.reserved = threads, reserved
+        self._coroutines, self._sync_threads = coroutines, sync_threads
+        self.worker: WorkerHandle | None = None
+        self.predecessors: list[WorkerHandle] = []
+        self.suspects: set[Call] = set()  # These were running when the worker last stalled.
+        self.limits_sent: tuple[int, ...] = ()
+
+    @property
+    def limits(self) -> tuple[int, ...]:
+        threads = self.slots(THREAD)
+        return threads, min(self.reserved, threads // 2), self._coroutines, self._sync_threads
+
+    def slots(self, kind: str) -> int:
+        if kind == COROUTINE:
+            return self._coroutines
+        return self._threads - sum(len(worker.sent[THREAD].started) for worker in self.predecessors)
+
+    def has_free_slot(self, kind: str) -> bool:
+        taken = len(self.worker.sent[kind].started) if self.worker else 0
+        return taken < self.slots(kind)
+
+    @property
+    def is_slow(self) -> bool:
+        if self.worker is None:
+            return False
+        running = (call for sent in self.worker.sent.values() for call in sent.started.values())
+        return self.worker.pinged_at is not None or bool(
+            self.suspects and not self.suspects.isdisjoint(running)
+        )
+
+    def expected_delay(self, kind: str, now: Micros) -> float:
+        if self.worker is None:
+            return (self.index + 2) * _WORTH_SPREADING
+        delay = self.worker.sent[kind].expected_time(now) / self.slots(kind)
+        return delay + self.index * _WORTH_SPREADING + self.is_slow * FULL_SLOT
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        use: Use,
+        processes: int,
+        threads: int,
+        memory: int | None,
+        reporter: Reporter,
+        start_worker: Callable[["WorkerPool"], WorkerHandle],
+    ) -> None:
+        self.use = use
+        self._memory = memory
+        self._reporter = reporter
+        self._clock = reporter.clock
+        self._start_worker = start_worker
+        totals = (
+            threads,
+            reserved_slots(threads) * (use is Use.SHARED),
+            COROUTINES,
+            max(SYNC_THREADS, processes),
+        )
+        self._places = [
+            _Place(index, *((total + processes - 1 - index) // processes for total in totals))
+            for index in range(processes)
+        ]
+        self._count = 0  # So many of its workers are alive.
+        self._waiting: dict[str, deque[Call]] = {THREAD: deque(), COROUTINE: deque()}
+        self._start_faults = FaultLog(
+            self._clock, "Worker processes cannot start", "Worker processes start again.", tolerated=2
+        )
+
+    @property
+    def workers(self) -> Iterator[WorkerHandle]:
+        for place in self._places:
+            yield from filter(None, [place.worker, *place.predecessors])
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._count > 0 or any(self._waiting.values())
+
+    def submit(self, kind: str, calls: Sequence[Call]) -> None:
+        self._waiting[kind] += calls
+        self._distribute(kind)
+
+    def withdraw(self, calls: Collection[Call]) -> None:
+        wanted = set(calls)
+        for kind, waiting in self._waiting.items():
+            for worker in self.workers:
+                if any(call in wanted for _, call in worker.sent[kind].unstarted):
+                    waiting.extendleft(reversed(worker.take_back(kind)))
+            for call in wanted.intersection(waiting):
+                self._reporter.ended(call, None)
+            self._waiting[kind] = deque(call for call in waiting if call not in wanted)
+            self._distribute(kind)
+
+    def cancel(self, call: Call) -> None:
+        self.withdraw([call])
+        for worker in list(self.workers):
+            for sent in worker.sent.values():
+                for ticket in [ticket for ticket, started in sent.started.items() if started is call]:
+                    if self.use is Use.SHARED:
+                        worker.send(pipes.CANCEL, ticket)
+                    else:
+                        self._kill_for(worker, call, timed_out=False)
+
+    def review(self) -> Micros | None:
+        """Look after the workers. Returns how soon to do so again."""
+        waits: list[Micros | None] = []
+        for place in self._places:
+            if place.worker:
+                waits.append(self._review_worker(place, place.worker))
+            waits += [self._review_predecessor(worker) for worker in place.predecessors]
+            if place.worker and place.limits != place.limits_sent:
+                self._send_limits(place, place.worker)
+        for kind, waiting in self._waiting.items():
+            self._distribute(kind)
+            waits.append(REVIEW_INTERVAL if waiting else None)
+        return min((wait for wait in waits if wait is not None), default=None)
+
+    def bury(self, worker: WorkerHandle) -> None:
+        """Called when the worker has ended, however it did."""
+        unstarted, how = worker.bury()
+        self._count -= 1
+        for place in self._places:
+            if place.worker is worker:
+                place.worker = None
+            elif worker in place.predecessors:
+                place.predecessors.remove(worker)
+        for kind, calls in unstarted.items():
+            if worker.is_ready or worker.told_to_end_at is not None:
+                self._waiting[kind].extendleft(reversed(calls))
+            elif calls:
+                self._note_failed_start(kind, calls, how)
+
+    def end_all(self) -> None:
+        for place in self._places:
+            self._retire(place)
+        self.withdraw([call for waiting in self._waiting.values() for call in waiting])
+        for worker in self.workers:
+            worker.tell_to_end()
+            if not worker.is_ready:
+                worker.kill()
+
+    def _distribute(self, kind: str) -> None:
+        waiting, now = self._waiting[kind], self._clock.now()
+        if not waiting:
+            return
+        room = {place: room for place in self._places if (room := self._room_in(place, kind)) > 0}
+        delays = {place: place.expected_delay(kind, now) for place in room}
+        batches: dict[_Place, list[Call]] = {}
+        while waiting and delays:
+            place = min(delays, key=delays.__getitem__)
+            delay, slots, batch = delays.pop(place), place.slots(kind), batches.setdefault(place, [])
+            enough = min(delays.values(), default=float("inf")) + _WORTH_SPREADING
+            while waiting and len(batch) < room[place] and delay < enough:
+                batch.append(call := waiting.popleft())
+                delay += call.expected_time / slots
+            if len(batch) < room[place]:
+                delays[place] = delay
+        for place, batch in batches.items():
+            try:
+                (place.worker or self._fill(place)).send_calls(kind, batch)
+            except OSError as error:
+                self._note_failed_start(kind, batch, str(error))
+
+    def _room_in(self, place: _Place, kind: str) -> int:
+        worker = place.worker
+        if place.slots(kind) <= 0 or (worker and self._is_spent(worker)):
+            return 0
+        if self.use is Use.SINGLE:
+            return int(worker is None or worker.is_idle)
+        return pipes.MOST_TICKETS - (len(worker.sent[kind].unstarted) if worker else 0)
+
+    def _is_spent(self, worker: WorkerHandle) -> bool:
+        return worker.is_too_large or (self.use is Use.SINGLE and worker.has_ended_a_call)
+
+    def _fill(self, place: _Place) -> WorkerHandle:
+        place.worker = worker = self._start_worker(self)
+        self._count += 1
+        self._send_limits(place, worker)
+        return worker
+
+    def _send_limits(self, place: _Place, worker: WorkerHandle) -> None:
+        place.limits_sent = place.limits
+        worker.send(pipes.LIMITS, self._memory, *place.limits_sent)
+
+    def _retire(self, place: _Place) -> None:
+        """Give its worker no more calls. It is ended once its runs have."""
+        if worker := place.worker:
+            place.worker, place.suspects = None, set()
+            place.predecessors.append(worker)
+            for kind, waiting in self._waiting.items():
+                waiting.extendleft(reversed(worker.take_back(kind)))
+            # Its idle threads end, and so give up their connections.
+            worker.send(pipes.LIMITS, None, len(worker.sent[THREAD].started), 0, 0, 0)
+
+    def _review_worker(self, place: _Place, worker: WorkerHandle) -> Micros | None:
+        clock = self._clock
+        worker.flush()
+        if not worker.is_ready:
+            if clock.since(worker.created_at) > _START_TIME:
+                worker.kill()
+            return REVIEW_INTERVAL
+        self._start_faults.succeeded()
+        for kind, sent in worker.sent.items():
+            sent.note_starts()
+            if sent.unstarted and clock.since(sent.moved_at) >= _STALLED:
+                self._relieve(place, worker, kind)
+        unanswered = worker.pinged_at is not None and clock.since(worker.pinged_at) >= _UNANSWERED
+        if (
+            self._is_spent(worker)
+            or (unanswered and len(place.predecessors) < _MOST_PREDECESSORS)
+            or (worker.is_idle and clock.since(worker.used_at) >= connections.IDLE_SECONDS * SECOND)
+            or clock.since(worker.created_at) >= LIFETIME
+        ):
+            self._retire(place)
+            return None
+        until_timeout = self._enforce_timeout(worker)
+        if (
+            worker.pinged_at is not None
+            or worker.has_unsent_orders
+            or any(s.unstarted for s in worker.sent.values())
+        ):
+            return min(REVIEW_INTERVAL, until_timeout or REVIEW_INTERVAL)
+        return until_timeout
+
+    def _relieve(self, place: _Place, worker: WorkerHandle, kind: str) -> None:
+        """Move the calls that a worker is not starting to one that can, if there is one."""
+        sent = worker.sent[kind]
+        if len(sent.started) < place.slots(kind) - place.reserved * (kind == THREAD):
+            place.suspects = {call for each in worker.sent.values() for call in each.started.values()}
+            worker.ping(kind)
+        if any(
+            other is not place and other.has_free_slot(kind) and not other.is_slow for other in self._places
+        ):
+            self._waiting[kind].extendleft(reversed(worker.take_back(kind)))
+
+    def _review_predecessor(self, worker: WorkerHandle) -> Micros | None:
+        worker.flush()
+        if not worker.is_idle and worker.told_to_end_at is None:
+            return self._enforce_timeout(worker)
+        worker.tell_to_end()
+        if worker.told_to_end_at is not None and self._clock.since(worker.told_to_end_at) >= END_TIME:
+            worker.kill()
+        return None
+
+    def _enforce_timeout(self, worker: WorkerHandle) -> Micros | None:
+        """Returns how long until the running call's timeout, if it has one."""
+        sent = worker.sent[THREAD]
+        if self.use is Use.SHARED or not sent.started or worker.is_being_killed:
+            return None
+        call = next(reversed(sent.started.values()))  # The report on an earlier one may still be unread.
+        if call.definition.timeout is None:
+            return None
+        if (left := call.definition.timeout - self._clock.since(sent.last_start_at)) > 0:
+            return left
+        self._kill_for(worker, call, timed_out=True)
+        return None
+
+    def _kill_for(self, worker: WorkerHandle, call: Call, *, timed_out: bool) -> None:
+        """Its other calls are taken back first, so that it cannot have moved on to one when it is killed."""
+        self._waiting[THREAD].extendleft(reversed(worker.take_back(THREAD)))
+        worker.read_reports()
+        if call in worker.sent[THREAD].started.values():
+            for place in self._places:
+                if place.worker is worker:
+                    self._retire(place)
+            worker.kill(timed_out=call if timed_out else None)
+
+    def _note_failed_start(self, kind: str, calls: list[Call], how: str) -> None:
+        """A second try costs nothing. After a third the runs fail, so that somebody hears of it."""
+        self._start_faults.failed(how)
+        if self._start_faults.failures < 3:
+            self._waiting[kind].extendleft(reversed(calls))
+            return
+        for call in calls:
+            call.started_at, reason = self._clock.now(), "Its process could not start"
+            self._reporter.started(call)
+            self._reporter.ended(
+                call, call.outcome(FAILED, call.started_at, reason, storable(f"{reason}.\n{how}"))
+            )

@@ -1,0 +1,146 @@
+from typing import Any
+
+from django.db import migrations, models
+
+import django_tickwheel.models.fields
+from django_tickwheel.migrations._operations import AddColumn
+
+# Until this migration, a parked task had this as its `due_at`.
+PARKED = 1 << 62
+
+
+def mark_parked_tasks(apps: Any, schema_editor: Any) -> None:
+    """Queued runs start out blocked. The first node makes ready those that may start."""
+    tasks = apps.get_model("tickwheel", "PeriodicTask").objects.using(schema_editor.connection.alias)
+    tasks.filter(due_at=PARKED).update(parked=True, due_at=None)
+
+
+def count_waiting_runs(apps: Any, schema_editor: Any) -> None:
+    alias = schema_editor.connection.alias
+    tasks = apps.get_model("tickwheel", "PeriodicTask").objects.using(alias)
+    queued = apps.get_model("tickwheel", "TaskRun").objects.using(alias).filter(status="queued")
+    for task_id, count in queued.values_list("task").annotate(models.Count("pk")):
+        tasks.filter(pk=task_id).update(waiting=count, waiting_at=0)
+    tasks.filter(parked=True).update(due_at=PARKED, waiting_at=None)
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("tickwheel", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Lock",
+            fields=[
+                (
+                    "name",
+                    django_tickwheel.models.fields.KeyField(
+                        max_length=150, primary_key=True, serialize=False
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.RemoveIndex(
+            model_name="periodictask",
+            name="tickwheel_task_waiting",
+        ),
+        AddColumn(
+            model_name="node",
+            name="recorded_until",
+            field=models.BigIntegerField(db_default=0, default=0, editable=False),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="fresh_process",
+            field=models.BooleanField(db_default=False, default=False, verbose_name="fresh process"),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="parked",
+            field=models.BooleanField(db_default=False, default=True, editable=False),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="claimable_at",
+            field=models.BigIntegerField(editable=False, null=True),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="function",
+            field=django_tickwheel.models.fields.KeyField(
+                blank=True, db_default="", default="", max_length=255, verbose_name="function"
+            ),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="isolated",
+            field=models.BooleanField(db_default=False, default=False, editable=False),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="priority",
+            field=models.SmallIntegerField(db_default=0, default=0, verbose_name="priority"),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="queue",
+            field=django_tickwheel.models.fields.KeyField(
+                db_default="default", default="default", max_length=100, verbose_name="queue"
+            ),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="routine",
+            field=models.BooleanField(db_default=False, default=False, editable=False),
+        ),
+        # Only its default changes, for which SQLite would copy the table.
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.AlterField(
+                    model_name="periodictask",
+                    name="due_at",
+                    field=models.BigIntegerField(editable=False, null=True),
+                ),
+            ]
+        ),
+        migrations.AddIndex(
+            model_name="periodictask",
+            index=django_tickwheel.models.fields.SparseIndex(
+                fields=["parked"],
+                name="tickwheel_task_parked",
+                only=models.Q(("parked", True)),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="periodictask",
+            index=django_tickwheel.models.fields.SparseIndex(
+                fields=["state", "next_at"],
+                name="tickwheel_task_awaiting",
+                only=models.Q(("next_at__isnull", True), ("state", "active")),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="taskrun",
+            index=django_tickwheel.models.fields.SparseIndex(
+                fields=["queue", "priority", "function", "isolated", "claimable_at", "id"],
+                name="tickwheel_run_ready",
+                only=models.Q(("claimable_at__isnull", False)),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ),
+        migrations.RunPython(mark_parked_tasks, count_waiting_runs),
+        migrations.RemoveField(
+            model_name="periodictask",
+            name="waiting",
+        ),
+        migrations.RemoveField(
+            model_name="periodictask",
+            name="waiting_at",
+        ),
+    ]
