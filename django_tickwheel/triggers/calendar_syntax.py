@@ -25,9 +25,10 @@ class Point(NamedTuple):
     timed: bool
 
     def __str__(self) -> str:
-        day = {"never": "%Y-%m-%d", "yearly": "%m-%d", "daily": ""}[self.repeats]
-        clock = "" if not self.timed else "%H:%M:%S" if self.moment.second else "%H:%M"
-        return self.moment.strftime(f"{day} {clock}".strip())
+        # Cutting up the ISO form is several times quicker than strftime, and a calendar has 15,000 points.
+        start = 0 if self.repeats == "never" else 5 if self.repeats == "yearly" else 11
+        end = 10 if not self.timed else 19 if self.moment.second else 16
+        return self.moment.isoformat(" ")[start:end]
 
 
 class Window(NamedTuple):
@@ -70,12 +71,17 @@ def parse_window(value: object) -> Window:
     raise ValueError(problem % {"window": str(window)})
 
 
-def _parse_point(value: object) -> Point:
+def _as_text(value: object) -> object:
+    """Dates and times become text. Anything else is left for the caller to refuse."""
     if isinstance(value, datetime | time):
         if value.tzinfo is not None:
             raise ValueError(_("A calendar is read in each task's time zone: give times without one."))
         value = value.replace(microsecond=0)
-    text = " ".join(short_text(str(value) if isinstance(value, date | time) else value, 100).lower().split())
+    return str(value) if isinstance(value, date | time) else value
+
+
+def _parse_point(value: object) -> Point:
+    text = " ".join(short_text(value if isinstance(value, str) else _as_text(value), 100).lower().split())
     match = _POINT.fullmatch(text)
     if not text or not match:
         if re.match(r"\d\d?[-/.]\d\d?([-/.]\d*)?$", text.partition(" ")[0]):
@@ -87,17 +93,14 @@ def _parse_point(value: object) -> Point:
             _("Cannot read %(text)r. Write it like '2027-12-24', '12-24', '2027-12-24 18:00' or '18:00'.")
             % {"text": text}
         )
-    given = {name: int(digits) for name, digits in match.groupdict().items() if digits}
-    if not 1970 <= given.get("year", LEAP_YEAR) <= LAST_YEAR:
+    year, month, day, hour, minute, second = match.groups()
+    if year and not 1970 <= int(year) <= LAST_YEAR:
         raise ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
-    if "day" not in given and text == "24:00":
-        given["hour"] = 0
+    clock = (int(hour), int(minute), int(second or 0)) if hour and text != "24:00" else (0, 0, 0)
     try:
-        moment = datetime(LEAP_YEAR, 1, 1).replace(**given, tzinfo=None)
+        moment = datetime(int(year or LEAP_YEAR), int(month or 1), int(day or 1), *clock)
     except ValueError as error:
         raise ValueError(
             _("%(text)r is not a valid time: %(reason)s.") % {"text": text, "reason": error}
         ) from error
-    return Point(
-        "never" if "year" in given else "yearly" if "day" in given else "daily", moment, "hour" in given
-    )
+    return Point("never" if year else "yearly" if day else "daily", moment, bool(hour))

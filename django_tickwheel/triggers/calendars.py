@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from django.utils.translation import gettext as _
@@ -10,18 +11,24 @@ from django.utils.translation import gettext as _
 from .calendar_syntax import parse_date, parse_window
 from .public_holidays import parse_region
 from .refusals import blame, short_text
+from .stretches import CalendarStretches
 
 LONGEST_NAME = 100
 MOST_REGIONS = 50
 MOST_ENTRIES = 5000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CalendarRules:
     name: str
     holidays: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     windows: tuple[str, ...] = ()
+
+    @cached_property
+    def stretches(self) -> CalendarStretches:
+        """Raises ValueError if an entry cannot be read."""
+        return CalendarStretches(self.holidays, self.dates, self.windows)
 
 
 def normalize_calendar_name(text: object) -> str:

@@ -44,6 +44,11 @@ def holidays_in(region: str, year: int) -> frozenset[Day]:
     return frozenset(map(to_day, _package().country_holidays(country, subdivision or None, years=year)))
 
 
+@lru_cache(maxsize=1024)
+def holidays_in_any(regions: frozenset[str], year: int) -> frozenset[Day]:
+    return frozenset(day for region in regions for day in holidays_in(region, year))
+
+
 def _package() -> ModuleType:
     try:
         import holidays

@@ -46,7 +46,7 @@ class Schedule:
         try:
             self.zone: ZoneInfo = _zone(spec.timezone)
             series = _series(spec, self.zone, anchor)
-            exclusions = exclusions_for(tuple(calendars), self.zone) if calendars else None
+            exclusions = exclusions_for(calendars, self.zone) if calendars else None
         except ValueError as error:
             raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
         self.after_outcome = spec.trigger == "repeat_after"

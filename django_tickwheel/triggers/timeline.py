@@ -1,6 +1,7 @@
 """The instants of a series that lie within a schedule's bounds and outside its calendars."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from django_tickwheel.instants import Micros, to_datetime
@@ -8,6 +9,7 @@ from django_tickwheel.instants import Micros, to_datetime
 from .durations import DAY
 from .exclusions import Exclusions
 from .series import BrokenTrigger, Series
+from .wall_clock import WallSeries
 
 # The search for an instant that no calendar excludes gives up after this many years of real effort
 # (one long blackout is a single skip), or after so many skips that it would hold up other tasks.
@@ -45,18 +47,30 @@ class Timeline(NamedTuple):
             return None
         if self.exclusions is None:
             return first
-        instant: Micros | None = first
-        skips = 0
-        while instant is not None and instant <= self.end:
-            until = self.exclusions.until(instant)
-            if until is None:
-                return instant
-            skips += 1
-            if skips > _FEW_SKIPS and instant - first > _MOST_YEARS * 366 * DAY:
-                raise BrokenTrigger(f"The calendars leave out every instant for {_MOST_YEARS} years or more.")
-            if skips > _MOST_SKIPS:
-                raise BrokenTrigger(
-                    f"The calendars leave out every instant until {to_datetime(instant):%Y-%m-%d} or later."
-                )
-            instant = self.series.skip(instant, until)
-        return None
+        # Tasks with one cron or rrule share a series, so one search serves them all, even one that fails.
+        search = _remembered if isinstance(self.series, WallSeries) else _search
+        found, problem = search(self.series, self.exclusions, first, self.end)
+        if problem:
+            raise BrokenTrigger(problem)
+        return found
+
+
+def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) -> tuple[Micros | None, str]:
+    """The first instant from `first` on that is allowed, and the reason if the search gave up."""
+    instant: Micros | None = first
+    skips = 0
+    while instant is not None and instant <= end:
+        until = exclusions.until(instant)
+        if until is None:
+            return instant, ""
+        skips += 1
+        if skips > _FEW_SKIPS and instant - first > _MOST_YEARS * 366 * DAY:
+            return None, f"The calendars leave out every instant for {_MOST_YEARS} years or more."
+        if skips > _MOST_SKIPS:
+            day = to_datetime(instant)
+            return None, f"The calendars leave out every instant until {day:%Y-%m-%d} or later."
+        instant = series.skip(instant, until)
+    return None, ""
+
+
+_remembered = lru_cache(maxsize=8192)(_search)

@@ -7,11 +7,13 @@ from django.db.models import QuerySet
 from django_tickwheel.engine.storage import CalendarStore, StoredCalendar
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.models import Calendar
+from django_tickwheel.triggers import CalendarRules
 
 
 class DatabaseCalendars(CalendarStore):
     def __init__(self, alias: str) -> None:
         self._alias = alias
+        self._parsed: dict[str, tuple[tuple[str, str, str], CalendarRules]] = {}
 
     @property
     def _rows(self) -> "QuerySet[Any]":
@@ -20,10 +22,21 @@ class DatabaseCalendars(CalendarStore):
 
     def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]:
         found = []
-        for row in self._rows if names is None else self._rows.filter(name__in=names):
+        rows = list(self._rows if names is None else self._rows.filter(name__in=names))
+        for deleted in set(self._parsed.copy() if names is None else names) - {row.name for row in rows}:
+            self._parsed.pop(deleted, None)
+        for row in rows:
             with suppress(InvalidTask):  # its tasks are then set aside, rather than run on excluded days
-                found.append(StoredCalendar(row.rules(), row.declared_in, row.fingerprints))
+                found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
         return found
+
+    def _rules(self, row: Calendar) -> CalendarRules:
+        """A node asks for every batch of tasks that it loads, so a row is parsed only when it has changed."""
+        texts = row.holidays, row.dates, row.windows
+        known = self._parsed.get(row.name)
+        if known is None or known[0] != texts:
+            known = self._parsed[row.name] = texts, row.rules()
+        return known[1]
 
     def put(self, calendar: StoredCalendar) -> None:
         rules = calendar.rules

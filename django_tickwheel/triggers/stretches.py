@@ -1,0 +1,83 @@
+"""A calendar's entries as ranges of wall time that can be searched."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+from .calendar_syntax import LEAP_YEAR, Window, parse_date, parse_window
+from .public_holidays import parse_region
+from .wall_clock import DAY_SECONDS, Wall, to_day
+
+_NEW_YEAR: Wall = to_day(date(LEAP_YEAR, 1, 1)) * DAY_SECONDS
+_LEAP_DAY = (31 + 28) * DAY_SECONDS
+
+
+class Stretches:
+    """Half-open ranges, merged into one sorted list of edges: an odd position is inside."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        self._edges: list[int] = []
+        for start, end in sorted(ranges):
+            if self._edges and start <= self._edges[-1]:
+                self._edges[-1] = max(self._edges[-1], end)
+            elif start < end:
+                self._edges += start, end
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
+
+    def remaining(self, point: int) -> int:
+        """How far it is to the end of the stretch around `point`; 0 outside."""
+        index = bisect_right(self._edges, point)
+        return self._edges[index] - point if index % 2 else 0
+
+
+class JoinedStretches:
+    """Answers as if the parts were merged. Really merging them would cost their size for each combination."""
+
+    def __init__(self, parts: Iterable[Stretches]) -> None:
+        self._parts = [part for part in parts if part]
+        # Parts can take turns thousands of times in one stretch, so the last stretch found is kept.
+        self._last = range(0)
+
+    def remaining(self, point: int) -> int:
+        last, end = self._last, point
+        while end not in last:
+            reached = end
+            for part in self._parts:
+                end += part.remaining(end)
+            if end == reached:
+                break
+        else:
+            end = last.stop
+        if end > point and point not in last:
+            self._last = range(point, end)
+        return end - point
+
+
+class CalendarStretches:
+    """What one calendar leaves out. Every combination of calendars, in every zone, shares it."""
+
+    def __init__(self, holidays: Sequence[str], dates: Sequence[str], windows: Sequence[str]) -> None:
+        entries = [Window(day, day) for day in map(parse_date, dates)]
+        entries += map(parse_window, windows)
+        self.regions = frozenset(map(parse_region, holidays))
+        self.once = Stretches(entry.walls() for entry in entries if entry.start.repeats == "never")
+        self.daily = Stretches(_within_cycle(entries, "daily", DAY_SECONDS))
+        yearly = _within_cycle(entries, "yearly", 366 * DAY_SECONDS)
+        self.leap_year = Stretches(yearly)
+        self.common_year = Stretches((_without_leap_day(a), _without_leap_day(b)) for a, b in yearly)
+
+
+def _within_cycle(windows: list[Window], repeats: str, length: int) -> list[tuple[int, int]]:
+    """Seconds from midnight or New Year. A window that runs over the cycle's end is cut in two."""
+    ranges = []
+    for window in windows:
+        if window.start.repeats == repeats:
+            start, end = (wall - _NEW_YEAR for wall in window.walls())
+            ranges += [(start, end)] if start < end else [(start, length), (0, end)]
+    return ranges
+
+
+def _without_leap_day(second: int) -> int:
+    return second if second <= _LEAP_DAY else max(_LEAP_DAY, second - DAY_SECONDS)
