@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.contenders import TICKWHEEL
+from benchmarks.processes import kill_family
 from tests.support.site import Site
 from tests.support.waiting import wait_until
 
@@ -81,15 +82,15 @@ class Project(Site):
             self.check_alive()
         finally:
             for process in self.serving_now:
-                process.kill()
+                kill_family(process)
 
     def check_alive(self):
         for process in self.serving_now:
             if not process.running:
                 raise RuntimeError(f"{self.contender.name} stopped:\n{process.output()[-5000:]}")
 
-    def note_files(self):
-        return list(self.root.glob("starts-*.bin"))
+    def note_files(self, name="starts"):
+        return list(self.root.glob(f"{name}-*.bin"))
 
     def wait_for_starts(self, count, timeout=180):
         def enough():
@@ -104,7 +105,7 @@ class Project(Site):
         time.sleep(max(0, moment + FLUSH_WAIT - time.time()))
         return self.starts()
 
-    def starts(self):
-        contents = [file.read_bytes() for file in self.note_files()]
+    def starts(self, name="starts"):
+        contents = [file.read_bytes() for file in self.note_files(name)]
         numbers = array("d", b"".join(data[: len(data) - len(data) % NOTE_BYTES] for data in contents))
         return list(map(Start, numbers[::2], numbers[1::2]))

@@ -2,23 +2,17 @@
 
 import time
 
-import psutil
-
 from benchmarks.contenders import CELERY_BEAT, DJANGO_APSCHEDULER, TICKWHEEL
 from benchmarks.load import Workload, watch
+from benchmarks.processes import cpu_seconds, family, megabytes
 from benchmarks.scenarios import scenario
 from benchmarks.table import Row
 
 SEED = "benchmarks.programs.seed"
 
 
-def cpu_seconds(pid):
-    # Linux's clock_getcpuclockid(pid): the 10 ms steps of /proc are too coarse for an idle process.
-    return time.clock_gettime(~pid << 3 | 2)
-
-
 def idle_costs(project, count, seconds):
-    """Seconds from launch to the first run, then resident megabytes and the percentage of a core."""
+    """Seconds from launch to the first run, then megabytes (PSS) and the percentage of a core."""
     project.call("add_idle", count=count)
     launched = time.time()
     with project.serving() as node:
@@ -27,7 +21,7 @@ def idle_costs(project, count, seconds):
         used = cpu_seconds(node.pid)
         time.sleep(seconds)
         cpu = (cpu_seconds(node.pid) - used) / seconds * 100
-        return start_up, psutil.Process(node.pid).memory_info().rss / 1e6, cpu
+        return start_up, megabytes(node.pid), cpu
 
 
 @scenario("table", "postgres")
@@ -40,13 +34,25 @@ def idle(bench, database):
     many, fewer = bench.size(1_000_000), bench.size(100_000)
     ours, small = costs(TICKWHEEL, many), costs(TICKWHEEL, 100)
     peers = {peer.name: costs(peer, fewer) for peer in (DJANGO_APSCHEDULER, CELERY_BEAT)}
-    aspects = [("start-up", "s", None), ("memory", "MB", 80), ("CPU", "%", 1)]
+    aspects = [("start-up", "s", None), ("memory", "MB", 100), ("CPU", "%", 1)]
     for index, (aspect, unit, under) in enumerate(aspects):
         work = f"{many:,} idle tasks: {aspect}"
         yield Row(work, unit, ours[index], "Tickwheel at 100", small[index], 1 / 1.2, under)
         for name, theirs in peers.items():
             if theirs[index] is not None:
                 yield Row(work, unit, ours[index], f"{name} at {fewer:,}", theirs[index])
+
+
+@scenario("real", "postgres")
+def footprint(bench, database):
+    """The memory of all processes of an idle node that has run a task."""
+    with bench.project(database) as project:
+        project.call("add_idle", count=100)
+        with project.serving() as node:
+            project.wait_for_starts(1)
+            time.sleep(bench.seconds(10))
+            used, note = megabytes(node.pid), f"processes: {len(family(node.pid))}"
+    yield Row("An idle node that has run a task: memory (PSS)", "MB", used, under=100, note=note)
 
 
 @scenario("table", "postgres", "sqlite")
