@@ -11,7 +11,7 @@ from benchmarks.contenders import CONTENDERS
 
 
 def parse(known):
-    listing = "\n".join(f"  {each.name:14}{each.group:7}{each.summary}" for each in known.values())
+    listing = "\n".join(f"  {each.name:18}{each.group:7}{each.summary}" for each in known.values())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,

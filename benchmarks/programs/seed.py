@@ -53,14 +53,14 @@ def tasks(count, due_in=DAY, spread=60, interval="2d", function="benchmarks.prog
     copy(example, series(count), next_run_at=instant(due), **varying)
 
 
-def runs(count, days_old=0, days=7):
+def runs(count, days_old=0, days=7, task_model=PeriodicTask, run_model=TaskRun):
     """Add finished runs, shared out among the tasks, over `days` that ended `days_old` days ago."""
-    first, total = PeriodicTask.objects.aggregate(Min("id"), Count("id")).values()
+    first, total = task_model.objects.aggregate(Min("id"), Count("id")).values()
     due = f"{int((time.time() - (days_old + days) * DAY) * MICROS)} + n * {int(days * DAY * MICROS / count)}"
     fails = f"CASE WHEN n %% {FAILS_EVERY} = 0 THEN '{{}}' ELSE '{{}}' END".format
     copy(
-        TaskRun(node="seed"),
-        f"{series(count)} LEFT JOIN {PeriodicTask._meta.db_table} task ON task.id = {first} + n %% {total}",
+        run_model(node="seed"),
+        f"{series(count)} LEFT JOIN {task_model._meta.db_table} task ON task.id = {first} + n %% {total}",
         task="task.id",
         task_key=f"task.{connection.ops.quote_name('key')}",
         status=fails("failed", "succeeded"),

@@ -6,10 +6,12 @@ import time
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import call_command
+from django.db import connection
 
 from benchmarks.programs import EVERY_SECOND, ZONES, now_and_then, per_second, phases, soon
 from benchmarks.programs.notes import note
@@ -23,6 +25,16 @@ def note_run():
     note(current_run().scheduled_for.timestamp())
 
 
+def look_up(number):
+    User.objects.filter(pk=number).exists()
+
+
+def compute(steps):
+    total = 0
+    for number in range(steps):
+        total += number * number % 7
+
+
 @register
 def instant(number: int) -> None:
     note_run()
@@ -31,7 +43,13 @@ def instant(number: int) -> None:
 @register
 def query(number: int) -> None:
     note_run()
-    User.objects.filter(pk=number).exists()
+    look_up(number)
+
+
+@register
+def computing(steps: int) -> None:
+    note_run()
+    compute(steps)
 
 
 @register
@@ -97,6 +115,19 @@ def add_burst(count):
     due = soon(count, per_second=4000) + 2
     scheduler.add_many(spec(number, at=moment(due)) for number in range(count))
     return due
+
+
+def add_backlog(count):
+    """Backfill a task whose next live instant is minutes away."""
+    step, last = 240, int(time.time()) - 1
+    first = moment(last - (count - 1) * step)
+    scheduler.add(**spec(0, interval=step, start_time=first))
+    assert len(scheduler.backfill("task-0", first, moment(last), force=True).instants) == count
+
+
+def round_trip():
+    with connection.cursor() as cursor:
+        return 1 / median(per_second(1, lambda: cursor.execute("SELECT 1")) for _ in range(21))
 
 
 def add_idle(count):
