@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 # An instant this near an edit may have been claimed just before it.
 CLAIM_AHEAD = 100_000
+# A key begins with the name of its function, and only this one is given a timeout.
+WITH_TIMEOUT = "hang-"
 
 ROWS = """
 SELECT id, task_key, (extract(epoch FROM scheduled_for) * 1000000)::bigint, attempt, instants, status, origin,
-    CASE WHEN status = 'lost' OR strpos(reason, 'fell silent') > 0 THEN node END
+    CASE WHEN status = 'lost' OR strpos(reason, 'fell silent') > 0 THEN node END,
+    node, status = 'failed' AND strpos(reason, 'Its process') > 0
 FROM tickwheel_taskrun
 """
 EDITS = "SELECT key, origin, step, began, ended FROM journal ORDER BY id"
@@ -25,6 +28,8 @@ class Row(NamedTuple):
     status: str
     origin: str
     lost_on: str | None  # also if that node thawed, and corrected the row
+    node: str = ""
+    died: bool = False  # It failed because its process ended.
 
 
 class Edit(NamedTuple):
@@ -50,8 +55,10 @@ class Findings:
 
 
 def audit(edits, rows, log, end, harmed_pids):
+    """`harmed_pids` are the nodes and workers that were struck, and the workers that a function crashed."""
     findings, rows = Findings(), {row[0]: Row(*row) for row in rows}
-    _audit_starts(findings, rows, log)
+    started_in = _audit_starts(findings, rows, log)
+    _audit_outcomes(findings, rows, started_in, harmed_pids)
     edits_of, rows_of = defaultdict(list), defaultdict(list)
     for edit in edits:
         edits_of[edit[0]].append(Edit(*edit))
@@ -61,31 +68,52 @@ def audit(edits, rows, log, end, harmed_pids):
             rows_of[row.key].append(row)
         if row.status in ("queued", "running"):
             findings.add("left unfinished", [row])
-        elif row.lost_on and int(row.lost_on.split(":")[1]) not in harmed_pids:
+        elif row.lost_on and _pid(row.lost_on) not in harmed_pids:
             findings.add("lost on a healthy node", [row])
     for key, history in edits_of.items():
         _audit_instants(findings, key, history, rows_of[key], end)
     return findings
 
 
+def _pid(node):
+    return int(node.split(":")[1]) if node else None
+
+
 def _audit_starts(findings, rows, log):
-    started, seen = set(), set()
+    """Returns the pid in which each run started."""
+    started_in, seen = {}, set()
     for line in log:
-        run_id, key, instant, attempt, at = line.split()
+        run_id, key, instant, attempt, at, pid = line.split()
         row, start = rows.get(int(run_id)), (key, int(instant), int(attempt))
         if row is None or (row.key, row.instant, row.attempt) != start:
             findings.add("starts without a row", [line])
-        elif row.status not in ("succeeded", "failed", "lost", "running"):
+        elif row.status not in ("succeeded", "failed", "timed_out", "lost", "running"):
             findings.add("starts that their row denies", [row])
         if int(at) < int(instant):
             findings.add("early starts", [line])
         if start in seen:
             findings.add("duplicates", [line])
         seen.add(start)
-        started.add(int(run_id))
+        started_in[int(run_id)] = int(pid)
         findings.counts["starts"] += 1
-    ran = (row for row in rows.values() if row.status in ("succeeded", "failed"))
-    findings.add("outcomes without a start", (row for row in ran if row.id not in started))
+    return started_in
+
+
+def _audit_outcomes(findings, rows, started_in, harmed_pids):
+    # A run that never logged a start names no worker, so any harm done under its node has to excuse it.
+    troubled = {row.node for row in rows.values() if started_in.get(row.id) in harmed_pids}
+    for row in rows.values():
+        timed_out = row.status == "timed_out"
+        if timed_out and not row.key.startswith(WITH_TIMEOUT):
+            findings.add("timeouts of tasks that have none", [row])
+        findings.counts["died"] += row.died
+        if row.id in started_in:
+            if row.died and not {started_in[row.id], _pid(row.node)} & harmed_pids:
+                findings.add("deaths of a healthy worker", [row])
+        elif (row.died or timed_out) and (row.node in troubled or _pid(row.node) in harmed_pids):
+            findings.counts["cut off before the first line"] += 1
+        elif row.status in ("succeeded", "failed", "timed_out"):
+            findings.add("outcomes without a start", [row])
 
 
 def _audit_instants(findings, key, history, rows, end):
@@ -95,7 +123,8 @@ def _audit_instants(findings, key, history, rows, end):
             owed.update(edit.grid(edit.ended + CLAIM_AHEAD, min(following.began, end)))
             allowed.update(edit.grid(edit.began, min(following.ended + CLAIM_AHEAD, end)))
     steps = {edit.origin % 1000: edit.step for edit in history if edit.step}
-    covered, failed = Counter(), {(r.instant, r.attempt) for r in rows if r.status == "failed" or r.lost_on}
+    failed = {(r.instant, r.attempt) for r in rows if r.status in ("failed", "timed_out") or r.lost_on}
+    covered = Counter()
     for row in rows:
         if row.attempt == 1:
             step = steps.get(row.instant % 1000, 1)

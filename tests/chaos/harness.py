@@ -1,7 +1,7 @@
 """One round: real nodes under a steady load and a series of faults, then the audit."""
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from random import Random
 
 from tests.chaos import audit, project
@@ -20,13 +20,13 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
     """Returns the findings and the faults dealt. `patience` is for the backlog at the end, in seconds."""
     tasks = project.TASKS + ("" if guard else project.WITHOUT_GUARD)
     with (
-        Postgres(fsync=True, max_wal_size="256MB") as postgres,
+        Postgres(fsync=True, max_wal_size="256MB", max_connections=200) as postgres,
         Site(
             tasks, settings=project.SETTINGS, database_url=postgres.url, files={"editor.py": project.EDITOR}
         ) as site,
+        closing(Fleet(site, postgres, Random(seed))) as fleet,
     ):
         site.sql(project.JOURNAL)
-        fleet = Fleet(site, postgres, Random(seed))
         wait_until(lambda: len(fleet.joined()) == 3, 60, explain=fleet.nodes[0].output)
         seconds = instants / rate * 1.02 + 0.5  # paused tasks owe nothing
         editor = site.start_python(f"import editor; editor.main({rate}, {seconds}, {seed})")
@@ -35,7 +35,7 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
 
         while (dealt := fleet.done.total()) < faults or time.time() < end / 1e6:
             if dealt < faults and time.time() >= start / 1e6 + seconds * (dealt + 0.5) / (faults + 1):
-                fleet.strike()
+                fleet.strike(work_is_over=time.time() > end / 1e6 + 5)
             fleet.tend()
             time.sleep(0.05)
 
@@ -45,10 +45,11 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
             )
         crashed = [node for node in fleet.joined() if not node.running and node.pid not in fleet.harmed]
         assert editor.wait() == 0, editor.output()
-        for process in site.processes:
-            process.kill()
+        survivors = fleet.close()
+        harmed = fleet.harmed | set(map(int, site.lines("crashes.log")))
         with (site.root / "starts.log").open() as log:
-            findings = audit.audit(site.sql(audit.EDITS), site.sql(audit.ROWS), log, end, fleet.harmed)
+            findings = audit.audit(site.sql(audit.EDITS), site.sql(audit.ROWS), log, end, harmed)
+        findings.add("processes that outlived their node", survivors)
         findings.add("nodes that ended by themselves", (node.output()[-2000:] for node in crashed))
         findings.counts["edits"] = editor.output().count("edited")
         findings.counts["faults after the last instant"] = sum(at > end / 1e6 for at in fleet.struck_at)
@@ -56,7 +57,16 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
 
 
 def report(findings, faults):
-    counts = ["instants", "starts", "succeeded", "failed", "lost", "missed", "skipped", "cancelled", "edits"]
+    counts = [
+        "instants",
+        "starts",
+        "succeeded",
+        "failed",
+        "died",
+        "timed_out",
+        "cut off before the first line",
+    ]
+    counts += ["lost", "missed", "skipped", "cancelled", "edits"]
     lines = [(name, findings.counts[name]) for name in counts]
     lines += [("faults", faults.total())]
     lines += [(f"  {kind.replace('_', ' ')}", number) for kind, number in sorted(faults.items())]
@@ -64,4 +74,4 @@ def report(findings, faults):
     problems = {"duplicates": [], "unaccounted": [], **findings.problems}
     lines += [(kind, len(examples)) for kind, examples in problems.items()]
     examples = [f"{kind}: {example}" for kind, found in problems.items() for example in found[:5]]
-    return "\n".join([*(f"{name:<32}{number:>12,}" for name, number in lines), *examples])
+    return "\n".join([*(f"{name:<36}{number:>12,}" for name, number in lines), *examples])

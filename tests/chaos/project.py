@@ -6,20 +6,41 @@ TICKWHEEL = {"LOST_AFTER": 4, "SHUTDOWN_GRACE": 3}
 """
 
 TASKS = """
+import ctypes
+import multiprocessing
 import os
+import resource
+import sys
 import time
+
+from django.contrib.auth.models import User
 
 from django_tickwheel import current_run, register
 from django_tickwheel.instants import to_micros
 
 # One write to a file opened for appending is whole, and outlives its process.
 LOG = os.open("starts.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+CRASHES = os.open("crashes.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
 def note():
     run, now = current_run(), time.time_ns() // 1000
-    os.write(LOG, f"{run.id} {run.key} {to_micros(run.scheduled_for)} {run.attempt} {now}\\n".encode())
+    line = f"{run.id} {run.key} {to_micros(run.scheduled_for)} {run.attempt} {now} {os.getpid()}\\n"
+    os.write(LOG, line.encode())
     return run
+
+
+def turn(run, seconds):
+    # True for about one instant in that many seconds, as instants are half a second apart.
+    return run.attempt == 1 and to_micros(run.scheduled_for) // 500_000 % (2 * seconds) == 0
+
+
+def die(run):
+    os.write(CRASHES, f"{os.getpid()}\\n".encode())
+    if run.id % 2:
+        os._exit(3)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(0)
 
 
 @register
@@ -42,6 +63,57 @@ def slow(version=0):
 def flaky(version=0):
     if note().attempt == 1:
         raise ValueError("The first attempt always fails.")
+
+
+@register
+def query(version=0):
+    User.objects.filter(pk=note().id).exists()
+
+
+@register
+def burn(version=0):
+    note()
+    sum(number * number for number in range(500_000))
+
+
+@register
+def fork(version=0):
+    note()
+    if not (child := os.fork()):
+        sys.exit(0)
+    os.waitpid(child, 0)
+
+
+@register
+def pool(version=0):
+    if turn(note(), 2):
+        with multiprocessing.get_context("fork").Pool(2) as children:
+            children.map(abs, range(10))
+
+
+@register
+def crash(version=0):
+    if turn(run := note(), 2):
+        die(run)
+
+
+@register
+def crash_rarely(version=0):
+    if turn(run := note(), 7):
+        die(run)
+
+
+@register
+def hang(version=0):
+    if turn(note(), 2):
+        time.sleep(3600)
+
+
+@register
+def hold_gil(version=0):
+    if turn(run := note(), 9):
+        # A call through PyDLL keeps the GIL. The longer one outlasts LOST_AFTER.
+        ctypes.PyDLL(None).sleep(5 if run.id % 2 else 2)
 """
 
 # Nodes then read a task's next instant without locking it, so two can win the same one.
@@ -71,29 +143,54 @@ from django_tickwheel.instants import to_datetime, to_timedelta
 
 STEP = 500_000
 JOURNAL = "INSERT INTO journal VALUES (DEFAULT, %s, %s, %s, %s, %s)"
+RETRY = {"retries": 1, "retry_delay": 0.1}
+
+# The first tasks are these, one of each.
+SPECIAL = [
+    ("slow", {"overlap": "skip"}),
+    ("slow", {"overlap": "queue_one"}),
+    ("slow", {"overlap": "replace"}),
+    *[("flaky", {"misfire": "all", "overlap": "queue", **RETRY})] * 3,
+    ("burn", {}),
+    ("burn", {"isolated": True}),
+    ("fork", {}),
+    ("pool", {}),
+    ("crash", {"isolated": True}),
+    ("crash", {"isolated": True, **RETRY}),
+    ("crash_rarely", RETRY),
+    ("hang", {"timeout": 1}),
+    ("hang", {"timeout": 1, **RETRY}),
+    ("hold_gil", {}),
+]
 
 
 def now():
     return time.time_ns() // 1000
 
 
+def kind(number):
+    if number < len(SPECIAL):
+        return SPECIAL[number]
+    function, options = {
+        0: ("quick", {"misfire": "once", "overlap": "skip"}),
+        1: ("quick", {"misfire": "skip", "misfire_grace": 1}),
+        2: ("quick", {"jitter": 0.3}),
+        3: ("coroutine", {}),
+        4: ("quick", RETRY),
+        5: ("quick", {}),
+        6: ("query", {"max_instances": None}),
+    }.get(number % 10, ("quick", {"max_instances": None}))
+    return function, {"misfire": "all", "overlap": "queue", **options}
+
+
+def key_of(number):
+    return f"{kind(number)[0]}-{number}"
+
+
 def spec(number, origin, step, end):
-    options = {"function": "shop.tasks.quick", "misfire": "all", "overlap": "queue"}
-    if number < 3:
-        options = {"function": "shop.tasks.slow", "overlap": ["skip", "queue_one", "replace"][number]}
-    elif number < 6:
-        options |= {"function": "shop.tasks.flaky", "retries": 1, "retry_delay": 0.1}
-    else:
-        options |= {
-            0: {"misfire": "once", "overlap": "skip"},
-            1: {"misfire": "skip", "misfire_grace": 1},
-            2: {"jitter": 0.3},
-            3: {"function": "shop.tasks.coroutine"},
-            4: {"retries": 1, "retry_delay": 0.1},
-            5: {},
-        }.get(number % 10, {"max_instances": None})
-    bounds = {"start_time": to_datetime(origin), "end_time": to_datetime(end)}
-    return {"key": f"task-{number}", "interval": to_timedelta(step), **bounds, **options}
+    function, options = kind(number)
+    task = {"key": key_of(number), "function": f"shop.tasks.{function}", "interval": to_timedelta(step)}
+    return {**task, "start_time": to_datetime(origin), "end_time": to_datetime(end), **options}
 
 
 def sql(statement, *params):
@@ -110,7 +207,7 @@ def journalled(key, origin, step):
 
 
 def edit(number, end, action):
-    key = f"task-{number}"
+    key = key_of(number)
     history = sql("SELECT origin, step FROM journal WHERE key = %s ORDER BY id", key)
     origin, step = next(grid for grid in reversed(history) if grid[1])
     if not history[-1][1]:
@@ -154,7 +251,7 @@ def main(rate, seconds, seed):
     with transaction.atomic():
         scheduler.add_many(spec(number, origin, STEP, end) for number, origin in enumerate(origins))
         for number, origin in enumerate(origins):
-            sql(JOURNAL, f"task-{number}", origin, STEP, 0, now())
+            sql(JOURNAL, key_of(number), origin, STEP, 0, now())
     Path("period").write_text(f"{start} {end}\\n")
     paused = []
     while now() < end - 2_000_000:

@@ -1,4 +1,4 @@
-"""Shows that a node's memory, threads, files and connections level off, with DEBUG=True."""
+"""Shows that memory, threads, files and connections level off over all of a node, with DEBUG=True."""
 
 import sys
 import time
@@ -6,8 +6,7 @@ from argparse import ArgumentParser
 from statistics import median
 from typing import NamedTuple
 
-import psutil
-
+from tests.chaos.processes import usage
 from tests.support.servers import Postgres
 from tests.support.site import Site
 from tests.support.waiting import wait_until
@@ -84,12 +83,13 @@ scheduler.add_many(
 
 CONNECTIONS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
 # Over half a million runs, 5 MB is 10 bytes a run.
-ALLOWED_RISE = {"megabytes": 5, "threads": 0, "files": 0, "connections": 0}
+ALLOWED_RISE = {"megabytes": 5, "processes": 0, "threads": 0, "files": 0, "connections": 0}
 
 
 class Sample(NamedTuple):
     runs: int
     megabytes: float
+    processes: int
     threads: int
     files: int
     connections: int
@@ -112,7 +112,7 @@ def soak(runs):
         site.python(LOAD)
         node, counter, samples = site.start_node(), site.root / "runs", []
         wait_until(counter.exists, 60, explain=node.output)
-        process, shown, progress_at = psutil.Process(node.pid), 0, time.monotonic()
+        shown, progress_at = 0, time.monotonic()
         print("".join(f"{name:>13}" for name in Sample._fields))
         while not samples or samples[-1].runs < runs:
             time.sleep(0.25)
@@ -120,8 +120,7 @@ def soak(runs):
             if not samples or done > samples[-1].runs:
                 progress_at = time.monotonic()
             assert node.running and time.monotonic() < progress_at + 30, node.output()[-3000:]
-            usage = process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()
-            samples.append(Sample(done, *usage, site.sql(CONNECTIONS)[0][0]))
+            samples.append(Sample(done, *usage(node), site.sql(CONNECTIONS)[0][0]))
             if done * 10 // runs > shown:
                 shown = done * 10 // runs
                 print("".join(f"{value:>13,.0f}" for value in samples[-1]), flush=True)

@@ -16,6 +16,8 @@ def test_no_instant_is_repeated_or_unaccounted_for_under_every_kind_of_fault():
     assert findings.counts["instants"] >= 4000
     assert findings.counts["starts"] > 3000
     assert findings.counts["edits"]
+    assert findings.counts["died"]
+    assert findings.counts["timed_out"]
 
 
 def test_the_audit_fails_without_the_guard():
