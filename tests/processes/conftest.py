@@ -1,5 +1,6 @@
 import pytest
 
+from tests.processes.hazards import open_hazards
 from tests.processes.project import open_project
 from tests.support.databases import scratch_database
 from tests.support.servers import Postgres
@@ -40,3 +41,30 @@ def private_project(shared_private_project, postgres):
         postgres.start()
     shared_private_project.nodes()
     shared_private_project.reset()
+
+
+@pytest.fixture(scope="package")
+def shared_hazards(django_db_setup):
+    with scratch_database() as url, open_hazards(url) as project:
+        yield project
+
+
+@pytest.fixture
+def hazards(shared_hazards):
+    """Like `project`, with the functions of hazards.py as well."""
+    yield shared_hazards
+    shared_hazards.reset()
+
+
+@pytest.fixture(scope="package")
+def shared_private_hazards(postgres):
+    with scratch_database(postgres.url) as url, open_hazards(url) as project:
+        yield project
+
+
+@pytest.fixture
+def private_hazards(shared_private_hazards):
+    """Like `hazards`, in a database of its own on the server `postgres`."""
+    yield shared_private_hazards
+    shared_private_hazards.nodes()
+    shared_private_hazards.reset()
