@@ -9,7 +9,7 @@ from importlib import import_module
 
 from django.core.management import call_command
 from django.test import RequestFactory, override_settings
-from django_tickwheel.management.outlet import Outlet
+from django_tickwheel.executors.console import NonBlockingStream
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.run import SUCCEEDED, Run
@@ -72,12 +72,12 @@ def line_cost(batches=400, size=500):
     """Microseconds of CPU, including the thread that writes."""
     now, runs = time.time_ns() // 1000, []
     for number in range(size):
-        runs.append(run := Run(number, f"task-{number}", now, now, SUCCEEDED))
-        run.started_at, run.finished_at = now, now + number * 20
-    outlet = Outlet(os.open(os.devnull, os.O_WRONLY))
-    lines = RunLines(io.TextIOWrapper(outlet, "utf-8", line_buffering=True).write)
+        runs.append(run := Run(number, f"task-{number}", None, now, now))
+        run.state, run.started_at, run.finished_at = SUCCEEDED, now, now + number * 20
+    stream = NonBlockingStream(os.open(os.devnull, os.O_WRONLY))
+    lines = RunLines(io.TextIOWrapper(stream, "utf-8", line_buffering=True).write)
     began = time.process_time()
     for _ in range(batches):
         lines(runs)
-    outlet.drain()
+    stream.drain()
     return (time.process_time() - began) / (batches * size) * 1e6

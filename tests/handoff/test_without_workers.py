@@ -46,7 +46,7 @@ def test_an_eager_engine_blocks_only_its_own_thread(node, django_task, engine):
     assert "ZeroDivisionError" in node.outcome("failing").error
     assert "slow" not in node.ended
     gate.set()
-    assert (node.outcome("slow").status, node.outcome("slow").result) == ("succeeded", "3")
+    assert (node.outcome("slow").status, node.outcome("slow").outcome.result) == ("succeeded", "3")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_another_result_backend_is_asked_one_by_one(node, tmp_path):
     with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
         message = queue.get(timeout=30)
     task.backend.mark_as_done(message.headers["id"], {"rows": 3})
-    assert (node.outcome("a").status, node.outcome("a").result) == ("succeeded", '{"rows": 3}')
+    assert (node.outcome("a").status, node.outcome("a").outcome.result) == ("succeeded", '{"rows": 3}')
 
 
 def test_a_result_that_cannot_be_decoded_is_sent(node, tmp_path):
@@ -100,7 +100,7 @@ def test_another_django_backend_is_followed(node, django_task):
     result = wait_until(lambda: Keeping.shared_results, 30)[0]
     object.__setattr__(result, "_return_value", 6)
     object.__setattr__(result, "status", type(result.status).SUCCESSFUL)
-    assert (node.outcome("a").status, node.outcome("a").result) == ("succeeded", "6")
+    assert (node.outcome("a").status, node.outcome("a").outcome.result) == ("succeeded", "6")
 
 
 def test_what_cannot_be_sent_fails_with_the_cause(node):

@@ -74,7 +74,8 @@ def test_all_traffic_goes_through_pgbouncer_in_transaction_mode(project, postgre
 
 
 def test_tasks_that_exhaust_the_connection_pool_starve_neither_dispatch_nor_heartbeat(project):
-    project.nodes("DATABASES['default']['OPTIONS'] = {'pool': {'min_size': 2, 'max_size': 2}}")
+    pool = "DATABASES['default']['OPTIONS'] = {'pool': {'min_size': 2, 'max_size': 2}}"
+    project.nodes(f"{pool}; TICKWHEEL['PROCESSES'] = 1")  # Each process has a pool of its own.
     keys = [f"hog-{number}" for number in range(4)]
     for key in keys:
         project.add(key, "query", args=[True])

@@ -41,7 +41,7 @@ class _Place:
 
     def __init__(self, index: int, threads: int, reserved: int, coroutines: int, sync_threads: int) -> None:
         self.index = index
-        self._threads, self.reserved = threads, reserved
+        self._threads, self._reserved = threads, reserved
         self._coroutines, self._sync_threads = coroutines, sync_threads
         self.worker: WorkerHandle | None = None
         self.predecessors: list[WorkerHandle] = []
@@ -51,12 +51,16 @@ class _Place:
     @property
     def limits(self) -> tuple[int, ...]:
         threads = self.slots(THREAD)
-        return threads, min(self.reserved, threads // 2), self._coroutines, self._sync_threads
+        return threads, min(self._reserved, threads // 2), self._coroutines, self._sync_threads
 
     def slots(self, kind: str) -> int:
         if kind == COROUTINE:
             return self._coroutines
         return self._threads - sum(len(worker.sent[THREAD].started) for worker in self.predecessors)
+
+    def open_slots(self, kind: str) -> int:
+        """The slots that any one function may fill."""
+        return self._coroutines if kind == COROUTINE else self.limits[0] - self.limits[1]
 
     def has_free_slot(self, kind: str) -> bool:
         taken = len(self.worker.sent[kind].started) if self.worker else 0
@@ -74,7 +78,7 @@ class _Place:
     def expected_delay(self, kind: str, now: Micros) -> float:
         if self.worker is None:
             return (self.index + 2) * _WORTH_SPREADING
-        delay = self.worker.sent[kind].expected_time(now) / self.slots(kind)
+        delay = self.worker.sent[kind].expected_time(now) / self.open_slots(kind)
         return delay + self.index * _WORTH_SPREADING + self.is_slow * FULL_SLOT
 
 
@@ -190,7 +194,7 @@ class WorkerPool:
         batches: dict[_Place, list[Call]] = {}
         while waiting and delays:
             place = min(delays, key=delays.__getitem__)
-            delay, slots, batch = delays.pop(place), place.slots(kind), batches.setdefault(place, [])
+            delay, slots, batch = delays.pop(place), place.open_slots(kind), batches.setdefault(place, [])
             enough = min(delays.values(), default=float("inf")) + _WORTH_SPREADING
             while waiting and len(batch) < room[place] and delay < enough:
                 batch.append(call := waiting.popleft())
@@ -267,7 +271,7 @@ class WorkerPool:
     def _relieve(self, place: _Place, worker: WorkerHandle, kind: str) -> None:
         """Move the calls that a worker is not starting to one that can, if there is one."""
         sent = worker.sent[kind]
-        if len(sent.started) < place.slots(kind) - place.reserved * (kind == THREAD):
+        if len(sent.started) < place.open_slots(kind):
             place.suspects = {call for each in worker.sent.values() for call in each.started.values()}
             worker.ping(kind)
         if any(
