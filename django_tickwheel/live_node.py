@@ -117,12 +117,15 @@ class LiveNode:
             self.stopped.set()
 
     def _serve(self) -> None:
-        node, done = self.node, Event()
+        node, done, batches = self.node, Event(), SimpleQueue[bool]()
         helpers = [
             _spawn("heartbeat", lambda: self._repeat(node.heartbeat_step, done, quick=True)),
             _spawn("maintenance", lambda: self._repeat(node.maintenance.step, done, quick=False)),
             _spawn("listener", lambda: self._storage.listen(node.poll_now, done)),
         ]
+        if self._storage.has_many_writers:
+            node.bulk_recorder.wake = lambda: batches.put(True)
+            helpers.append(_spawn("recorder", lambda: self._record_in_bulk(batches)))
         try:
             while self._stop_by is None:
                 self._sleep(node.dispatcher.step())
@@ -130,6 +133,7 @@ class LiveNode:
         finally:
             node.capacity.close()
             done.set()  # The heartbeat stops last, so that nobody takes a draining node for dead.
+            batches.put(False)
             for helper in helpers:
                 helper.join(_PARTING_SECONDS)
         try:
@@ -167,6 +171,11 @@ class LiveNode:
                     )  # The dispatch loop reports it if it lasts.
                     self._storage.recover()
                     wait = SECOND // 10
+
+    def _record_in_bulk(self, batches: SimpleQueue[bool]) -> None:
+        with self._storage.node_thread(quick=True):
+            while batches.get():
+                self.node.bulk_recorder.step()
 
     def _sleep(self, span: Micros) -> None:
         # It is capped, since monotonic time stands still while the machine is suspended.

@@ -9,10 +9,10 @@ from importlib import import_module
 
 from django.core.management import call_command
 from django.test import RequestFactory, override_settings
-from django_tickwheel.executors.console import NonBlockingStream
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.run import SUCCEEDED, Run
+from django_tickwheel.executors.console import NonBlockingStream
 from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.run_lines import RunLines
 from django_tickwheel.monitoring import views

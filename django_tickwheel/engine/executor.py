@@ -19,7 +19,7 @@ COROUTINE: Final = "coroutine"
 ISOLATED: Final = "isolated"
 
 # A node claims this much work for each slot. A slow or unknown function takes all of it.
-FULL_SLOT: Micros = 100 * MILLISECOND
+FULL_SLOT: Micros = 200 * MILLISECOND
 
 _first_write = RLock()
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from django.core.exceptions import ImproperlyConfigured
 
+from django_tickwheel.engine.dispatch.bulk_recorder import BulkRecorder
 from django_tickwheel.engine.dispatch.capacity import Capacity
 from django_tickwheel.engine.dispatch.claims import Claims, Report
 from django_tickwheel.engine.dispatch.dispatcher import Dispatcher
@@ -67,10 +68,11 @@ class Node:
         self.claims = claims = Claims(storage.clock, storage.config.tick, wake)
         reporter = Reporter(storage.clock, events.run_started, claims.ended, claims.handed_off)
         self.capacity = Capacity(lambda kind: make_executor(kind, reporter))
+        self.bulk_recorder = BulkRecorder(storage, self.me.name, events, wake)
         self.parking = Parking(storage, self.me, events)
         self.heartbeat = Heartbeat(storage, self.me, lambda: self.dispatcher.progress(), wake)
         self.dispatcher: Dispatcher = Dispatcher(
-            storage, self.heartbeat, self.capacity, claims, events, self.parking.request
+            storage, self.heartbeat, self.capacity, claims, self.bulk_recorder, events, self.parking.request
         )
         live_reports = LiveReports(storage, self.me.name, claims.calls)
         self.maintenance = Maintenance(

@@ -255,6 +255,7 @@ class Storage(ABC):
     # Other processes may write to a shared storage, so it is polled, and claims are made ahead of time.
     # An unshared one answers `TaskStore.due` with whatever has changed since the last call.
     shared: bool
+    has_many_writers: bool = False  # Two connections can write at the same time.
     poll_interval: Micros
     idle_poll_interval: Micros  # This applies while nothing is due soon.
 

@@ -74,7 +74,7 @@ _streams: dict[int, NonBlockingStream] = {}
 
 
 def decouple_standard_streams() -> dict[int, NonBlockingStream]:
-    """For the rest of the process. A pipe that nobody reads would otherwise fill up and block each `print`."""
+    """For the rest of the process. A pipe that nobody reads would otherwise block each `print`."""
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         if (old := getattr(sys, name)) is None:  # The process was started with it closed.
             continue

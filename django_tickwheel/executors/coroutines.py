@@ -112,7 +112,7 @@ class CoroutineExecutor(Executor):
         loop.stop()
 
     def _fill_slots(self) -> None:
-        # Calls stay in the queue until the last moment, where a blocked loop cannot keep them from going back.
+        # Calls stay queued until the last moment, so that a blocked loop cannot keep them from going back.
         for _ in range(min(len(self._queue), self.slots - len(self._tasks))):
             self._tasks.add(asyncio.create_task(self._serve_next(), context=Context()))
 

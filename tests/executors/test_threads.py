@@ -142,7 +142,8 @@ def test_a_failure_keeps_nothing_alive_once_its_outcome_is_dropped(open_bench, k
     bench, references = open_bench(kind), []
     gc.disable()
     try:
-        assert bench.wait(call := bench.submit(fail)).status == "failed"
+        call = bench.submit(fail)
+        assert bench.wait(call).status == "failed"
         assert references[0]()
         call.ended = None
         wait_until(lambda: references[0]() is None)

@@ -29,6 +29,11 @@ class Node(SteppedNode):
         self.frozen_until = self.offline_until = 0
         self.stop_by = None
         super().__init__(cluster, False)
+        if cluster.storage.shared and cluster.random.random() < 0.5:
+            recorder, lag = self.engine.bulk_recorder, cluster.random.choice([0, 30 * MILLISECOND])
+            self.steps["recorder"], self.due["recorder"] = lambda: recorder.step() or inf, inf
+            self.parts.append("recorder")
+            recorder.wake = lambda: self.due.update(recorder=self.clock.after(lag))
 
     def make_executor(self, kind, reporter):
         def ended(call, outcome):

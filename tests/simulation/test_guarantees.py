@@ -10,6 +10,7 @@ import os
 import pytest
 
 from django_tickwheel.engine.clock import substitute_clock
+from django_tickwheel.engine.dispatch import bulk_recorder
 from django_tickwheel.models import TaskRun
 from tests.simulation.world import World
 
@@ -26,6 +27,12 @@ def quiet_logs():
     logging.disable()
     yield
     logging.disable(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    """Six tasks would never keep the bulk recorder busy."""
+    monkeypatch.setattr(bulk_recorder, "LEAST_BATCH", 1)
 
 
 def simulate(storage, seed):

@@ -26,6 +26,10 @@ class ExecutorLoad:
         self.long_runs = 0
 
     @property
+    def is_half_free(self) -> bool:
+        return 2 * self.taken <= self.total
+
+    @property
     def is_clogged(self) -> bool:
         """Long runs hold all the slots that a function may use, so nothing that waits will start soon."""
         return self.long_runs * FULL_SLOT >= self.total - self.reserved
@@ -40,6 +44,12 @@ class FunctionLoad:
         self.taken: Micros = 0
         self.runs = 0
         self._samples = 0
+
+    @property
+    def time_to_free_first(self) -> Micros:
+        """Topping up after each quick run would cost more than the run, so it waits for half the room."""
+        shared = self.shared
+        return max(0, shared.taken - shared.total // 2) if self.runs > shared.executor.slots else 0
 
     def take(self, time: Micros) -> None:
         self.runs += 1
@@ -105,8 +115,8 @@ class Room:
         load = self._capacity.load_of(group)
         shared, own = load.shared, self._promised[load]
         free = shared.total - shared.taken - self._promised[shared]
-        if not own and load.runs >= shared.executor.slots and free < shared.total // 2:
-            return 0  # Topping up after each quick run would cost more than the run.
+        if not own and load.time_to_free_first:
+            return 0
         # The reserve is open to a function only until it has one slot's worth.
         usable = max(free - shared.reserved, min(free, FULL_SLOT - load.taken - own))
         return max(0, min(self.runs_left, -(-usable // load.expected_time)))

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from operator import attrgetter
+from sys import maxsize
 from typing import NamedTuple
 
 from django_tickwheel.engine.clock import Clock, Monotonic
@@ -48,7 +49,7 @@ class Claims:
         self._clock = clock
         self._tick = tick
         self._wake = wake
-        self._wake_wanted = True
+        self._wake_after: Micros = 0  # The loop is woken once runs have freed this much room.
         self._under_way: dict[int, _Claim] = {}
         self._early: list[_Claim] = []  # They were claimed ahead of their time, and are in its order.
         self._submitted: deque[tuple[Monotonic, list[_Claim]]] = deque()  # Each batch is yet to be reviewed.
@@ -75,17 +76,19 @@ class Claims:
 
     def ended(self, call: Call, outcome: Outcome | None) -> None:
         self._ended.append((call, outcome))
-        if self._wake_wanted or outcome is None or outcome.status != SUCCEEDED:
+        self._wake_after -= call.expected_time
+        if self._wake_after <= 0 or outcome is None or outcome.status != SUCCEEDED:
             self._wake_once()
 
     def handed_off(self, call: Call) -> None:
         self._handed_off.append(call)
-        if self._wake_wanted:
+        self._wake_after -= call.expected_time
+        if self._wake_after <= 0:
             self._wake_once()
 
-    def wake_on_report(self) -> bool:
-        """Ask to be woken by the next report. True if one is there already."""
-        self._wake_wanted = True
+    def wake_on_report(self, time_to_free: Micros) -> bool:
+        """Ask to be woken when reports have freed that much room. True if they may have already."""
+        self._wake_after = time_to_free
         return bool(self._ended or self._handed_off)
 
     def add(self, run: Run, call: Call, load: FunctionLoad, *, awaited: bool) -> None:
@@ -156,7 +159,9 @@ class Claims:
                 del under_way[call.id]
                 _release(claim, started=outcome is not None)
                 reports.append(Report(claim.run, outcome))
-                awaited = awaited or claim.awaited or outcome is None or outcome.status != SUCCEEDED
+                # What waits for this run could not start anyway while the executor is full.
+                awaited = awaited or (claim.awaited and claim.load.shared.is_half_free)
+                awaited = awaited or outcome is None or outcome.status != SUCCEEDED
         return reports, awaited
 
     def cancel(self, ids: Iterable[int]) -> None:
@@ -207,7 +212,7 @@ class Claims:
         return min(times, default=None)
 
     def _wake_once(self) -> None:
-        self._wake_wanted = False
+        self._wake_after = maxsize
         self._wake()
 
 

@@ -1,4 +1,4 @@
-"""The dispatch loop, one pass at a time: find what is due, then record, claim and schedule in one transaction."""
+"""The dispatch loop. Each pass finds what is due, then records, claims and schedules in one transaction."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -9,17 +9,18 @@ from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.clock import LONG_AGO, Monotonic
 from django_tickwheel.engine.dispatch import handover
 from django_tickwheel.engine.dispatch.admission import Admission, Admitted
+from django_tickwheel.engine.dispatch.bulk_recorder import BulkRecorder
 from django_tickwheel.engine.dispatch.capacity import Capacity, Room
 from django_tickwheel.engine.dispatch.claiming import Claiming
 from django_tickwheel.engine.dispatch.claims import Claims, Report
 from django_tickwheel.engine.dispatch.due_tasks import DueTasks
 from django_tickwheel.engine.dispatch.limits import Limits
-from django_tickwheel.engine.dispatch.outbox import Outbox
+from django_tickwheel.engine.dispatch.outbox import Linger, Outbox
 from django_tickwheel.engine.dispatch.overlap import Overlap
 from django_tickwheel.engine.dispatch.own_runs import OwnRuns
 from django_tickwheel.engine.dispatch.polling import Poller
 from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
-from django_tickwheel.engine.dispatch.recording import Recording
+from django_tickwheel.engine.dispatch.recording import Recording, announce_routine
 from django_tickwheel.engine.dispatch.scheduling import Scheduling
 from django_tickwheel.engine.dispatch.selection import MOST_STARTS, Selection, Selector
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
@@ -43,6 +44,7 @@ class Dispatcher:
         heartbeat: Heartbeat,
         capacity: Capacity,
         claims: Claims,
+        bulk_recorder: BulkRecorder,
         events: Events,
         park: Callable[[Iterable[ParkRequest]], None],
     ) -> None:
@@ -52,6 +54,7 @@ class Dispatcher:
         self._heartbeat = heartbeat
         self._capacity = capacity
         self._claims = claims
+        self._bulk_recorder = bulk_recorder
         self._events = events
         self._park = park
         self._cache = TaskCache(storage)
@@ -112,7 +115,7 @@ class Dispatcher:
         self._outbox.add(self._claims.cut_off(reason))
 
     def known_times(self) -> list[Micros]:
-        """When the tasks that it watches or has claimed are due. A simulation moves its clock from one to the next."""
+        """When the tasks that it watches or has claimed are due, for a simulation to move its clock to."""
         return [*self._due_tasks.due_times(), *(run.ready_at for run in self._claims.early_runs())]
 
     @property
@@ -133,9 +136,8 @@ class Dispatcher:
             selection = Selection(Room(self._capacity, 0))
         size = len(selection.to_schedule)
         self._in_burst = size > MOST_STARTS // 2 and (self._in_burst or self._selector.has_backlog)
-        reports = self._outbox.take(
-            in_passing=bool(selection) or self._is_prompt, in_burst=self._in_burst and not self._is_prompt
-        )
+        self._record_in_bulk()
+        reports = self._outbox.take(self._linger, in_passing=bool(selection))
         if selection or reports:
             try:
                 self._transact(selection, reports)
@@ -166,6 +168,12 @@ class Dispatcher:
         self._outbox.has_all_until(now)
         if reports:
             self._limits.note_freed_slots()
+
+    def _record_in_bulk(self) -> None:
+        if result := self._bulk_recorder.take_result():
+            self._outbox.take_back_lent(*result)
+        if self._linger and self._bulk_recorder.is_usable and (batch := self._outbox.lend_routine()):
+            self._bulk_recorder.give(batch)
 
     def _hand_over(self) -> None:
         """Take up the runs of silent nodes, and while draining let go of those on remote workers."""
@@ -212,8 +220,8 @@ class Dispatcher:
         for due, at in scheduling.postponed:
             self._due_tasks.look_again(due, at)
         self._park(claiming.unrunnable)
-        if recording.routine:
-            self._events.runs_ended([run.finish(outcome) for run, outcome in recording.routine if outcome])
+        self._selector.note_starts([run for run, _, _ in admission.admitted], changes.now)
+        announce_routine(self._events, recording.routine)
         changes.announce(self._events)
 
     def _start_by(self, began: Monotonic) -> Monotonic:
@@ -232,9 +240,12 @@ class Dispatcher:
         self._claims.submit_due()
 
     @property
-    def _is_prompt(self) -> bool:
-        """Whether every outcome is written at once, because something may be waiting for its slot."""
-        return self.draining or self._limits.any or not self.lingers
+    def _linger(self) -> Linger:
+        if self.draining or self._limits.any or not self.lingers:
+            return Linger.NOT_AT_ALL  # Something may be waiting for the slot, or for the node to stop.
+        if self._in_burst or self._outbox.has_lent:
+            return Linger.IN_BURST
+        return Linger.FOR_NEXT_CLAIM if self._selector.has_backlog else Linger.USUAL
 
     def _back_off(self, error: Exception) -> None:
         self._faults.failed(error)
@@ -251,9 +262,7 @@ class Dispatcher:
             times.append(self._clock.until(self._retry_at))
         else:
             times += [self._poller.time_until_next(), self._own_runs.time_until_next()]
-            times.append(
-                0 if self._is_prompt and self._outbox.is_lingering else self._outbox.time_until_next()
-            )
+            times.append(self._outbox.time_until_next(self._linger))
             takes_work = self._takes_work
             if takes_work:
                 loading = self._cache.has_more_to_load
@@ -261,6 +270,8 @@ class Dispatcher:
                     0 if loading else self._selector.time_until_next(self._clock.now(), len(self._claims))
                 )
             # Waking for each outcome costs more than the run, so it is done only if it may lead to something.
-            if not self._outbox.is_lingering or (takes_work and self._selector.has_backlog):
-                times.append(0 if self._claims.wake_on_report() else None)
+            if not self._outbox.is_lingering:
+                times.append(0 if self._claims.wake_on_report(0) else None)
+            elif takes_work and (to_free := self._selector.time_to_free_first()) is not None:
+                times.append(0 if self._claims.wake_on_report(to_free) else None)
         return max(0, min(time for time in times if time is not None))

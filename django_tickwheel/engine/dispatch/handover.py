@@ -1,4 +1,4 @@
-"""A run on Celery or django.tasks outlives the node that sent it. One node lets go, and another follows it."""
+"""A run on Celery or django.tasks outlives the node that sent it. One node lets go, another follows it."""
 
 from collections.abc import Sequence
 

@@ -76,7 +76,7 @@ class Overlap:
                 return
 
     def _alert_if_stuck(self, task: LoadedTask, runs: TaskRuns, instant: Micros) -> None:
-        """A run is stuck if it has gone on for longer than `OVERDUE_AFTER` and is in the way of a third instant."""
+        """A run is stuck if it has outlasted `OVERDUE_AFTER` and is in the way of a third instant."""
         changes = self._changes
         since = max(run.started_at or changes.now for run in runs.running)
         if runs.cursor.alerts & OVERDUE_ALERT or changes.now - since <= changes.storage.config.overdue_after:

@@ -11,6 +11,7 @@ from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.admission import Admission
 from django_tickwheel.engine.dispatch.claims import Report
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
+from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.loaded_task import LoadedTask, restart_delay
 from django_tickwheel.engine.run import (
     CANCELLED,
@@ -22,6 +23,7 @@ from django_tickwheel.engine.run import (
     SUCCEEDED,
     Run,
 )
+from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.instants import MINUTE, Micros
@@ -48,21 +50,11 @@ class Recording:
         for report in reports:
             (routine if report.is_routine and not careful else others).append(report)
         if routine:
-            others += self._record_routine(routine)
+            self.routine, changed = record_routine(self._changes.storage.runs, routine, self._changes.node)
+            others += changed
         if others:
             self._record_under_lock(others, careful=careful)
             self._changes.flush()
-
-    def _record_routine(self, reports: list[Report]) -> list[Report]:
-        """Returns those whose runs are no longer routine: a run was queued behind them, or they were lost."""
-        store, ids = self._changes.storage.runs, [report.run.id for report in reports]
-        outcomes = [report.outcome for report in reports if report.outcome]
-        if store.finish_routine(ids, outcomes, self._changes.node) == len(ids):
-            self.routine += reports
-            return []
-        done = {run.id for run in store.find(ids).values() if run.state == SUCCEEDED}
-        self.routine += [report for report in reports if report.run.id in done]
-        return [report for report in reports if report.run.id not in done]
 
     def _record_under_lock(self, reports: list[Report], *, careful: bool) -> None:
         changes, store = self._changes, self._changes.storage.runs
@@ -107,7 +99,7 @@ class Recording:
         return locked, set(storage.tasks.cursors(ids - locked.keys()))
 
     def _go_on_without_row(self, of_task: _Locked | None) -> None:
-        """The row was deleted, perhaps after it was written. Nothing may follow twice, but a delay goes on."""
+        """The row was deleted, perhaps once written. Nothing may follow twice, but a delay goes on."""
         if (
             of_task
             and of_task.runs.cursor.next_at is None
@@ -158,6 +150,22 @@ class Recording:
             restart_delay(task, cursor, run.finished_at or changes.now)
         if before != (cursor.failures, cursor.alerts, cursor.state, cursor.due_at):
             changes.save_cursor(cursor)
+
+
+def announce_routine(events: Events, reports: list[Report]) -> None:
+    if reports:
+        events.runs_ended([run.finish(outcome) for run, outcome in reports if outcome])
+
+
+def record_routine(store: RunStore, reports: list[Report], node: str) -> tuple[list[Report], list[Report]]:
+    """Returns those that are written, and those whose runs are no longer routine."""
+    ids, outcomes = [run.id for run, _ in reports], [outcome for _, outcome in reports if outcome]
+    if store.finish_routine(ids, outcomes, node) == len(ids):
+        return reports, []
+    done = {run.id for run in store.find(ids).values() if run.state == SUCCEEDED}
+    return [each for each in reports if each.run.id in done], [
+        each for each in reports if each.run.id not in done
+    ]
 
 
 def _retry_of(run: Run, delay: Micros) -> Run:

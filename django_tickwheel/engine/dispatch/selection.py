@@ -10,7 +10,7 @@ from django_tickwheel.engine.dispatch.limits import Limits
 from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
 from django_tickwheel.engine.misfire import DueInstants, find_due_instants
 from django_tickwheel.engine.parking import ParkRequest
-from django_tickwheel.engine.run import RunGroup
+from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.task import MAX_CATCH_UP
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger
@@ -24,6 +24,7 @@ _CATCH_UP_TIME: Micros = 50 * MILLISECOND
 # So it queues only this many, less the late runs that it starts. The rest follow their misfire policy.
 _QUEUED_PER_SECOND = 300
 _QUEUED_AT_ONCE = 1000
+_LATE_START: Micros = 20 * MILLISECOND
 
 
 @dataclass(slots=True)
@@ -61,15 +62,22 @@ class Selector:
         selection.to_claim = {group: count for group in groups if (count := next(granted))}
         selection.starts.update(selection.to_claim)
         chosen: list[Due] = []
-        for (key, (_, patient_until)), count in zip(backlogs.items(), granted, strict=True):
+        for key, count in zip(backlogs, granted, strict=True):
             chosen += (taken := self._due_tasks.take(key, count))
             selection.starts[key.group] += len(taken)
-            if patient_until <= now:
-                self._budget = max(0, self._budget - len(taken))
         if selection.starts.total() < MOST_STARTS:  # Otherwise the next transaction may have room for them.
-            chosen += self._take_tasks_to_queue(list(backlogs))
+            keys = [
+                key
+                for key, (_, at) in backlogs.items()
+                if selection.starts.total() or self._time_until_queueing(key, at - now) <= 0
+            ]
+            chosen += self._take_tasks_to_queue(keys)
         self._find_instants(chosen, now, selection)
         return selection
+
+    def note_starts(self, runs: list[Run], now: Micros) -> None:
+        late = sum([run.ready_at < now - _LATE_START for run in runs])
+        self._budget = max(-_QUEUED_PER_SECOND, self._budget - late)
 
     def time_until_next(self, now: Micros, own_runs: int) -> Micros | None:
         """How long until there is something to select, unless an outcome comes first."""
@@ -85,6 +93,11 @@ class Selector:
                 times.append(retry_in)
             times += [self._time_until_queueing(key, at - now) for key, (_, at) in backlogs.items()]
         return min(times, default=None)
+
+    def time_to_free_first(self) -> Micros | None:
+        """How much room has to be freed before anything that waits can start; `None` if nothing waits."""
+        groups = [*self._ready.due(self._clock.now()), *(key.group for key in self._due_tasks.backlogs())]
+        return min((self._capacity.load_of(group).time_to_free_first for group in groups), default=None)
 
     @property
     def has_backlog(self) -> bool:
@@ -106,15 +119,18 @@ class Selector:
             elif not key.frequent:
                 chosen += self._due_tasks.take(key, most, out_of_patience=True)
             else:
-                taken = self._due_tasks.take(key, min(most, int(self._budget)), out_of_patience=True)
+                taken = self._due_tasks.take(key, min(most, max(0, int(self._budget))), out_of_patience=True)
                 self._budget -= len(taken)
                 chosen += taken
         return chosen
 
     def _time_until_queueing(self, key: BacklogKey, patience_left: Micros) -> Micros:
+        """Queueing alone waits a little longer than it does beside a claim, to do many tasks at once."""
         if self._skips_at_limit:
             return 0
-        return max(patience_left, SECOND // 10 if key.frequent and self._budget < 1 else 0)
+        return max(
+            patience_left + key.patience // 4, SECOND // 10 if key.frequent and self._budget < 1 else 0
+        )
 
     def _refill_budget(self) -> None:
         earned = _QUEUED_PER_SECOND * self._clock.since(self._budget_at) / SECOND

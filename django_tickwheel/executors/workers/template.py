@@ -177,7 +177,7 @@ def _inherited_socket() -> socket.socket:
 
 @contextmanager
 def _node_signals_blocked() -> Iterator[None]:
-    """The mask is inherited. The template and the guards keep it, and a worker lifts it once it has handlers."""
+    """The mask is inherited. The template and the guards keep it. A worker lifts it once it is set up."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, NODE_SIGNALS)
     try:
         yield

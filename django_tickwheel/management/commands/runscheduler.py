@@ -30,6 +30,7 @@ from django_tickwheel.triggers import format_duration
 template: Any = import_module("django_tickwheel.executors.workers.template") if hasattr(os, "fork") else None
 
 _SIGN_OFF_SECONDS = 12  # A node gets this long to end its workers, write its last outcomes and leave.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _LINGER_SECONDS = 3  # Threads that its runs leave behind get this long.
 
 
@@ -107,6 +108,10 @@ class Command(BaseCommand):
         scheduler.start_node(self._template)
         node = scheduler.live_node
         assert node is not None
+        if node.executors.processes:  # With no function in this process, there is little for it to find.
+            gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+            # After each statement the dispatch loop waits this long for another thread to let it go on.
+            sys.setswitchinterval(0.0005)
         me = node.node.me
         processes = node.executors.processes
         place = f"in up to {processes} process{'es' * (processes > 1)}" if processes else "in this process"

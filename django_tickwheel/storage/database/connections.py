@@ -37,7 +37,14 @@ _FORCED_OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Statistics lag far behind these tables, so plans are pinned to hash joins and plain index scans, which take
 # linear time whatever the sizes, and clear dead entries as they go.
-_PLANNER_SETTINGS = ("jit", "enable_seqscan", "enable_bitmapscan", "enable_nestloop", "enable_mergejoin")
+_PLANNER_SETTINGS = (
+    "jit",
+    "enable_seqscan",
+    "enable_bitmapscan",
+    "enable_nestloop",
+    "enable_mergejoin",
+    "enable_sort",
+)
 
 
 class TransactionLimits(NamedTuple):
@@ -134,9 +141,12 @@ def limit_transaction(connection: Any, limits: TransactionLimits) -> None:
 def _set_limits(connection: Any, limits: TransactionLimits, *, for_session: bool) -> None:
     idle_seconds, lock_wait_ms, pins_plans = limits
     if connection.vendor == "postgresql":
-        values = {"idle_in_transaction_session_timeout": f"{idle_seconds}s", "lock_timeout": lock_wait_ms}
-        values |= dict.fromkeys(_PLANNER_SETTINGS, "off" if pins_plans else "on")
-        calls = (f"set_config('{name}', '{value}', {not for_session})" for name, value in values.items())
+        values = {
+            "idle_in_transaction_session_timeout": f"'{idle_seconds}s'",
+            "lock_timeout": f"'{lock_wait_ms}'",
+        }
+        values |= dict.fromkeys(_PLANNER_SETTINGS, "'off'" if pins_plans else "NULL")  # NULL is the default.
+        calls = (f"set_config('{name}', {value}, {not for_session})" for name, value in values.items())
         sql = f"SELECT {', '.join(calls)}"
     else:
         # MySQL can limit only all idle time, which may cost the quieter threads a reconnect.

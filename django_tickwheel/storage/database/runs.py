@@ -1,5 +1,4 @@
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
@@ -11,7 +10,8 @@ from django_tickwheel.storage.database import run_rows
 from django_tickwheel.storage.database.table import Table
 
 _IN_ORDER = "ORDER BY ready_at, id"
-_MOST_TASKS = 5000
+_FEW_TASKS, _MOST_TASKS = 3, 5000
+_PAGE = 1000
 _MOST_QUERIES = 200  # SQLite allows 500 in one union.
 
 
@@ -109,28 +109,19 @@ class DatabaseRuns(RunStore):
         return dict(self._table.select_among(["task_id", "COUNT(*)"], "task_id", task_ids, rest))
 
     def _unfinished(self, ids: list[int], depth: int | None) -> list[Run]:
-        """Most tasks have few queued runs or none, so one page is read first for all of them together."""
         among, params = self._table.dialect.among("task_id", ids)
-        page = depth and depth * min(len(ids), _MOST_QUERIES)
-        queued = f"status = '{QUEUED}' AND {among}"
-        if page:
-            queued += f" ORDER BY task_id, ready_at, id LIMIT {page:d}"
-        runs = self._select_each([queued, f"status = '{RUNNING}' AND {among}"], params * 2)
-        counts = Counter(run.task_id or 0 for run in runs if run.state != RUNNING)
-        if not depth or counts.total() != page:
+        running, queued = (f"status = '{status}' AND {among}" for status in (RUNNING, QUEUED))
+        if depth is None:
+            return self._select_each([queued, running], params * 2)
+        if len(ids) <= _FEW_TASKS:
+            return self._select_each([*_heads(ids, depth), running], params)
+        # Most tasks have few queued runs or none, so one page for all of them together usually holds them.
+        runs = self._select_each([f"{queued} LIMIT {_PAGE}", running], params * 2)
+        if sum(run.state != RUNNING for run in runs) < _PAGE:
             return runs
-        last = max(counts)
-        rest = {i for i in ids if i > last or (i == last and counts[i] < depth)}
-        return [run for run in runs if run.task_id not in rest] + self._unfinished_one_by_one(rest, depth)
-
-    def _unfinished_one_by_one(self, ids: set[int], depth: int) -> list[Run]:
-        wheres = [
-            f"status = '{QUEUED}' AND task_id = {task_id:d} {_IN_ORDER} LIMIT {depth:d}"
-            for task_id in self._one_of_each(ids, f"AND status = '{QUEUED}' {_IN_ORDER}")
-        ]
-        runs = []
-        for start in range(0, len(wheres), _MOST_QUERIES):
-            runs += self._select_each(wheres[start : start + _MOST_QUERIES])
+        heads, runs = _heads(self._one_of_each(ids, f"AND status = '{QUEUED}' {_IN_ORDER}"), depth), []
+        for start in range(0, len(heads), _MOST_QUERIES):
+            runs += self._select_each(heads[start : start + _MOST_QUERIES])
         # Running runs are read last, so that one which is being claimed is not missed in both states.
         return list({run.id: run for run in runs + self.running(ids)}.values())
 
@@ -145,3 +136,7 @@ class DatabaseRuns(RunStore):
 
     def _select_each(self, wheres: Sequence[str], params: Sequence[Any] = ()) -> list[Run]:
         return [run_rows.read(row) for row in self._table.select_each(self._run, wheres, params)]
+
+
+def _heads(task_ids: Iterable[int], depth: int) -> list[str]:
+    return [f"status = '{QUEUED}' AND task_id = {i:d} {_IN_ORDER} LIMIT {depth:d}" for i in task_ids]

@@ -34,6 +34,7 @@ class DatabaseStorage(Storage):
         # Polling SQLite is cheap, and the only way to hear of an edit.
         busy, idle = (50, 50) if self._vendor == "sqlite" else (100, 250)
         self.poll_interval, self.idle_poll_interval = busy * MILLISECOND, idle * MILLISECOND
+        self.has_many_writers = self._vendor != "sqlite"
         self.runs = DatabaseRuns(alias)
         self.tasks = DatabaseTasks(alias, self.runs)
         self.nodes = DatabaseNodes(alias, config)
