@@ -1,6 +1,6 @@
 """The one door: code, the admin, the command line and the importers all manage tasks through it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -15,11 +15,14 @@ from django_tickwheel import triggers
 from django_tickwheel.conf import READERS, get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.definition import Definition, define
-from django_tickwheel.engine.editing import calendar_edits, run_edits, task_edits
+from django_tickwheel.engine.editing import calendar_edits, limit_edits, run_edits, task_edits
 from django_tickwheel.engine.editing.edit import Edit, clean_key, editing, not_found
 from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.jobs import Job, define_job, define_jobs
 from django_tickwheel.engine.loaded_task import upcoming_instants
-from django_tickwheel.engine.storage import Limit, Storage, StoredCalendar
+from django_tickwheel.engine.middleware import capture_meta
+from django_tickwheel.engine.run import JOB
+from django_tickwheel.engine.storage import Storage, StoredCalendar
 from django_tickwheel.errors import InvalidTask, SchedulerNotRunning, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.live_node import LiveNode, Observer
@@ -104,6 +107,31 @@ class Scheduler:
         with self._editing() as edit:
             task_edits.resume(edit, edit.lock(key))
 
+    # Jobs
+
+    def enqueue(
+        self,
+        function: Any,
+        args: Any = (),
+        kwargs: Any = None,
+        at: Any = None,
+        delay: Any = None,
+        **options: Any,
+    ) -> RunSnapshot:
+        """Run it once, with no task. It is stored in the caller's transaction."""
+        given = {**options, "function": function, "args": args, "kwargs": kwargs, "at": at, "delay": delay}
+        return self.add_jobs([define_job(given)])[0]
+
+    def enqueue_many(self, specs: Iterable[Mapping[str, Any]]) -> list[RunSnapshot]:
+        return self.add_jobs(define_jobs(specs))
+
+    def add_jobs(self, jobs: Sequence[Job]) -> list[RunSnapshot]:
+        storage = self._storage_for_writing()
+        now, meta = storage.now(), capture_meta()
+        if runs := [job.as_run(now, meta) for job in jobs]:
+            storage.add_jobs(runs)
+        return [RunSnapshot.of(run) for run in runs]
+
     # Runs
 
     def run_now(self, key: str) -> RunSnapshot:
@@ -114,6 +142,8 @@ class Scheduler:
         """Like `run_now`, but for the instant of an earlier run."""
         with self._editing() as edit:
             run, task = run_edits.find_run(edit, run_id)
+            if run.origin == JOB:
+                return RunSnapshot.of(run_edits.repeat_job(edit, run))
             if task is None:
                 raise TaskNotFound(_("The task of this run has been removed."))
             return RunSnapshot.of(run_edits.run_now(edit, task, run.scheduled_for))
@@ -177,16 +207,11 @@ class Scheduler:
     def set_max_concurrency(self, n: int | None, policy: str | None = None) -> None:
         given = _read({"max_concurrency": n} | ({} if policy is None else {"concurrency_policy": policy}))
         with self._editing() as edit:
-            nodes = edit.storage.nodes
-            old = nodes.read_limit(lock=True)
-            new = Limit(given["max_concurrency"], given.get("concurrency_policy", old.policy))
-            nodes.write_limit(new)
-            edit.urgent = True
-            changes: dict[str, list[Any]] = {
-                "max_concurrency": [old.runs, new.runs],
-                "concurrency_policy": [old.policy, new.policy],
-            }
-            edit.audit("limit", "", {name: pair for name, pair in changes.items() if pair[0] != pair[1]})
+            limit_edits.set_global_limit(edit, given["max_concurrency"], given.get("concurrency_policy"))
+
+    def set_queue_limit(self, name: str, n: int | None) -> None:
+        with self._editing() as edit:
+            limit_edits.set_queue_limit(edit, name, n)
 
     def set_calendar(self, name: str, *, holidays: Any = (), dates: Any = (), windows: Any = ()) -> None:
         rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)
@@ -203,7 +228,7 @@ class Scheduler:
         """Run a node on background threads of this process."""
         self.start_node(None)
 
-    def start_node(self, template: "Template | None") -> None:
+    def start_node(self, template: "Template | None", queues: Collection[str] | None = None) -> None:
         """`runscheduler` gives a template, to have functions run in worker processes."""
         storage = self.storage
         with self._starting:
@@ -213,7 +238,12 @@ class Scheduler:
                 self.live_node.wait()  # Memory storage serves one node at a time.
             # A private in-memory scheduler starts from a clean slate.
             self.live_node = LiveNode(
-                storage, self, self.observers, declares=storage.shared or self is scheduler, template=template
+                storage,
+                self,
+                self.observers,
+                declares=storage.shared or self is scheduler,
+                template=template,
+                queues=queues,
             )
             self.live_node.start()
 
@@ -238,13 +268,16 @@ class Scheduler:
         return [TaskSnapshot(task) for task in tasks]
 
     def _editing(self) -> AbstractContextManager[Edit]:
+        return editing(self._storage_for_writing(), self._events)
+
+    def _storage_for_writing(self) -> Storage:
         storage = self.storage
         if self is scheduler and not storage.shared and not storage.nodes.heartbeats():
             raise SchedulerNotRunning(
                 "The shared scheduler is on memory storage and is not started in this process, so nothing "
                 "would ever see this change. Call scheduler.start() first, or use database storage."
             )
-        return editing(storage, self._events)
+        return storage
 
 
 def _read(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -266,8 +299,7 @@ def _define_item(index: int, spec: Mapping[str, Any]) -> Definition:
         return define(spec)
     except InvalidTask as error:
         which = _("Item %(index)d (%(key)s):") % {"index": index, "key": clean_key(spec.get("key"))[:200]}
-        faults = {name: [f"{which} {text}" for text in texts] for name, texts in error.message_dict.items()}
-        raise InvalidTask(faults) from None
+        raise error.prefixed(which) from None
 
 
 scheduler = Scheduler()
@@ -276,5 +308,5 @@ preview = scheduler.preview
 
 @receiver(setting_changed)
 def _follow_settings(*, setting: str, **kwargs: Any) -> None:
-    if setting == "TICKWHEEL" and not scheduler.running:
+    if setting in ("TICKWHEEL", "TASKS") and not scheduler.running:
         scheduler.configure()

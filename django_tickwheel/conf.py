@@ -1,10 +1,10 @@
 """The `TICKWHEEL` setting, validated."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -15,6 +15,13 @@ from django_tickwheel import values
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 DAY: Micros = 24 * 60 * MINUTE
+
+_BACKEND = "django_tickwheel.backend.Backend"
+
+
+class QueueRules(NamedTuple):
+    limit: int | None = None
+    rate: values.Rate | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +43,52 @@ class Config:
     functions: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     monitoring_token: str = ""
+    queues: Mapping[str, QueueRules] = field(default_factory=lambda: {"default": QueueRules()}, hash=False)
+    middleware: tuple[str, ...] = ()
 
 
 def _names(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple | set) or not all(isinstance(name, str) for name in value):
         raise ValueError("Give a list of names.")
     return tuple(name.strip() for name in value)
+
+
+def _queues(value: Any) -> dict[str, QueueRules]:
+    if isinstance(value, list | tuple | set):
+        value = dict.fromkeys(_names(value))
+    if not isinstance(value, Mapping):
+        raise ValueError('Give a dict such as {"payments": {"limit": 5}}.')
+    queues: dict[str, QueueRules] = {}
+    for given, rules in value.items():
+        try:
+            name = values.line(100)(given)
+            if not name or "," in name:
+                raise ValueError("A queue needs a name, and one without a comma.")
+            if any(name.casefold() == other.casefold() for other in queues):
+                raise ValueError("Another queue's name differs from this only in letter case.")
+            queues["default" if name.casefold() == "default" else name] = _queue_rules(rules or {})
+        except ValueError as error:
+            raise ValueError(f"Queue {given!r}: {error}") from None
+    return queues
+
+
+def _queue_rules(rules: Any) -> QueueRules:
+    given = (
+        {str(name).strip().lower(): value for name, value in rules.items()}
+        if isinstance(rules, Mapping)
+        else None
+    )
+    if given is None or given.keys() - QueueRules._fields:
+        raise ValueError('Give a dict with "limit", "rate", both or neither.')
+    return QueueRules(values.limit(given.get("limit")), values.optional(values.rate)(given.get("rate")))
+
+
+def _implicit_queues() -> dict[str, QueueRules]:
+    """The default queue, and those that are listed for the django.tasks backend."""
+    backends = [each for each in getattr(settings, "TASKS", {}).values() if each.get("BACKEND") == _BACKEND]
+    return dict.fromkeys(
+        ["default", *(name for each in backends for name in each.get("QUEUES", ()))], QueueRules()
+    )
 
 
 _retention = values.optional(values.span(SECOND))
@@ -64,6 +111,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "functions": _names,
     "commands": _names,
     "monitoring_token": lambda token: values.line(1000)(token or ""),
+    "queues": _queues,
+    "middleware": _names,
 }
 
 
@@ -84,6 +133,7 @@ def read_settings() -> tuple[Config, list[str]]:
             valid[name.lower()] = READERS[name.lower()](value)
         except ValueError as error:
             problems.append(f"TICKWHEEL[{name!r}]: {error}")
+    valid["queues"] = _implicit_queues() | valid.get("queues", {})
     return Config(**valid), problems
 
 
@@ -97,5 +147,5 @@ def get_config() -> Config:
 
 @receiver(setting_changed)
 def _forget_config(*, setting: str, **_: Any) -> None:
-    if setting == "TICKWHEEL":
+    if setting in ("TICKWHEEL", "TASKS"):
         get_config.cache_clear()

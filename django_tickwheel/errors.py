@@ -8,6 +8,11 @@ from django.utils.translation import gettext as _
 class InvalidTask(ValidationError):
     """Bad input, keyed by option: `InvalidTask({"cron": "..."})`. Nothing was stored."""
 
+    def prefixed(self, prefix: str) -> "InvalidTask":
+        return InvalidTask(
+            {name: [f"{prefix} {text}" for text in texts] for name, texts in self.message_dict.items()}
+        )
+
 
 class TaskExists(InvalidTask, IntegrityError):
     """The key belongs to another task. As an `IntegrityError`, it lets `get_or_create` survive a race."""

@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -45,13 +45,15 @@ class LiveNode:
         *,
         declares: bool,
         template: "Template | None" = None,
+        queues: Collection[str] | None = None,
     ) -> None:
         """With a `template`, functions run in worker processes that are forked from it."""
         self._storage = storage
         self._clock = storage.clock
         self._declares = declares
+        self._queues = queues
         self._pid = os.getpid()
-        self.executors = Executors(storage.config, template)
+        self.executors = Executors(storage.config, template, storage.alias)
         self._delivery = EventDelivery()
         self._events = Events(sender, self._delivery.deliver)
         self._events.observers = observers
@@ -99,7 +101,12 @@ class LiveNode:
         try:
             with storage.node_thread(quick=True):
                 self.node = Node(
-                    storage, self._events, self.executors.make, self._wake, declares=self._declares
+                    storage,
+                    self._events,
+                    self.executors.make,
+                    self._wake,
+                    declares=self._declares,
+                    queues=self._queues,
                 )
                 wait_for_locks(storage, self.node.join, lambda: self.asked_to_stop)
                 self.node.announce("scheduler_started", "started")

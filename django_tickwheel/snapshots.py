@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from django_tickwheel.engine.run import QUEUED, Run
+from django_tickwheel.engine.run import JOB, QUEUED, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
 from django_tickwheel.instants import to_datetime, to_datetime_or_none
@@ -23,6 +23,9 @@ class RunSnapshot:
     finished_at: datetime | None
     attempt: int
     reason: str
+    function: str
+    queue: str
+    priority: int
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -31,7 +34,8 @@ class RunSnapshot:
             to_datetime_or_none(run.started_at),
             to_datetime_or_none(run.finished_at),
         )
-        return cls(run.id, run.key, run.status, *times, run.attempt, run.reason)
+        queue, priority, function, _ = run.group
+        return cls(run.id, run.key, run.status, *times, run.attempt, run.reason, function, queue, priority)
 
 
 class TaskSnapshot:
@@ -70,6 +74,14 @@ class TaskSnapshot:
     def schedule(self) -> str:
         """In words."""
         return describe(self._task.definition.schedule)
+
+    @property
+    def queue(self) -> str:
+        return self._task.definition.queue
+
+    @property
+    def priority(self) -> int:
+        return self._task.definition.priority
 
     @property
     def state(self) -> str:
@@ -155,9 +167,9 @@ def stats_of(storage: Storage) -> Stats:
         states[ACTIVE],
         states[PAUSED],
         states[FINISHED],
-        len({run.key for run in running}),
+        len({run.key for run in running if run.origin != JOB}),
         len(running),
         storage.runs.count(QUEUED),
         storage.nodes.total_skipped(),
-        *storage.nodes.read_limit(),
+        *storage.nodes.read_limit()[:2],
     )

@@ -24,7 +24,7 @@ from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Outcome, Run
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.executors.inline import InlineExecutor
 from django_tickwheel.functions import Function
-from django_tickwheel.functions.targets import CELERY, TASKS
+from django_tickwheel.functions.targets import CELERY, TASKS, path_of
 from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import parse_duration, parse_moment
 
@@ -48,6 +48,9 @@ class SimulatedRun:
     output: str = field(repr=False)
     error: str = field(repr=False)
     reason: str = field(repr=False)
+    function: str = field(repr=False)
+    queue: str = field(repr=False)
+    priority: int = field(repr=False)
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -55,12 +58,17 @@ class SimulatedRun:
         outcome = run.outcome or Outcome(run.status, None, 0)
         result = None if outcome.result is None else json.loads(outcome.result)
         shown = run.key, run.status, to_datetime(run.scheduled_for), run.attempt, outcome.exception
-        return cls(*shown, run.id, started_at, result, outcome.output, run.error, run.reason)
+        queue, priority, function, _ = run.group
+        texts = outcome.output, run.error, run.reason
+        return cls(*shown, run.id, started_at, result, *texts, function, queue, priority)
 
 
 class Runs(list[SimulatedRun]):
-    def of(self, key: str) -> "Runs":
-        return Runs(run for run in self if run.task_key == key)
+    def of(self, key: Any) -> "Runs":
+        """The runs under this key. For a function, they are those of all its tasks and jobs."""
+        if isinstance(key, str):
+            return Runs(run for run in self if run.task_key == key)
+        return Runs(run for run in self if run.function == path_of(key))
 
     @property
     def succeeded(self) -> "Runs":
@@ -134,7 +142,7 @@ class Simulation:
             node = self._node = Node(
                 storage, events, lambda kind, reporter: _Executor(reporter), declares=declares
             )
-            node.dispatcher.lingers = False
+            node.dispatcher.is_simulated = True
             node.join()
             try:
                 if not isinstance(self._declared, bool):
@@ -189,7 +197,7 @@ class Simulation:
         storage = self._node.storage
         times = [*self._node.dispatcher.known_times(), *storage.runs.ready_groups().values()]
         if storage.shared:  # The node then knows only what is due soon.
-            times += [due_at for *_, due_at in storage.tasks.due(now + 1, target, 1)]
+            times += [due_at for *_, due_at in storage.tasks.due(now + 1, target, 1, storage.config.queues)]
         return min([target, *(at for at in times if at > now)])
 
     def _record(self, runs: Sequence[Run]) -> None:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 
-from django_tickwheel.instants import Micros, span_to_micros, to_timedelta
+from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_timedelta
 from django_tickwheel.triggers import format_duration, parse_duration
 
 T = TypeVar("T")
@@ -71,6 +71,24 @@ def size(value: Any) -> int:
     if not match or (amount := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))) < _LEAST_SIZE:
         raise ValueError(_('Give a size of at least 1 MB, with its unit, such as "512MB" or "2GB".'))
     return amount
+
+
+class Rate(NamedTuple):
+    starts: int
+    period: Micros
+
+    def __str__(self) -> str:
+        return f"{self.starts}/{format_duration(to_timedelta(self.period))}"
+
+
+def rate(value: Any) -> Rate:
+    match = re.fullmatch(r"(\d{1,9}) ?(?:/|per) ?(.{1,30})", " ".join(str(value).lower().split()))
+    if not match or not int(match[1]):
+        raise ValueError(_('Give a rate as starts in a period, such as "100/m", "5/s" or "10/30s".'))
+    try:
+        return Rate(int(match[1]), span(SECOND // 10)(match[2] if match[2][0].isdigit() else f"1{match[2]}"))
+    except ValueError as error:
+        raise ValueError(_("The rate's period is wrong. %(why)s") % {"why": error}) from None
 
 
 def flag(value: Any) -> bool:

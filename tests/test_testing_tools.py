@@ -104,8 +104,10 @@ def test_the_last_attempt_raises_and_time_stops_there(simulation):
     scheduler.add("a", work, kwargs={"fail": True}, interval="1h", retries=2, retry_delay="1m")
     with pytest.raises(ValueError, match=r"It broke\.\nIn task 'a'"):
         simulation.advance("1d")
-    assert [run.started_at for run in simulation.runs.failed] == [after("1h"), after("61m"), after("63m")]
-    assert simulation.now == after("63m")
+    first, second, third = (run.started_at for run in simulation.runs.failed)
+    assert first == after("1h")
+    assert after("61m") <= second <= after("61m6s")
+    assert after("63m") <= third == simulation.now <= after("63m18s")
     simulation.raise_exceptions = False
     runs = simulation.advance("1h")
     assert [(run.attempt, type(run.exception)) for run in runs] == [(n, ValueError) for n in (1, 2, 3)]

@@ -66,6 +66,9 @@ class OptionFields(forms.Form):
     jitter = _text(_("Jitter"), _("Put off each start by up to this long, to spread load."), _("None"))
     paused = _flag(_("Add it paused"))
 
+    queue = _text(_("Queue"), _("One that the settings declare."), "default")
+    priority = _text(_("Priority"), _("From -100 to 100. Higher starts first."), "0")
+
     max_instances = _text(_("Runs at once"), _("Over all nodes."), _("Unlimited"), inputmode="numeric")
     overlap = _policy("overlap", _("When an instant comes while that many are running."))
     misfire = _policy("misfire", _("When instants went by with no scheduler to serve them."))
@@ -95,6 +98,7 @@ CONFIG_FIELDS = {
 }
 SECTIONS = [
     (_("Start, end and jitter"), ["start_time", "end_time", "jitter"]),
+    (_("Queue and priority"), ["queue", "priority"]),
     (_("Overlap and misfires"), ["max_instances", "overlap", "misfire", "misfire_grace"]),
     (
         _("Retries, timeout and alerts"),

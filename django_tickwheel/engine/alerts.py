@@ -43,6 +43,13 @@ def count_failure(definition: Definition, cursor: TaskCursor, run: Run) -> list[
     return events
 
 
+def job_failed(definition: Definition, run: Run) -> list[Event]:
+    """A job has no next instant that could mend things, so its first final failure is an incident."""
+    if not definition.critical:
+        return [failed(run, None)]
+    return count_failure(definition._replace(alert_after=1), TaskCursor(), run)
+
+
 def count_success(definition: Definition, cursor: TaskCursor, run: Run) -> list[Event]:
     had_incident = cursor.alerts
     cursor.failures = cursor.alerts = 0

@@ -31,6 +31,10 @@ class RunChanges:
         self._new, self._changed, self._flagged = {}, {}, {}
         self._store.update(changed)
         self._store.update_flags(flagged)
+        # The update has locked the earlier attempts, so no checkpoint can still be on its way.
+        payloads = self._store.payloads([run.follows for run in new if run.follows])
+        for run in new if payloads else ():
+            run.payload = payloads.get(run.follows or 0, run.payload)
         self._store.insert(new)
         for run in (*new, *changed):
             if run.state == READY and (at := run.claimable_at) is not None:

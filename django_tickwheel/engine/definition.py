@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values
+from django_tickwheel.engine.queues import read_queue
 from django_tickwheel.engine.run import DEFAULT_QUEUE, RunGroup
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
@@ -51,6 +52,8 @@ class Definition(NamedTuple):
     critical: bool = False
     alert_after: int | None = None
     routing: dict[str, Any] = {}
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
 
     @property
     def grace(self) -> Micros:
@@ -62,7 +65,7 @@ class Definition(NamedTuple):
 
     @property
     def group(self) -> RunGroup:
-        return RunGroup(DEFAULT_QUEUE, 0, self.function, self.isolated)
+        return RunGroup(self.queue, self.priority, self.function, self.isolated)
 
     def stored(self) -> dict[str, Any]:
         """The values of `STORED_OPTIONS`, with times in microseconds."""
@@ -98,7 +101,8 @@ _schedule_values = itemgetter(*ScheduleSpec._fields)
 _definition_values = itemgetter(*Definition._fields)
 _SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout"})
 _MOMENTS = frozenset({"start_time", "end_time"})
-_DEFAULTS = Definition("", "", "", [], {}, ScheduleSpec("", "", None, None, "", 0, ())).stored()
+NO_SCHEDULE = ScheduleSpec("", "", None, None, "", 0, ())
+_DEFAULTS = Definition("", "", "", [], {}, NO_SCHEDULE).stored()
 
 
 def _native(name: str, value: Any) -> Any:
@@ -129,6 +133,11 @@ def changes_between(old: Definition | None, new: Definition | None) -> dict[str,
     }
 
 
+def changed_options(clean: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not at their defaults, fit for JSON and for `read_options`."""
+    return {name: _readable(name, value) for name, value in clean.items() if value != _DEFAULTS[name]}
+
+
 def _routing(value: Any) -> dict[str, Any]:
     try:
         text = json.dumps({**value}, allow_nan=False)
@@ -154,6 +163,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "critical": values.flag,
     "alert_after": values.whole_number(1),
     "routing": _routing,
+    "queue": read_queue,
+    "priority": values.whole_number(-100, 100),
 }
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
 
@@ -163,41 +174,47 @@ _OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "
 def define(options: Mapping[str, Any]) -> Definition:
     """Validate `add`'s arguments. Raises `InvalidTask` with every fault found."""
     errors: dict[str, Any] = {}
-    clean = _read_plain_options(options, errors)
+    clean: dict[str, Any] = {}
+    function = None
+    try:
+        function = registry.resolve(options.get("function"))
+        clean["function"], options = function.path, _with_defaults(function, options)
+        clean["args"], clean["kwargs"] = function.check(options.get("args"), options.get("kwargs"))
+    except InvalidTask as error:
+        errors.update(error.error_dict)
+    try:
+        if not (key := read_key(options.get("key") or "")):
+            raise ValueError(_("A task needs a key."))
+    except ValueError as error:
+        errors["key"] = str(error)
+    clean |= read_options({n: value for n, value in options.items() if n not in _READ_ELSEWHERE}, errors)
     blank_zone = options.get("timezone") == ""  # A model has no other way to leave it out.
     try:
         clean["schedule"] = read_schedule({**options, "timezone": None} if blank_zone else options)
     except InvalidTask as error:
         errors.update(error.error_dict)
-    try:
-        function = registry.resolve(options.get("function"))
-        clean["function"] = function.path
-        clean["args"], clean["kwargs"] = function.check(options.get("args"), options.get("kwargs"))
-    except InvalidTask as error:
-        errors.update(error.error_dict)
-    else:
-        _check_placement(function, clean, errors)
+    if function:
+        check_placement(function, clean, errors)
     if "misfire_grace" in clean and clean.get("misfire") != "skip":
         errors["misfire_grace"] = _('A grace applies only to misfire="skip".')
     if errors:
         raise InvalidTask(errors)
-    clean["name"] = clean.get("name") or clean["key"]
-    if "timeout" in clean or clean.get("fresh_process"):
-        clean["isolated"] = True
+    clean["key"], clean["name"] = key, clean.get("name") or key
     return Definition(**clean)
 
 
-def _read_plain_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
+def _with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not function.defaults:
+        return options
+    # The function's grace belongs to its own policy.
+    left_out = ("misfire_grace",) if "misfire" in options else ()
+    return {**{name: value for name, value in function.defaults.items() if name not in left_out}, **options}
+
+
+def read_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
+    """Those that are plain values. It adds to `errors`."""
     clean: dict[str, Any] = {}
-    try:
-        clean["key"] = read_key(options.get("key") or "")
-        if not clean["key"]:
-            raise ValueError(_("A task needs a key."))
-    except ValueError as error:
-        errors["key"] = str(error)
     for name, value in options.items():
-        if name in _READ_ELSEWHERE:
-            continue
         if name not in _READERS:
             errors[str(name)] = _unknown_option(str(name))
         elif value is not None or name == "max_instances":
@@ -208,6 +225,10 @@ def _read_plain_options(options: Mapping[str, Any], errors: dict[str, Any]) -> d
     return clean
 
 
+def is_task_option(name: str) -> bool:
+    return name in _READERS or name in _READ_ELSEWHERE
+
+
 def _unknown_option(name: str) -> str:
     known = [*_READERS, *_READ_ELSEWHERE]
     if guess := get_close_matches(_OTHER_SCHEDULERS.get(name, name.lower()), known, n=1):
@@ -215,7 +236,8 @@ def _unknown_option(name: str) -> str:
     return _("There is no such option. Arguments for the function go in args or kwargs.")
 
 
-def _check_placement(function: Function, clean: dict[str, Any], errors: dict[str, Any]) -> None:
+def check_placement(function: Function, clean: dict[str, Any], errors: dict[str, Any]) -> None:
+    """Refuse options that do not apply where the function runs, and add what the others imply."""
     runs_on = function.runs_on
     if routing := clean.get("routing"):
         try:
@@ -227,3 +249,5 @@ def _check_placement(function: Function, clean: dict[str, Any], errors: dict[str
     for name in ("timeout", "isolated", "fresh_process"):
         if runs_on and clean.get(name):
             errors[name] = _("This function runs on another engine's workers; set its limits there.")
+    if "timeout" in clean or clean.get("fresh_process"):
+        clean["isolated"] = True

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from threading import RLock
-from typing import Final
+from typing import Final, NamedTuple
 
 from django_tickwheel.engine.clock import Clock, Monotonic
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.output import Output
-from django_tickwheel.engine.run import Outcome
+from django_tickwheel.engine.run import DEFAULT_QUEUE, Outcome
 from django_tickwheel.functions import Function
 from django_tickwheel.instants import MILLISECOND, Micros
 
@@ -24,14 +24,27 @@ FULL_SLOT: Micros = 200 * MILLISECOND
 _first_write = RLock()
 
 
+class Details(NamedTuple):
+    """What else a function can learn about its run. Many calls share one of these."""
+
+    queue: str = DEFAULT_QUEUE
+    is_job: bool = False
+    meta: str | None = None  # This and the checkpoint are JSON text.
+    first_attempt_id: int | None = None
+    checkpoint: str | None = None
+
+
 class Call:
     """One call of a function, on its way through an executor."""
 
     definition: Definition  # A worker process has no need of it, and does not get it.
+    details: Details = Details()
+    store_checkpoint: Callable[[int, str], bool]  # This is `RunStore.save_checkpoint`.
     expected_time: Micros = FULL_SLOT  # The node expects it to take this much of a slot.
 
-    # Only the node sets this.
+    # Only the node sets these.
     cancel_requested: bool = False
+    stopping: bool = False  # Its node is draining, or it has been declared lost.
 
     # Only the executor and the function set these. The node reads them from other threads.
     started_at: Micros | None = None
@@ -110,6 +123,9 @@ class Executor(ABC):
     def cancel(self, call: Call) -> None:
         """Stop a call as far as possible. Its `cancel_requested` is already set."""
         self.withdraw([call])
+
+    def warn(self, calls: Collection[Call]) -> None:  # noqa: B027
+        """Pass it on to functions in other processes that these calls' `stopping` has been set."""
 
     def follow(self, calls: Sequence[Call]) -> None:  # noqa: B027
         """Await the outcomes of calls that another node sent to Celery or django.tasks before it left."""

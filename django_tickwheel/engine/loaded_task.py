@@ -4,10 +4,12 @@ import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import MISFIRE_POLICIES, OVERLAP_POLICIES, Definition
+from django_tickwheel.engine.executor import Details
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, Task, TaskCursor
 from django_tickwheel.functions import Function, registry
@@ -55,7 +57,7 @@ class LoadedTask:
         self.revision = task.cursor.revision
         self.definition = definition = task.definition
         self.key = definition.key
-        self.group = definition.group
+        self.group, self.details = definition.group, _details(definition.queue, task.meta)
         # Large arguments are read for each run, and not kept.
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
@@ -92,6 +94,11 @@ def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> N
             cursor.aim(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
     if cursor.parked:
         cursor.park()
+
+
+@lru_cache(maxsize=256)
+def _details(queue: str, meta: str | None) -> Details:
+    return Details(queue, meta=meta)
 
 
 def _period(schedule: Schedule, first: Micros | None) -> Micros | None:

@@ -7,7 +7,7 @@ again after the time that it returns.
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -29,6 +29,7 @@ from django_tickwheel.engine.heartbeat import Heartbeat
 from django_tickwheel.engine.maintenance.live_reports import LiveReports
 from django_tickwheel.engine.maintenance.maintenance import Maintenance
 from django_tickwheel.engine.maintenance.rescue import Rescuer
+from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.engine.parking import Parking
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.engine.task import ACTIVE
@@ -49,7 +50,9 @@ class Node:
         wake: Callable[[], None] = lambda: None,
         *,
         declares: bool = True,
+        queues: Collection[str] | None = None,
     ) -> None:
+        load_middleware()  # A mistake in the list is better found now than by each run.
         self.storage = storage
         self.events = events
         self._declared = _valid_declarations() if declares else None
@@ -62,6 +65,7 @@ class Node:
             started_at=storage.now(),
             functions=registry.paths(),
             triggers=trigger_types(),
+            queues=sorted(storage.config.queues if queues is None else queues),
             declarations={} if self._declared is None else published_fingerprints(self._declared),
         )
         self._wake = wake
@@ -75,9 +79,7 @@ class Node:
             storage, self.heartbeat, self.capacity, claims, self.bulk_recorder, events, self.parking.request
         )
         live_reports = LiveReports(storage, self.me.name, claims.calls)
-        self.maintenance = Maintenance(
-            storage, self.me.name, events, live_reports, self.parking, self._reconcile
-        )
+        self.maintenance = Maintenance(storage, self.me, events, live_reports, self.parking, self._reconcile)
         self._rescuer = Rescuer(storage, self.me.name, self._rescue, self.maintenance.request_reconcile)
 
     def join(self) -> None:

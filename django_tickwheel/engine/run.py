@@ -1,5 +1,6 @@
 """The unit of work: one attempt at one instant, and the states that it goes through."""
 
+from enum import IntEnum
 from typing import Final, NamedTuple, Self
 
 from django_tickwheel.instants import Micros
@@ -16,8 +17,9 @@ SKIPPED: Final = "skipped"
 MISSED: Final = "missed"
 LOST: Final = "lost"
 SENT: Final = "sent"
+DEFERRED: Final = "deferred"  # Its function asked for another attempt, later.
 
-_OUTCOMES = frozenset({SUCCEEDED, FAILED, TIMED_OUT, CANCELLED, SENT})
+_OUTCOMES = frozenset({SUCCEEDED, FAILED, TIMED_OUT, CANCELLED, SENT, DEFERRED})
 
 # Every change of state that is allowed. `Run._move` is the only place that makes one.
 TRANSITIONS: Final[dict[str, frozenset[str]]] = {
@@ -25,7 +27,7 @@ TRANSITIONS: Final[dict[str, frozenset[str]]] = {
     BLOCKED: frozenset({READY, RUNNING, SKIPPED, CANCELLED}),
     READY: frozenset({BLOCKED, RUNNING, SKIPPED, CANCELLED}),
     RUNNING: _OUTCOMES | {READY, LOST},
-    LOST: _OUTCOMES,  # Its node was only frozen, and reports after all.
+    LOST: _OUTCOMES - {DEFERRED},  # Its node was only frozen, and reports after all.
 }
 
 # Users see a status, which is the state, except that blocked and ready runs are both queued.
@@ -37,6 +39,7 @@ ALL_STATUSES: Final = _OUTCOMES | {QUEUED, RUNNING, SKIPPED, MISSED, LOST}
 SCHEDULE: Final = "schedule"
 MANUAL: Final = "manual"
 BACKFILL: Final = "backfill"
+JOB: Final = "job"
 
 DEFAULT_QUEUE: Final = "default"
 
@@ -48,6 +51,24 @@ class RunGroup(NamedTuple):
     priority: int
     function: str
     isolated: bool
+
+
+class Payload(NamedTuple):
+    """What a row holds for its function, as JSON text. A task's run has only a checkpoint."""
+
+    args: str | None = None
+    kwargs: str | None = None
+    options: str | None = None
+    meta: str | None = None
+    checkpoint: str | None = None
+
+
+class Retry(IntEnum):
+    """What a failure means for the retries that its run has."""
+
+    SPENDS_ONE = 0
+    NEVER = 1
+    FREE = 2  # It was cut off by an orderly shutdown.
 
 
 class Outcome(NamedTuple):
@@ -62,6 +83,8 @@ class Outcome(NamedTuple):
     remote_id: str = ""
     reason: str = ""
     error: str = ""
+    retry: Retry = Retry.SPENDS_ONE
+    delay: Micros = 0  # A deferred run's next attempt comes this much later.
     exception: BaseException | None = None  # It is kept only if the function ran in this process.
 
 
@@ -72,6 +95,8 @@ class Run:
     id: int = 0
     state: str = NEW
     attempt: int = 1
+    free_attempts: int = 0  # So many of the earlier attempts spent no retry.
+    first_attempt_id: int | None = None  # All later attempts at one instant have it.
     instants: int = 1
     origin: str = SCHEDULE
     node: str = ""
@@ -87,6 +112,9 @@ class Run:
     # These two are known only as it is recorded. Storages write an outcome's texts, but do not read them.
     outcome: Outcome | None = None
     will_retry: bool = False
+    # These two are known only as it is inserted. It takes over the payload of the run that it follows.
+    payload: Payload | None = None
+    follows: int | None = None
 
     def __init__(
         self, task_id: int | None, key: str, group: RunGroup, scheduled_for: Micros, ready_at: Micros

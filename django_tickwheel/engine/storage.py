@@ -11,7 +11,7 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, clock_or_substitute
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import Outcome, Run, RunGroup
+from django_tickwheel.engine.run import Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import CalendarRules
@@ -26,6 +26,7 @@ Locking = Literal["wait", "skip"]
 class Limit(NamedTuple):
     runs: int | None
     policy: str
+    queues: Mapping[str, int | None] = {}  # These limits were set while running.
 
 
 class Audit(NamedTuple):
@@ -53,6 +54,7 @@ class NodeInfo:
     started_at: Micros
     functions: list[str] = field(default_factory=list)
     triggers: list[str] = field(default_factory=list)
+    queues: list[str] = field(default_factory=list)
     declarations: dict[str, str] = field(default_factory=dict)
 
 
@@ -90,9 +92,14 @@ class TaskStore(ABC):
 
     @abstractmethod
     def due(
-        self, since: Micros | None, until: Micros, limit: int, but: Collection[str] = ()
+        self,
+        since: Micros | None,
+        until: Micros,
+        limit: int,
+        queues: Collection[str],
+        but: Collection[str] = (),
     ) -> Sequence[DueRow]:
-        """Tasks due in that time, earliest first, but for those functions' tasks. See `Storage.shared`."""
+        """The queues' tasks due then, earliest first, but for those functions'. See `Storage.shared`."""
 
     @abstractmethod
     def cursors(self, ids: Collection[int]) -> dict[int, TaskCursor]:
@@ -155,6 +162,13 @@ class RunStore(ABC):
     def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]: ...
 
     @abstractmethod
+    def payloads(self, ids: Collection[int]) -> dict[int, Payload]: ...
+
+    @abstractmethod
+    def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
+        """Its function calls this, in its own transaction. False if the run is no longer running."""
+
+    @abstractmethod
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         """Each task's running runs, and at least the first `depth` of its queued ones, or all of those.
 
@@ -187,6 +201,9 @@ class RunStore(ABC):
     @abstractmethod
     def count(self, status: str) -> int:
         """How many runs are queued, or how many are running."""
+
+    @abstractmethod
+    def count_running(self, queue: str) -> int: ...
 
     @abstractmethod
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
@@ -224,8 +241,17 @@ class NodeStore(ABC):
     def write_limit(self, limit: Limit) -> None: ...
 
     @abstractmethod
-    def lock(self, name: str, lock: Locking) -> bool:
-        """Take a lock that only nodes use, so that no open transaction of the project can hold them up."""
+    def write_queue_limits(self, limits: Mapping[str, int | None]) -> None: ...
+
+    @abstractmethod
+    def lock(self, name: str, lock: Locking) -> str | None:
+        """Take a lock that only nodes use, so that no open transaction of the project can hold them up.
+
+        Returns the state that it guards, or `None` if another node holds it.
+        """
+
+    @abstractmethod
+    def write_state(self, lock_name: str, state: str) -> None: ...
 
 
 class CalendarStore(ABC):
@@ -255,6 +281,7 @@ class Storage(ABC):
     # Other processes may write to a shared storage, so it is polled, and claims are made ahead of time.
     # An unshared one answers `TaskStore.due` with whatever has changed since the last call.
     shared: bool
+    alias: str = ""  # This names its database, if it has one.
     has_many_writers: bool = False  # Two connections can write at the same time.
     poll_interval: Micros
     idle_poll_interval: Micros  # This applies while nothing is due soon.
@@ -288,6 +315,10 @@ class Storage(ABC):
 
     @abstractmethod
     def audit(self, entries: Sequence[Audit]) -> None: ...
+
+    @abstractmethod
+    def add_jobs(self, jobs: Sequence[Run]) -> None:
+        """Store all of them or none, in the caller's transaction, give each its id, and wake the nodes."""
 
     @abstractmethod
     def wake_nodes(self) -> None:

@@ -77,6 +77,7 @@ class Task:
     pause_note: str = ""
     declared_in: str = ""
     fingerprints: list[str] = field(default_factory=list)  # The current declaration's comes first.
+    meta: str | None = None  # This is the JSON text of what the middleware captured when it was added.
     problem: str = ""  # This says why it is parked.
     damage: str = ""  # This says why its row could not be read. The definition is then a placeholder.
     arguments_left_out: bool = False  # See `TaskStore.load`.

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from types import CoroutineType
 
@@ -10,14 +11,19 @@ from asgiref.sync import async_to_sync
 
 from django_tickwheel.engine.clock import Clock
 from django_tickwheel.engine.executor import Call, Reporter
-from django_tickwheel.engine.run import CANCELLED, FAILED, SUCCEEDED, Outcome
+from django_tickwheel.engine.middleware import wrappers
+from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, LOST, SUCCEEDED, Outcome, Retry
 from django_tickwheel.executors import forks
-from django_tickwheel.executors.context import active_call
+from django_tickwheel.executors.context import CurrentRun, active_call
+from django_tickwheel.executors.control import GiveUp, RetryLater, RunLost
 from django_tickwheel.executors.results import result_text
+from django_tickwheel.instants import to_timedelta
 from django_tickwheel.text import storable
+from django_tickwheel.triggers import format_duration
 
 _PACKAGE = Path(__file__).parent.parent
 OWN_FILES = (str(_PACKAGE / "executors"), str(_PACKAGE / "functions"))
+_NO_MIDDLEWARE = nullcontext()
 
 
 def begin(call: Call, reporter: Reporter) -> bool:
@@ -41,14 +47,25 @@ def call_function(call: Call, clock: Clock) -> Outcome:
     active_call.set(call)
     pid = os.getpid()
     try:
-        value = call.function.bind(call.arguments)()
-        if type(value) is CoroutineType:
-            value = async_to_sync(_wait_for)(value)
+        value = None  # Middleware may swallow an exception.
+        with middleware_around(call):
+            value = call.function.bind(call.arguments)()
+            if type(value) is CoroutineType:
+                value = async_to_sync(_wait_for)(value)
     except BaseException as error:
         forks.exit_if_forked(pid, error)
         return raised(call, error, clock)
     forks.exit_if_forked(pid, None)
     return returned(call, value, clock)
+
+
+def middleware_around(call: Call) -> AbstractContextManager[object]:
+    if not (around := wrappers()):
+        return _NO_MIDDLEWARE
+    with ExitStack() as stack:
+        for each in around:
+            stack.enter_context(each(CurrentRun(call)))
+        return stack.pop_all()
 
 
 async def _wait_for(awaitable: Awaitable[object]) -> object:
@@ -65,7 +82,19 @@ def returned(call: Call, value: object, clock: Clock) -> Outcome:
 def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
     if isinstance(error, SystemExit) and (error.code is None or (type(error.code) is int and not error.code)):
         return returned(call, None, clock)
+    if isinstance(error, RunLost):
+        return call.outcome(LOST, clock.now(), "It had been declared lost when it came to a checkpoint.")
+    if isinstance(error, RetryLater):
+        reason = (
+            f"It asked to run again in {format_duration(to_timedelta(error.delay))}."
+            if error.delay
+            else "It asked to run again."
+        )
+        outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
+        return cancelled(outcome) if call.saw_cancel else outcome
     outcome = call.outcome(FAILED, clock.now(), error=traceback_text(error))
+    if isinstance(error, GiveUp):
+        outcome = outcome._replace(retry=Retry.NEVER, reason=storable(str(error), 1000))
     return cancelled(outcome) if call.saw_cancel else outcome._replace(exception=error)
 
 

@@ -23,7 +23,9 @@ _MOST_BY_DEFAULT = 4
 
 
 class Executors:
-    def __init__(self, config: Config, template: "Template | None") -> None:
+    def __init__(self, config: Config, template: "Template | None", alias: str) -> None:
+        """`alias` names the database that holds the runs. It is empty for memory storage."""
+        self._alias = alias
         self._config = config
         self._template = template
         self._supervisor: Supervisor | None = None
@@ -51,7 +53,9 @@ class Executors:
         from django_tickwheel.executors.workers.template import Template
 
         config, template = self._config, self._template or Template()
-        return Supervisor(template, reporter, self.processes, config.workers, config.process_memory)
+        return Supervisor(
+            template, reporter, self.processes, config.workers, config.process_memory, self._alias
+        )
 
 
 def usable_cores() -> int:

@@ -1,10 +1,16 @@
 """What a function can know about its own run."""
 
+import json
 from contextvars import ContextVar
 from datetime import datetime
 from operator import index
+from typing import Any
+
+from asgiref.sync import sync_to_async
 
 from django_tickwheel.engine.executor import Call
+from django_tickwheel.executors.control import RunLost
+from django_tickwheel.functions.limits import json_text
 from django_tickwheel.instants import to_datetime
 
 active_call: ContextVar[Call | None] = ContextVar("tickwheel_call", default=None)
@@ -39,11 +45,56 @@ class CurrentRun:
         return self._call.attempt
 
     @property
+    def first_attempt_id(self) -> int:
+        """It is the same for all attempts at this instant, so it suits an idempotency key."""
+        return self._call.details.first_attempt_id or self._call.id
+
+    @property
+    def function(self) -> str:
+        return self._call.function.path
+
+    @property
+    def queue(self) -> str:
+        return self._call.details.queue
+
+    @property
+    def is_job(self) -> bool:
+        return self._call.details.is_job
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What the middleware captured when its task was added, or when it was enqueued."""
+        return dict(json.loads(self._call.details.meta or "{}"))
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """What an earlier attempt at this instant stored, or `None`."""
+        return json.loads(self._call.details.checkpoint or "null")
+
+    @property
+    def stopping(self) -> bool:
+        """Whether its node is draining, it is cancelled, or it has been declared lost."""
+        return self.cancel_requested or self._call.stopping
+
+    @property
     def cancel_requested(self) -> bool:
         """Once the function has seen this true, its run ends as cancelled."""
         if requested := self._call.cancel_requested:
             self._call.saw_cancel = True
         return requested
+
+    def checkpoint(self, value: Any) -> None:
+        """Store JSON for later attempts, in the current transaction. Raises `RunLost`."""
+        try:
+            text = json_text(value)
+        except ValueError as error:
+            raise ValueError(f"This checkpoint cannot be stored. {error}") from None
+        if not self._call.store_checkpoint(self.id, text):
+            self._call.stopping = True
+            raise RunLost(f"Run {self.id} has been declared lost, so another attempt may be doing its work.")
+
+    async def acheckpoint(self, value: Any) -> None:
+        await sync_to_async(self.checkpoint)(value)
 
     def progress(self, done: int, total: int | None = None) -> None:
         """Say how far the work is. It is cheap enough to call for every item."""

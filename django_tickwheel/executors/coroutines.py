@@ -139,7 +139,9 @@ class CoroutineExecutor(Executor):
         active_call.set(call)
         self._cancellable[call] = task
         try:
-            value = await call.function.bind(call.arguments)()
+            value = None  # Middleware may swallow an exception.
+            with calling.middleware_around(call):
+                value = await call.function.bind(call.arguments)()
         except BaseException as error:
             forks.exit_if_forked(pid, error)
             if self._loop and self._loop.is_closed():  # It was abandoned, and is now being collected.

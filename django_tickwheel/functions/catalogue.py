@@ -25,6 +25,7 @@ class Registry:
         path = function.path
         if (earlier := self._by_path.get(path)) and earlier.path == path:
             function.aliases = tuple(dict.fromkeys(earlier.aliases + function.aliases))
+            function.defaults = earlier.defaults | function.defaults
         for name in (path, *function.aliases):
             holder = self._by_path.get(name, function)
             if holder.path != path:
@@ -39,6 +40,13 @@ class Registry:
 
     def find(self, path: str) -> Function | None:
         return self._by_path.get(path)
+
+    def find_stored(self, path: str) -> Function | None:
+        """The function of a stored run."""
+        return self._by_path.get(path)
+
+    def resolve_stored(self, path: str) -> Function:
+        return self.find_stored(path) or self.resolve(path)
 
     def all(self) -> list[Function]:
         return [function for path, function in sorted(self._by_path.items()) if path == function.path]

@@ -8,7 +8,7 @@ from typing import Any, Never, TypeVar, overload
 
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.catalogue import clean_path, registry
-from django_tickwheel.functions.function import Function
+from django_tickwheel.functions.function import DEFAULT_OPTIONS, Function
 from django_tickwheel.functions.targets import definition_of, path_of, why_not_nameable, why_not_runnable
 
 Target = TypeVar("Target")
@@ -31,19 +31,26 @@ def declarations() -> list[Declaration]:
 
 
 @overload
-def register(target: Target, /, *, aliases: Iterable[str] = ()) -> Target: ...
+def register(target: Target, /, *, aliases: Iterable[str] = (), **defaults: Any) -> Target: ...
 @overload
-def register(*, aliases: Iterable[str] = ()) -> Callable[[Target], Target]: ...
-def register(target: Any = ..., /, *, aliases: Iterable[str] = ()) -> Any:
-    """Let a function be scheduled under its import path. `aliases` are paths that it had before."""
+def register(*, aliases: Iterable[str] = (), **defaults: Any) -> Callable[[Target], Target]: ...
+def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: Any) -> Any:
+    """Let a function be scheduled under its import path.
+
+    `aliases` are paths that it had before. `defaults` are options for its tasks and jobs.
+    """
+    if unknown := sorted(defaults.keys() - DEFAULT_OPTIONS):
+        raise TypeError(f"@register takes no {unknown[0]!r}. It takes aliases, {', '.join(DEFAULT_OPTIONS)}.")
     if target is ...:
-        return lambda target: register(target, aliases=aliases)
+        return lambda target: register(target, aliases=aliases, **defaults)
     if type(target) is str:  # isinstance would evaluate a Celery proxy
         raise TypeError('@register takes no name. To register by path, list it in TICKWHEEL["FUNCTIONS"].')
     if fault := why_not_runnable(target) or why_not_nameable(target):
         raise InvalidTask({"function": fault})
     old_paths = [aliases] if isinstance(aliases, str) else aliases
-    registry.add(Function(path_of(target), target, tuple(map(clean_path, old_paths))))
+    function = Function(path_of(target), target, tuple(map(clean_path, old_paths)))
+    function.defaults |= defaults
+    registry.add(function)
     return target
 
 

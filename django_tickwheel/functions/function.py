@@ -23,6 +23,20 @@ _NO_ARGUMENTS = json.dumps([[], {}])
 _WORTH_REMEMBERING = 300
 _NOTHING: tuple[object, ...] = (None, (), [], {})
 
+# These options make sense for one run. A function may have defaults for them, and for a few more.
+JOB_OPTIONS = (
+    "queue",
+    "priority",
+    "retries",
+    "retry_delay",
+    "timeout",
+    "isolated",
+    "fresh_process",
+    "critical",
+    "routing",
+)
+DEFAULT_OPTIONS = (*JOB_OPTIONS, "max_instances", "overlap", "misfire", "misfire_grace", "alert_after")
+
 
 class ArgumentMismatch(TypeError):
     """The stored arguments no longer fit the function."""
@@ -33,6 +47,7 @@ class Function:
         self.path = path
         self.target = target
         self.aliases = aliases
+        self.defaults: dict[str, Any] = {}  # They are as `@register` was given them.
         self.runs_on = engine_of(target)
         self.module: str = getattr(definition_of(target), "__module__", None) or ""
         self.is_async: bool = self.runs_on == LOCAL and iscoroutinefunction(target)

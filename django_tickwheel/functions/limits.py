@@ -1,5 +1,6 @@
 """Bounds on values that are stored as JSON, checked in time proportional to the bound."""
 
+import json
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -43,6 +44,19 @@ def measure(value: object, budget: int, depth: int = 1) -> int:
     if size > budget:
         raise TooLarge
     return size
+
+
+def json_text(value: object) -> str:
+    """Plain JSON that every database stores and gives back as it was. Raises `Refused`."""
+    try:
+        measure(value, MAX_ARGUMENT_BYTES)
+        return json.dumps(value, ensure_ascii=False)
+    except TooLarge:
+        raise Refused(
+            _("The limit is %(limit)d kB of JSON.") % {"limit": MAX_ARGUMENT_BYTES // 1024}
+        ) from None
+    except TypeError as error:
+        raise Refused(_("%(error)s. Convert it to text or a number.") % {"error": error}) from None
 
 
 def _is_unicode(text: str) -> bool:

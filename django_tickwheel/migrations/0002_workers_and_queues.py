@@ -39,6 +39,7 @@ class Migration(migrations.Migration):
                         max_length=150, primary_key=True, serialize=False
                     ),
                 ),
+                ("state", models.TextField(blank=True)),
             ],
             options={
                 "default_permissions": (),
@@ -49,6 +50,16 @@ class Migration(migrations.Migration):
             name="tickwheel_task_waiting",
         ),
         AddColumn(
+            model_name="cluster",
+            name="queue_limits",
+            field=models.JSONField(null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="queues",
+            field=models.JSONField(default=list, editable=False, verbose_name="queues"),
+        ),
+        migrations.AddField(
             model_name="node",
             name="recorded_until",
             field=models.BigIntegerField(db_default=0, default=0, editable=False),
@@ -60,13 +71,50 @@ class Migration(migrations.Migration):
         ),
         AddColumn(
             model_name="periodictask",
+            name="meta",
+            field=models.JSONField(editable=False, null=True, verbose_name="captured by middleware"),
+        ),
+        AddColumn(
+            model_name="periodictask",
             name="parked",
             field=models.BooleanField(db_default=False, default=True, editable=False),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="priority",
+            field=models.SmallIntegerField(blank=True, db_default=0, default=0, verbose_name="priority"),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="queue",
+            field=django_tickwheel.models.fields.KeyField(
+                db_default="default", default="default", max_length=100, verbose_name="queue"
+            ),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="args",
+            field=models.JSONField(editable=False, null=True, verbose_name="positional arguments"),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="checkpoint",
+            field=models.JSONField(editable=False, null=True, verbose_name="checkpoint"),
         ),
         AddColumn(
             model_name="taskrun",
             name="claimable_at",
             field=models.BigIntegerField(editable=False, null=True),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="first_attempt_id",
+            field=models.BigIntegerField(editable=False, null=True, verbose_name="first attempt"),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="free_attempts",
+            field=models.IntegerField(db_default=0, default=0, editable=False),
         ),
         AddColumn(
             model_name="taskrun",
@@ -79,6 +127,21 @@ class Migration(migrations.Migration):
             model_name="taskrun",
             name="isolated",
             field=models.BooleanField(db_default=False, default=False, editable=False),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="kwargs",
+            field=models.JSONField(editable=False, null=True, verbose_name="keyword arguments"),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="meta",
+            field=models.JSONField(editable=False, null=True, verbose_name="captured by middleware"),
+        ),
+        AddColumn(
+            model_name="taskrun",
+            name="options",
+            field=models.JSONField(editable=False, null=True, verbose_name="options"),
         ),
         AddColumn(
             model_name="taskrun",
@@ -107,6 +170,42 @@ class Migration(migrations.Migration):
                 ),
             ]
         ),
+        migrations.AlterField(
+            model_name="taskrun",
+            name="origin",
+            field=models.CharField(
+                choices=[
+                    ("schedule", "Schedule"),
+                    ("manual", "Run now"),
+                    ("backfill", "Backfill"),
+                    ("job", "Job"),
+                ],
+                default="schedule",
+                max_length=10,
+                verbose_name="origin",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="taskrun",
+            name="status",
+            field=models.CharField(
+                choices=[
+                    ("queued", "Queued"),
+                    ("running", "Running"),
+                    ("succeeded", "Succeeded"),
+                    ("failed", "Failed"),
+                    ("timed_out", "Timed out"),
+                    ("cancelled", "Cancelled"),
+                    ("skipped", "Skipped"),
+                    ("missed", "Missed"),
+                    ("lost", "Lost"),
+                    ("sent", "Sent"),
+                    ("deferred", "Deferred"),
+                ],
+                max_length=10,
+                verbose_name="status",
+            ),
+        ),
         migrations.AddIndex(
             model_name="periodictask",
             index=django_tickwheel.models.fields.SparseIndex(
@@ -131,6 +230,15 @@ class Migration(migrations.Migration):
                 fields=["queue", "priority", "function", "isolated", "claimable_at", "id"],
                 name="tickwheel_run_ready",
                 only=models.Q(("claimable_at__isnull", False)),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="taskrun",
+            index=django_tickwheel.models.fields.SparseIndex(
+                fields=["first_attempt_id"],
+                name="tickwheel_run_attempts",
+                only=models.Q(("first_attempt_id__isnull", False)),
                 vendors=["postgresql", "sqlite"],
             ),
         ),

@@ -33,6 +33,7 @@ class Node(models.Model):
     # What its code has: function paths, trigger types, and a fingerprint for each declared key.
     functions = models.JSONField(default=list, editable=False)
     triggers = models.JSONField(default=list, editable=False)
+    queues = models.JSONField(_("queues"), default=list, editable=False)
     declarations = models.JSONField(default=dict, editable=False)
 
     objects = NodeQuerySet.as_manager()
@@ -60,6 +61,7 @@ class Cluster(models.Model):
     max_concurrency = models.IntegerField(null=True)
     concurrency_policy = models.CharField(max_length=10, blank=True)  # empty: the settings still apply
     skipped = models.BigIntegerField(default=0)  # by nodes that have been pruned
+    queue_limits = models.JSONField(null=True)  # These win over the settings.
 
     class Meta:
         # Its page in the admin is the overview.
@@ -74,6 +76,7 @@ class Lock(models.Model):
     """A row that nodes lock to take turns. Nothing else writes it, so no edit can hold them up."""
 
     name = KeyField(max_length=150, primary_key=True)
+    state = models.TextField(blank=True)  # The lock guards this.
 
     class Meta:
         default_permissions = ()

@@ -23,11 +23,13 @@ class TaskRun(models.Model):
         MISSED = engine.MISSED, _("Missed")
         LOST = engine.LOST, _("Lost")
         SENT = engine.SENT, _("Sent")
+        DEFERRED = engine.DEFERRED, _("Deferred")
 
     class Origin(models.TextChoices):
         SCHEDULE = engine.SCHEDULE, _("Schedule")
         MANUAL = engine.MANUAL, _("Run now")
         BACKFILL = engine.BACKFILL, _("Backfill")
+        JOB = engine.JOB, _("Job")
 
     # No constraint, as checking it would cost every run; removing a task clears the column.
     task = models.ForeignKey(
@@ -63,10 +65,19 @@ class TaskRun(models.Model):
         _("queue"), max_length=100, default=engine.DEFAULT_QUEUE, db_default=engine.DEFAULT_QUEUE
     )
     priority = models.SmallIntegerField(_("priority"), default=0, db_default=0)
+    # All attempts at one instant but the first have the first one's id.
+    first_attempt_id = models.BigIntegerField(_("first attempt"), null=True, editable=False)
+    checkpoint = models.JSONField(_("checkpoint"), null=True, editable=False)
+    # Only a job has these four. Other runs take them from their tasks.
+    args = models.JSONField(_("positional arguments"), null=True, editable=False)
+    kwargs = models.JSONField(_("keyword arguments"), null=True, editable=False)
+    options = models.JSONField(_("options"), null=True, editable=False)
+    meta = models.JSONField(_("captured by middleware"), null=True, editable=False)
 
     # The scheduler's bookkeeping, as `engine.run` describes it. Only a ready run has `claimable_at`.
     isolated = models.BooleanField(default=False, db_default=False, editable=False)
     claimable_at = models.BigIntegerField(null=True, editable=False)
+    free_attempts = models.IntegerField(default=0, db_default=0, editable=False)
     routine = models.BooleanField(default=False, db_default=False, editable=False)
 
     objects = RunQuerySet.as_manager()
@@ -90,6 +101,13 @@ class TaskRun(models.Model):
                 fields=["queue", "priority", "function", "isolated", "claimable_at", "id"],
                 name="tickwheel_run_ready",
                 only=models.Q(claimable_at__isnull=False),
+                vendors=["postgresql", "sqlite"],
+            ),
+            # The later attempts at an instant.
+            SparseIndex(
+                fields=["first_attempt_id"],
+                name="tickwheel_run_attempts",
+                only=models.Q(first_attempt_id__isnull=False),
                 vendors=["postgresql", "sqlite"],
             ),
             # Pruning, reports and the run list. On PostgreSQL each running row would leave a dead entry.

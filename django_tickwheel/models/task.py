@@ -8,6 +8,8 @@ from django.utils import timezone as django_timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import task as engine
+from django_tickwheel.engine.run import DEFAULT_QUEUE
+from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.models.fields import FormerField, InstantField, KeyField, SparseIndex
 from django_tickwheel.models.task_reports import TaskReports
 from django_tickwheel.models.writes import orm_writes
@@ -74,6 +76,8 @@ class PeriodicTask(models.Model):
     critical = models.BooleanField(_("critical"), default=False)
     alert_after = models.IntegerField(_("failures before an alert"), null=True, blank=True)
     routing = models.JSONField(_("routing options"), default=dict, blank=True)
+    queue = KeyField(_("queue"), max_length=100, default=DEFAULT_QUEUE, db_default=DEFAULT_QUEUE)
+    priority = models.SmallIntegerField(_("priority"), default=0, db_default=0, blank=True)
 
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.ACTIVE)
     next_run_at = InstantField(_("next run"), null=True, editable=False)
@@ -83,6 +87,7 @@ class PeriodicTask(models.Model):
     pause_note = models.TextField(_("pause note"), blank=True, editable=False)
     declared_in = models.CharField(_("declared in"), max_length=255, blank=True, editable=False)
     problem = models.TextField(_("problem"), blank=True, editable=False)
+    meta = models.JSONField(_("captured by middleware"), null=True, editable=False)
 
     # The scheduler's bookkeeping, as `engine.task` describes it. A row written past this class, as in
     # a data migration, starts out parked, which makes the next node validate and schedule it.
@@ -102,6 +107,7 @@ class PeriodicTask(models.Model):
     # Field values as last read, so that `save()` writes only what was changed since.
     as_loaded: dict[str, Any] | None = None
     unconfirmed: frozenset[str] = frozenset()  # saved in a transaction that has not committed
+    left_to_defaults: Collection[str] = ()  # These options were not given to the constructor.
 
     class Meta:
         verbose_name = _("task")
@@ -138,6 +144,11 @@ class PeriodicTask(models.Model):
                 vendors=["postgresql", "sqlite"],
             ),
         ]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if kwargs:
+            self.left_to_defaults = [name for name in DEFAULT_OPTIONS if name not in kwargs]
+        super().__init__(*args, **kwargs)
 
     def __str__(self) -> str:
         return self.name or self.key

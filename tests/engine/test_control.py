@@ -1,205 +1,132 @@
-"""Pausing, resuming, resetting, removing, running now and cancelling, on both storages."""
+"""What a function can decide about its own run: deferring, giving up, checkpoints and stopping."""
 
-from dataclasses import asdict
+import json
 
 import pytest
+from django.db import transaction
 
-from django_tickwheel import InvalidTask, RunNotFound, SchedulerNotRunning, scheduler
-from tests.shop.tasks import work
-from tests.support.rig import NOON, after
+from django_tickwheel import RetryLater, RunLost
+from django_tickwheel.executors.context import CurrentRun
+from django_tickwheel.models import TaskRun
+from tests.shop.tasks import follow_script, work
+from tests.support.rig import micros
 
 
-def test_a_pause_is_not_an_outage(rig):
+@pytest.fixture(params=["job", "task"])
+def start(request, rig):
+    def start(function, *args, **options):
+        if request.param == "job":
+            rig.scheduler.enqueue(function, args, **options)
+        else:
+            rig.scheduler.add("task", function, args=args, at=rig.now, **options)
+
+    return start
+
+
+def statuses(rig):
+    return [run.status for run in rig.runs()]
+
+
+def under_way(node):
+    (call,) = node.engine.claims.calls()
+    return CurrentRun(call)
+
+
+def test_deferring_is_no_failure_and_spends_no_retry(rig, start, events):
     rig.start_node()
-    rig.scheduler.add("daily", work, cron="0 17 * * *", timezone="UTC")
-    rig.advance("4h")
-    rig.scheduler.pause("daily", note="Stocktaking")
-    task = rig.scheduler.get("daily")
-    assert (task.state, task.next_run_at, task.pause_note) == ("paused", None, "Stocktaking")
-    rig.advance("2h")
-    rig.scheduler.resume("daily")
-    rig.advance("1 day")
-    assert rig.history() == [("succeeded", after("29h"))]
-
-
-def test_a_one_off_that_passed_while_paused_runs_on_resuming_and_only_once(rig):
-    rig.start_node()
-    rig.scheduler.add("once", work, at=after("1h"), misfire="skip")
-    for _ in range(2):
-        rig.scheduler.pause("once")
-        rig.advance("2h")
-        rig.scheduler.resume("once")
-        rig.advance("1s")
-    assert rig.history() == [("succeeded", after("1h"))]
-
-
-def test_a_pause_holds_waiting_runs_but_not_run_now(rig, calls):
-    rig.start_node()
-    rig.scheduler.add("task", work, kwargs={"seconds": 2.5}, interval="1s", overlap="queue")
-    rig.advance("2.2s")
-    rig.scheduler.pause("task")
-    rig.scheduler.run_now("task")
-    rig.advance("10s")
-    assert [instant for _, instant, _ in calls] == [after("1s"), after("2.2s")]
-    assert rig.scheduler.get("task").queued == 1
-    rig.scheduler.resume("task")
-    rig.advance("100ms")
-    assert calls[-1][1] == after("2s")
-
-
-def test_run_now_waits_for_a_slot_and_leaves_the_schedule_alone(rig):
-    rig.start_node()
-    rig.scheduler.add("task", work, kwargs={"seconds": 1}, repeat_after="1h")
-    assert [rig.scheduler.run_now("task").status for _ in range(2)] == ["queued"] * 2
-    rig.advance("3s")
-    first, second = rig.runs()
-    assert second.started_at >= first.finished_at
-    assert rig.scheduler.get("task").next_run_at == after("1h")
-
-
-def test_reset_keeps_the_next_instant_of_an_unchanged_schedule_and_a_pause(rig):
-    rig.scheduler.reset("task", work, interval="1h")
-    rig.advance("10m")
-    assert rig.scheduler.reset("task", work, interval="60m", retries=2).next_run_at == after("1h")
-    assert rig.scheduler.reset("task", work, interval="1h", jitter="5s").next_run_at == after("1h")
-    assert rig.scheduler.reset("task", work, interval="2h").next_run_at == after("2h10m")
-    rig.scheduler.pause("task")
-    assert rig.scheduler.reset("task", work, interval="3h").state == "paused"
-
-
-def test_waiting_runs_use_the_new_definition(rig):
-    rig.scheduler.add("task", work, interval="1h")
-    rig.scheduler.run_now("task")
-    rig.scheduler.reset("task", work, kwargs={"fail": True}, interval="1h")
-    rig.start_node()
-    rig.advance("1s")
-    assert rig.history() == [("failed", NOON)]
-
-
-def test_edits_never_repeat_an_instant(rig, calls):
-    rig.start_node()
-    for at in ("1s", "1s"):
-        rig.scheduler.reset("task", work, at=after(at), name=str(len(calls)))
-        rig.advance("2s")
-    rig.scheduler.reset("task", work, interval="1h")
-    rig.scheduler.reset("task", work, at=after("1s"))
-    rig.advance("2s")
-    assert calls == [("task", after("1s"), 1)]
-
-
-def test_an_edit_just_after_an_early_claim_does_not_repeat_it(db_rig, calls):
-    db_rig.start_node()
-    db_rig.scheduler.add("task", work, cron="* * * * * *")
-    db_rig.advance("995ms")
-    db_rig.scheduler.reset("task", work, cron="*/1 * * * * *")
-    db_rig.advance("1.1s")
-    assert [instant for _, instant, _ in calls] == [after("1s"), after("2s")]
-
-
-def test_nothing_stale_fires(rig, calls):
-    rig.start_node()
-    for key in ("moved", "removed", "paused"):
-        rig.scheduler.add(key, work, at=after("1s"))
-    rig.advance("950ms")
-    rig.scheduler.reset("moved", work, at=after("2s"))
-    rig.scheduler.remove("removed")
-    rig.scheduler.pause("paused")
-    rig.advance("2s")
-    assert calls == [("moved", after("2s"), 1)]
-
-
-def test_removing_cancels_waiting_runs_and_lets_a_running_one_finish(rig, calls):
-    rig.start_node()
-    rig.scheduler.add(
-        "task", work, kwargs={"seconds": 3, "fail": True}, interval="1s", overlap="queue", retries=1
-    )
-    rig.advance("2.5s")
-    rig.scheduler.remove("task")
-    rig.advance("30s")
-    assert len(calls) == 1
-    assert rig.history() == [("failed", after("1s"))]
-    assert (rig.scheduler.stats().queued, rig.scheduler.stats().instances) == (0, 0)
-
-
-def test_cancel_stops_a_waiting_and_a_running_run_without_a_retry(rig, calls):
-    rig.start_node()
-    rig.scheduler.add("task", work, kwargs={"seconds": 60}, interval="1h", retries=3)
-    running, waiting = rig.scheduler.run_now("task"), rig.scheduler.run_now("task")
-    rig.advance("1s")
-    assert rig.scheduler.cancel(f" {waiting.id}").status == "cancelled"
-    assert rig.scheduler.cancel(running.id).status == "running"
-    rig.advance("30s")
-    task = rig.scheduler.get("task")
-    assert (len(calls), task.running, task.queued, task.consecutive_failures) == (1, 0, 0, 0)
-    assert [run.status for run in rig.runs()] == ["cancelled"]
-    with pytest.raises(RunNotFound):
-        rig.scheduler.cancel(10**30)
-
-
-def test_cancelling_a_retry_restarts_a_fixed_delay(rig):
-    rig.start_node()
-    rig.scheduler.add("task", work, kwargs={"fail": True}, repeat_after="1m", retries=1, retry_delay="1h")
-    rig.advance("2m")
-    rig.scheduler.cancel(rig.scheduler.get("task").last_run.id)
-    assert rig.scheduler.get("task").next_run_at == after("3m")
-
-
-def test_run_again_keeps_the_instant(rig, calls):
-    rig.start_node()
-    rig.scheduler.add("once", work, at=after("1s"))
+    start(follow_script, "later 30s", "fail", "later", "later", "fail", "fail", retry_delay="1s")
     rig.advance("1m")
-    rig.scheduler.run_again(rig.runs()[0].id)
+    assert statuses(rig) == ["deferred", "failed", "deferred", "deferred", "failed", "failed"]
+    first, second, third, fourth, *_ = rig.runs()
+    assert (second.started_at - first.finished_at, fourth.started_at - third.finished_at) == (micros(30), 0)
+    assert [details["will_retry"] for name, details in events if name == "run_failed"] == [True, True, False]
+
+
+def test_giving_up_leaves_the_retries_unused(rig, start):
+    rig.start_node()
+    start(follow_script, "give up")
+    rig.advance("1m")
+    assert [(run.status, run.summary) for run in rig.runs()] == [("failed", "The card was declined.")]
+
+
+def test_each_attempt_gets_the_latest_checkpoint(rig, start):
+    rig.start_node()
+    start(follow_script, "fail", "later", "done")
+    rig.advance("1m")
+    assert json.loads(rig.runs()[-1].outcome.result) == "later"
+
+
+def test_the_next_instant_starts_without_one(rig):
+    rig.start_node()
+    rig.scheduler.add("task", follow_script, args=["done"], interval="1s")
+    rig.advance("2s")
+    assert [run.outcome.result for run in rig.runs()] == [None, None]
+
+
+def test_a_fixed_delay_counts_from_the_last_attempt(rig):
+    rig.start_node()
+    rig.scheduler.add("task", follow_script, args=["later 30s", "done"], repeat_after="20s")
+    rig.advance("60s")
+    assert rig.scheduler.get("task").next_run_at.timestamp() * 1e6 == rig.runs()[1].finished_at + micros(20)
+
+
+@pytest.mark.parametrize(("retries", "expected"), [(0, ["lost"]), (1, ["lost", "lost", "lost", "succeeded"])])
+def test_an_orderly_shutdown_spends_no_retry(rig, start, retries, expected):
+    start(work, kwargs={"seconds": 10}, retries=retries)
+    for _ in range(3):
+        node = rig.start_node()
+        rig.advance("1s")
+        node.engine.dispatcher.draining = True
+        node.engine.dispatcher.cut_off("Told to stop.")
+        rig.stop(node)
+    rig.start_node()
+    rig.advance("11s")
+    assert statuses(rig) == expected
+
+
+def test_a_run_is_stopping_once_its_node_drains(rig, start):
+    node = rig.start_node()
+    start(work, kwargs={"seconds": 10})
     rig.advance("1s")
-    assert calls == [("once", after("1s"), 1)] * 2
+    assert not under_way(node).stopping
+    node.engine.dispatcher.draining = True
+    rig.advance(0)
+    assert under_way(node).stopping
 
 
-def test_stats_and_state(rig):
-    rig.start_node()
-    rig.scheduler.add("busy", work, kwargs={"seconds": 60}, interval="1s", max_instances=2)
-    rig.scheduler.add("done", work, at=NOON)
-    rig.scheduler.add("paused", work, interval="1s")
-    rig.scheduler.pause("paused")
-    rig.advance("4.5s")
-    rig.scheduler.run_now("busy")
-    rig.scheduler.set_max_concurrency(7)
-    assert asdict(rig.scheduler.stats()) == {
-        "total": 3,
-        "pending": 1,
-        "paused": 1,
-        "finished": 1,
-        "running": 1,
-        "instances": 2,
-        "queued": 1,
-        "skipped": 2,
-        "max_concurrency": 7,
-        "concurrency_policy": "block",
-    }
-    state = rig.scheduler.state()
-    assert (state["busy"].running, state["busy"].next_run_at) == (2, after("5s"))
-    assert (state["done"].last_run.status, state["paused"].last_run) == ("succeeded", None)
-    with pytest.raises(AttributeError):
-        state["busy"].state = "paused"
+def test_a_lost_run_is_told_and_can_store_nothing(db_rig):
+    frozen = db_rig.start_node()
+    job = db_rig.scheduler.enqueue(work, kwargs={"seconds": 100}, retries=1)
+    db_rig.advance("1s")
+    run = under_way(frozen)
+    run.checkpoint({"done": 1})
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        run.checkpoint({"done": 2})
+        1 / 0  # noqa: B018
+    db_rig.kill(frozen)
+    other = db_rig.start_node()
+    db_rig.advance("45s")
+    assert not run.stopping
+    db_rig.nodes.append(frozen)
+    db_rig.advance(0)
+    assert (run.stopping, under_way(other).stopping) == (True, False)
+    with pytest.raises(RunLost):
+        run.checkpoint({"done": 3})
+    assert (under_way(other).last_checkpoint, under_way(other).first_attempt_id) == ({"done": 1}, job.id)
+    assert list(TaskRun.objects.values_list("checkpoint", flat=True)) == [{"done": 1}] * 2
 
 
-def test_a_bad_limit_is_refused(rig):
-    with pytest.raises(InvalidTask, match="block, skip"):
-        rig.scheduler.set_max_concurrency(3, "drop")
-    assert rig.scheduler.stats().max_concurrency is None
+@pytest.mark.parametrize(
+    ("value", "words"), [(object(), "not JSON serializable"), ("\0", "NUL"), ("x" * 300_000, "256 kB")]
+)
+def test_a_checkpoint_that_cannot_be_stored_says_why(rig, value, words):
+    node = rig.start_node()
+    rig.scheduler.enqueue(work, kwargs={"seconds": 10})
+    rig.advance(0)
+    with pytest.raises(ValueError, match=words):
+        under_way(node).checkpoint(value)
 
 
-def test_the_shared_scheduler_on_memory_refuses_writes_that_nobody_would_see(settings):
-    settings.TICKWHEEL = {"STORAGE": "Memory"}
-    with pytest.raises(SchedulerNotRunning):
-        scheduler.add("task", work, interval="1h")
-    with scheduler:
-        assert scheduler.add("task", work, interval="1h").state == "active"
-
-
-def test_a_pause_during_a_run_keeps_the_fixed_delay(rig, calls):
-    rig.start_node()
-    rig.scheduler.add("task", work, kwargs={"seconds": 3}, repeat_after="1s", overlap="queue")
-    rig.advance("1.5s")
-    rig.scheduler.pause("task")
-    rig.scheduler.resume("task")
-    rig.advance("4s")
-    assert [instant for _, instant, _ in calls] == [after("1s"), after("5s")]
+def test_a_bad_delay_is_refused_where_it_is_raised():
+    with pytest.raises(ValueError, match="after='soon'"):
+        RetryLater("soon")

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -14,12 +15,17 @@ def named(events, name):
     return [details for sent, details in events if sent == name]
 
 
+def assert_spread(runs, *delays):
+    for (earlier, later), delay in zip(pairwise(runs), delays, strict=True):
+        assert micros(delay) <= later.started_at - earlier.finished_at <= 1.1 * micros(delay) + 1000
+
+
 def test_retries_back_off_and_count_as_one_failure(rig, calls, events, caplog):
     rig.start_node()
     rig.scheduler.add("task", work, kwargs={"fail": True}, interval="1h", retries=3)
     rig.advance("1h30m")
     assert calls == [("task", after("1h"), attempt) for attempt in (1, 2, 3, 4)]
-    assert [run.started_at - run.scheduled_for for run in rig.runs()] == list(map(micros, (0, 10, 30, 70)))
+    assert_spread(rig.runs(), "10s", "20s", "40s")
     assert [event["will_retry"] for event in named(events, "run_failed")] == [True, True, True, False]
     (error,) = [record for record in caplog.records if record.levelno == logging.ERROR]
     assert (error.exc_info[0], error.tickwheel["consecutive_failures"]) == (ValueError, 1)
@@ -31,9 +37,16 @@ def test_back_off_is_capped(rig):
     rig.start_node()
     rig.scheduler.add("task", work, kwargs={"fail": True}, at=rig.now, retries=3, retry_delay="40m")
     rig.advance("5h")
-    assert [run.started_at - run.scheduled_for for run in rig.runs()] == list(
-        map(micros, ("0s", "40m", "100m", "160m"))
-    )
+    assert_spread(rig.runs(), "40m", "60m", "60m")
+
+
+def test_runs_that_fail_together_do_not_come_back_together(rig):
+    rig.start_node()
+    rig.scheduler.enqueue_many([{"function": work, "kwargs": {"fail": True}, "retries": 1}] * 50)
+    rig.advance("12s")
+    waits = [run.ready_at - run.scheduled_for for run in rig.runs() if run.attempt == 2]
+    assert len(set(waits)) == 50
+    assert micros(10) <= min(waits) < micros(10.2) < micros(10.8) < max(waits) <= micros(11)
 
 
 @pytest.mark.parametrize("critical", [True, False])

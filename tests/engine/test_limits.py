@@ -6,12 +6,7 @@ import pytest
 
 from django_tickwheel.engine.dispatch import scheduling
 from tests.shop.tasks import failing, work
-from tests.support.rig import after, micros
-
-
-def peak(runs):
-    edges = sorted(e for run in runs if run.started_at for e in ((run.started_at, 1), (run.finished_at, -1)))
-    return max(sum(step for _, step in edges[: index + 1]) for index in range(len(edges)))
+from tests.support.rig import after, micros, peak
 
 
 @pytest.mark.parametrize(

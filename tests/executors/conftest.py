@@ -37,7 +37,7 @@ class Bench:
         self.kind, self.clock, self.started, self.ended = kind, Clock(), [], []
         reporter = Reporter(self.clock, self.started.append, self.note_end)
         if kind in IN_WORKERS:
-            self.executor = Supervisor(Template(), reporter, processes, workers, memory).executor(
+            self.executor = Supervisor(Template(), reporter, processes, workers, memory, "").executor(
                 IN_WORKERS[kind]
             )
         else:

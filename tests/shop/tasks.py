@@ -3,7 +3,7 @@
 from datetime import date
 from decimal import Decimal
 
-from django_tickwheel import current_run, register
+from django_tickwheel import GiveUp, RetryLater, current_run, register
 
 # (key, scheduled_for, attempt) of every call of `work`, in order.
 calls = []
@@ -29,3 +29,18 @@ def send_report(team: int, day: date | None = None, budget: Decimal = Decimal(0)
 
 def unregistered():
     pass
+
+
+@register(retries=2, priority=5)
+def follow_script(*steps: str, seconds: float = 0):
+    """Each attempt takes the next step, stores it as its checkpoint, and returns the one before."""
+    run = current_run()
+    step = steps[run.attempt - 1]
+    run.checkpoint(step)
+    if step == "fail":
+        raise ValueError("It broke.")
+    if step == "give up":
+        raise GiveUp("The card was declined.")
+    if step.startswith("later"):
+        raise RetryLater(step.removeprefix("later") or None)
+    return run.last_checkpoint

@@ -41,9 +41,7 @@ class Node(SteppedNode):
             reporter.ended(call, outcome)
 
         started = partial(self.oracle.started, node=self.name)
-        executor = super().make_executor(kind, replace(reporter, started=started, ended=ended))
-        executor.start_delay = self.start_delay
-        return executor
+        return super().make_executor(kind, replace(reporter, started=started, ended=ended))
 
 
 class Door:

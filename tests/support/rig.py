@@ -26,6 +26,11 @@ def after(span):
     return NOON + parse_duration(span)
 
 
+def peak(runs):
+    edges = sorted(e for run in runs if run.started_at for e in ((run.started_at, 1), (run.finished_at, -1)))
+    return max(sum(step for _, step in edges[: index + 1]) for index in range(len(edges)))
+
+
 class ScriptedExecutor(Executor):
     """Calls the function as it starts, and reports the outcome when its `seconds` have passed on the clock.
 
@@ -92,11 +97,13 @@ class ScriptedExecutor(Executor):
 class SteppedNode:
     """Take a name out of `parts` to make that thread hang."""
 
-    def __init__(self, rig, declares):
+    def __init__(self, rig, declares, queues=None):
         self.clock, self.executors, self.woken = rig.clock, [], False
         events = Events(rig.scheduler)
         events.observers.append(rig.ended.extend)
-        self.engine = engine = Node(rig.storage, events, self.make_executor, self.wake, declares=declares)
+        self.engine = engine = Node(
+            rig.storage, events, self.make_executor, self.wake, declares=declares, queues=queues
+        )
         self.name = engine.me.name
         self.steps = {
             "dispatcher": engine.dispatcher.step,
@@ -109,8 +116,13 @@ class SteppedNode:
         if not rig.storage.shared:
             rig.storage.listen(self.poll_now, None)
 
+    def start_delay(self):
+        return 0
+
     def make_executor(self, kind, reporter):
-        self.executors.append(ScriptedExecutor(reporter, self.engine.storage.config.workers))
+        self.executors.append(
+            ScriptedExecutor(reporter, self.engine.storage.config.workers, self.start_delay)
+        )
         return self.executors[-1]
 
     def wake(self):
@@ -154,8 +166,8 @@ class Rig:
         """Change settings, in `Config`'s units, before any node starts."""
         self.storage.config = replace(self.storage.config, **changes)
 
-    def start_node(self, declares=False):
-        self.nodes.append(SteppedNode(self, declares))
+    def start_node(self, declares=False, queues=None):
+        self.nodes.append(SteppedNode(self, declares, queues))
         return self.nodes[-1]
 
     def kill(self, node):
@@ -197,9 +209,9 @@ class Rig:
         for node in self.nodes:
             dispatcher = node.engine.dispatcher
             if "dispatcher" in node.parts:
-                dispatcher.lingers = False
+                dispatcher.is_simulated = True
                 dispatcher.step()
-                dispatcher.lingers, node.woken = True, True
+                dispatcher.is_simulated, node.woken = False, True
         return len(self.ended) > before
 
     def skip_idle_time(self, target):

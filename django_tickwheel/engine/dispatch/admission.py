@@ -1,5 +1,6 @@
 """Says which runs one transaction may start. Every claim is made here."""
 
+from collections import Counter
 from collections.abc import Container
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,18 +16,29 @@ from django_tickwheel.engine.task_runs import Start
 
 class Admitted(NamedTuple):
     run: Run
-    task: LoadedTask
+    task: LoadedTask | None  # A job has none.
     awaited: bool  # Something is known to wait for its outcome.
 
 
 class Admission:
-    def __init__(self, changes: Changes, selection: Selection, limits: Limits, own: Container[int]) -> None:
+    def __init__(
+        self,
+        changes: Changes,
+        selection: Selection,
+        limits: Limits,
+        own: Container[int],
+        queues: Container[str],
+    ) -> None:
         self._changes = changes
         self._starts = selection.starts
         self._room = selection.room
         self._limits = limits
         self._own = own
+        self._queues = queues
+        self._free_in_queues: dict[str, int] = {}
         self.admitted: list[Admitted] = []
+        self.by_queue: Counter[str] = Counter()  # Only queues with a limit or a rate are counted.
+        limits.read_if_stale()
 
     @property
     def skips_instants(self) -> bool:
@@ -38,13 +50,16 @@ class Admission:
     def limit(self) -> int | None:
         return self._limits.limit.runs
 
+    def is_limited(self, group: RunGroup) -> bool:
+        return self._limits.restricts(group.queue)
+
     def most(self, group: RunGroup) -> int:
         """How many runs of the group may still start."""
-        return min(self._starts[group], (self._free_under_limit or 0) - len(self.admitted))
+        return min(self._starts[group], self._free(group.queue))
 
     def start(self, task: LoadedTask, cursor: TaskCursor, run: Run, alone: bool) -> bool:
         """Claim a run of a locked task, with room that was given to its group or is left over."""
-        if (self._free_under_limit or 0) <= len(self.admitted) or run.id in self._own:
+        if self._free(run.group.queue) <= 0 or run.id in self._own:
             return False
         if self._starts[run.group] > 0:
             self._starts[run.group] -= 1
@@ -55,17 +70,17 @@ class Admission:
 
     def starter_with_spare_room(self, task: LoadedTask, cursor: TaskCursor) -> Start | None:
         """For a run that its predecessor's end has unblocked. It must not go before those that waited."""
-        if self._limits.any or task.problem:
+        if self._limits.restricts(task.group.queue) or task.problem or task.group.queue not in self._queues:
             return None
         return partial(self._start_with_spare_room, task, cursor)
 
-    def start_ready(self, task: LoadedTask, run: Run) -> bool:
+    def start_ready(self, task: LoadedTask | None, run: Run) -> bool:
         """Claim a ready run, within `most`. Its task is not locked."""
         if run.id in self._own:  # Its last claim is still being handed back.
             return False
         self._starts[run.group] -= 1
-        run.claim(self._changes.node, self._changes.now, routine=False)
-        self.admitted.append(Admitted(run, task, task.definition.schedule.trigger == "repeat_after"))
+        run.claim(self._changes.node, self._changes.now, routine=task is None)
+        self._admit(run, task, task is not None and task.definition.schedule.trigger == "repeat_after")
         return True
 
     def _start_with_spare_room(self, task: LoadedTask, cursor: TaskCursor, run: Run, alone: bool) -> bool:
@@ -79,7 +94,21 @@ class Admission:
         run.claim(
             self._changes.node, self._changes.now, routine=not (awaited or cursor.failures or cursor.alerts)
         )
+        self._admit(run, task, awaited)
+
+    def _admit(self, run: Run, task: LoadedTask | None, awaited: bool) -> None:
         self.admitted.append(Admitted(run, task, awaited))
+        if run.group.queue in self._free_in_queues:
+            self.by_queue[run.group.queue] += 1
+
+    def _free(self, queue: str) -> int:
+        """The strictest limit wins."""
+        free = (self._free_under_limit or 0) - len(self.admitted)
+        if free <= 0 or queue not in self._limits.queues:
+            return free
+        if queue not in self._free_in_queues:
+            self._free_in_queues[queue] = self._limits.lock_and_count_free_in(queue)
+        return min(free, self._free_in_queues[queue] - self.by_queue[queue])
 
     @cached_property
     def _free_under_limit(self) -> int | None:

@@ -7,6 +7,7 @@ it as the recent runs of its function did.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from sys import maxsize
 
 from django_tickwheel.engine.executor import FULL_SLOT, Call, Executor, kind_of, reserved_slots
 from django_tickwheel.engine.run import RunGroup
@@ -89,7 +90,7 @@ class Capacity:
         """Raises `InvalidTask` for a function that this node lacks. Executors are made on first use."""
         if load := self._by_group.get(group):
             return load
-        function = registry.resolve(group.function)
+        function = registry.resolve_stored(group.function)
         kind = kind_of(function, group.isolated)
         if kind not in self._executors:
             self._executors[kind] = ExecutorLoad(self._make_executor(kind))
@@ -105,9 +106,11 @@ class Capacity:
 class Room:
     """The room that is free for one transaction. This is the only place where capacity is judged."""
 
-    def __init__(self, capacity: Capacity, most: int) -> None:
+    def __init__(self, capacity: Capacity, most: int, in_queues: dict[str, int]) -> None:
+        """`in_queues` says how many runs may start in each queue that has a limit or a rate."""
         self._capacity = capacity
-        self.runs_left = most
+        self._runs_left = most
+        self._in_queues = in_queues
         self._promised: Counter[FunctionLoad | ExecutorLoad] = Counter()
 
     def fits(self, group: RunGroup) -> int:
@@ -119,13 +122,18 @@ class Room:
             return 0
         # The reserve is open to a function only until it has one slot's worth.
         usable = max(free - shared.reserved, min(free, FULL_SLOT - load.taken - own))
-        return max(0, min(self.runs_left, -(-usable // load.expected_time)))
+        return max(
+            0,
+            min(self._runs_left, self._in_queues.get(group.queue, maxsize), -(-usable // load.expected_time)),
+        )
 
     def take(self, group: RunGroup, most: int) -> int:
         count, load = min(most, self.fits(group)), self._capacity.load_of(group)
         self._promised[load] += count * load.expected_time
         self._promised[load.shared] += count * load.expected_time
-        self.runs_left -= count
+        self._runs_left -= count
+        if group.queue in self._in_queues:
+            self._in_queues[group.queue] -= count
         return count
 
     def share(self, demands: Sequence[tuple[RunGroup, int]]) -> list[int]:

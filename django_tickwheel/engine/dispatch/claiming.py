@@ -1,4 +1,4 @@
-"""Step 2, claiming: take ready runs, group by group, as far as this node has room.
+"""Claiming: take ready runs, group by group, as far as this node has room.
 
 It locks only the runs. Their tasks are read without a lock, since an edit locks its task's ready runs.
 """
@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.admission import Admission
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.parking import ParkRequest
-from django_tickwheel.engine.run import CANCELLED, Run, RunGroup
+from django_tickwheel.engine.run import CANCELLED, JOB, Run, RunGroup
 from django_tickwheel.engine.task_runs import is_held, line_up_whole
 from django_tickwheel.instants import SECOND, Micros
 
@@ -42,7 +43,9 @@ class Claiming:
         cursors = changes.storage.tasks.cursors({run.task_id for run in runs if run.task_id})
         tasks = self._cache.current(cursors.values())
         for run in runs:
-            if (cursor := cursors.get(run.task_id or 0)) is None:
+            if run.origin == JOB:
+                claimed += self._start(None, run)
+            elif (cursor := cursors.get(run.task_id or 0)) is None:
                 changes.save_ended(run.close(CANCELLED, "The task was removed.", changes.now))
             elif (task := tasks.get(cursor.id)) is None:
                 continue  # It was edited just now.
@@ -50,12 +53,16 @@ class Claiming:
                 misplaced.add(cursor.id)
             elif task.problem:
                 self.unrunnable.append(ParkRequest.of(task))
-            elif self._admission.start_ready(task, run):
-                changes.runs.save(run)
-                claimed += 1
+            else:
+                claimed += self._start(task, run)
         if misplaced:
             changes.flush()
             locked = changes.storage.tasks.try_lock(misplaced)
             definitions = {i: task.definition for i, task in self._cache.current(locked.values()).items()}
             line_up_whole(changes, [(locked[i], definition) for i, definition in definitions.items()])
         return claimed
+
+    def _start(self, task: LoadedTask | None, run: Run) -> bool:
+        if started := self._admission.start_ready(task, run):
+            self._changes.runs.save(run)
+        return started

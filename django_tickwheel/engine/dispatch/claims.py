@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
 from sys import maxsize
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django_tickwheel.engine.clock import Clock, Monotonic
 from django_tickwheel.engine.dispatch.capacity import FunctionLoad
 from django_tickwheel.engine.executor import FULL_SLOT, Call, Executor
-from django_tickwheel.engine.run import LOST, SENT, SUCCEEDED, Outcome, Run
+from django_tickwheel.engine.run import LOST, SENT, SUCCEEDED, Outcome, Retry, Run
 from django_tickwheel.instants import Micros
 
 
@@ -39,6 +39,7 @@ class _Claim:
 
 
 _ready_at = attrgetter("ready_at")
+_priority = attrgetter("run.group.priority")
 _has_slot = attrgetter("has_slot")
 
 
@@ -115,6 +116,7 @@ class Claims:
         self._early.sort(key=_ready_at)
         if count := bisect_right(self._early, now, key=_ready_at):
             due, self._early = self._early[:count], self._early[count:]
+            due.sort(key=_priority, reverse=True)
             self._submitted.append((self._clock.monotonic(), due))
             self._submitted_at = now
             for executor, calls in _by_executor(due).items():
@@ -176,6 +178,14 @@ class Claims:
             else:
                 claim.load.shared.executor.cancel(claim.call)
 
+    def warn(self, but: Container[int] = ()) -> None:
+        """Tell the functions that they should come to an end."""
+        claims = [claim for i, claim in self._under_way.items() if not (claim.call.stopping or i in but)]
+        for executor, calls in _by_executor(claims).items():
+            for call in calls:
+                call.stopping = True
+            executor.warn(calls)
+
     def hand_back_early(self) -> None:
         early, self._early = self._early, []
         for claim in early:
@@ -195,10 +205,11 @@ class Claims:
     def cut_off(self, reason: str) -> list[Report]:
         """Give up on the runs under way."""
         now = self._clock.now()
-        reports = [
-            Report(claim.run, claim.call.outcome(SENT if claim.call.remote_id else LOST, now, reason))
-            for claim in self._under_way.values()
-        ]
+        reports = []
+        for claim in self._under_way.values():
+            sent = claim.call.remote_id
+            outcome = claim.call.outcome(SENT if sent else LOST, now, reason)
+            reports.append(Report(claim.run, outcome if sent else outcome._replace(retry=Retry.FREE)))
         self.forget(self.calls())
         return reports
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from django.db import DataError, IntegrityError
 
 from django_tickwheel.engine.changes import Changes
-from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.clock import LONG_AGO
 from django_tickwheel.engine.dispatch import handover
 from django_tickwheel.engine.dispatch.admission import Admission, Admitted
 from django_tickwheel.engine.dispatch.bulk_recorder import BulkRecorder
+from django_tickwheel.engine.dispatch.calls import ClaimLifetimes, make_calls
 from django_tickwheel.engine.dispatch.capacity import Capacity, Room
 from django_tickwheel.engine.dispatch.claiming import Claiming
 from django_tickwheel.engine.dispatch.claims import Claims, Report
@@ -32,10 +33,6 @@ from django_tickwheel.engine.parking import ParkRequest
 from django_tickwheel.engine.storage import NodeProgress, Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
-# A run that has not started this long after its claim is handed back, to be claimed afresh. It is long
-# enough for a worker process to start, and leaves `LOST_AFTER` time to spare.
-_CLAIM_LIFETIME: Micros = SECOND
-
 
 class Dispatcher:
     def __init__(
@@ -51,6 +48,7 @@ class Dispatcher:
         self._storage = storage
         self._clock = clock = storage.clock
         self._node = heartbeat.node.name
+        self._queues = queues = frozenset(heartbeat.node.queues)
         self._heartbeat = heartbeat
         self._capacity = capacity
         self._claims = claims
@@ -58,23 +56,24 @@ class Dispatcher:
         self._events = events
         self._park = park
         self._cache = TaskCache(storage)
-        self._due_tasks = DueTasks(storage, self._cache)
-        self._ready = ReadyGroups()
+        self._due_tasks = DueTasks(storage, self._cache, queues)
+        self._ready = ReadyGroups(queues)
         self._limits = Limits(storage)
         self._outbox = Outbox(clock)
         self._own_runs = OwnRuns(storage, self._node, claims, self._outbox)
-        self._poller = Poller(storage, self._due_tasks, self._ready, self._limits)
+        self._poller = Poller(storage, self._due_tasks, self._ready, self._limits, queues)
         self._selector = Selector(clock, self._due_tasks, self._ready, capacity, self._limits)
         self._faults = FaultLog(
             clock, "The scheduler cannot dispatch, and keeps trying", "The scheduler is dispatching again."
         )
         self._from_other_nodes: deque[Report] = deque()
-        self._transaction_times = deque([0], maxlen=16)
+        self._lifetimes = ClaimLifetimes(storage.config.lost_after)
         self._retry_at = LONG_AGO
         self._dispatched_at: Micros = clock.now()
         self._in_burst = False
         self.draining = False
-        self.lingers = True  # Outcomes may wait a moment, to be written together.
+        # In a simulation no time passes: a claim starts at once, and an outcome cannot wait for others.
+        self.is_simulated = False
 
     # Other threads may call these three.
 
@@ -98,6 +97,7 @@ class Dispatcher:
         """Do what is due. Returns how long to sleep unless woken."""
         if self.draining:
             self._claims.hand_back_early()
+            self._claims.warn()
         self._claims.submit_due()
         self._claims.review()
         if self._clock.monotonic() >= self._retry_at:
@@ -116,7 +116,8 @@ class Dispatcher:
 
     def known_times(self) -> list[Micros]:
         """When the tasks that it watches or has claimed are due, for a simulation to move its clock to."""
-        return [*self._due_tasks.due_times(), *(run.ready_at for run in self._claims.early_runs())]
+        times = [*self._due_tasks.due_times(), *(run.ready_at for run in self._claims.early_runs())]
+        return [*times, self._clock.now() + (self._limits.time_until_retry() or 0)]
 
     @property
     def _takes_work(self) -> bool:
@@ -133,7 +134,7 @@ class Dispatcher:
             selection = self._selector.select(self._clock.now(), len(self._claims))
             self._park(selection.broken)
         else:
-            selection = Selection(Room(self._capacity, 0))
+            selection = Selection(Room(self._capacity, 0, {}))
         size = len(selection.to_schedule)
         self._in_burst = size > MOST_STARTS // 2 and (self._in_burst or self._selector.has_backlog)
         self._record_in_bulk()
@@ -164,10 +165,10 @@ class Dispatcher:
     def _collect(self) -> None:
         now = self._clock.now()
         reports, awaited = self._claims.collect()
-        self._outbox.add(reports, urgent=awaited)
-        self._outbox.has_all_until(now)
         if reports:
-            self._limits.note_freed_slots()
+            freed_queue = self._limits.note_ended(report.run for report in reports)
+            self._outbox.add(reports, urgent=awaited or freed_queue)
+        self._outbox.has_all_until(now)
 
     def _record_in_bulk(self) -> None:
         if result := self._bulk_recorder.take_result():
@@ -197,7 +198,7 @@ class Dispatcher:
         began = self._clock.monotonic()
         with self._storage.dispatching():
             changes = Changes(self._storage, self._node)
-            admission = Admission(changes, selection, self._limits, self._own_runs)
+            admission = Admission(changes, selection, self._limits, self._own_runs, self._queues)
             recording = Recording(changes, admission, self._cache)
             claiming = Claiming(changes, admission, self._cache)
             overlap = Overlap(changes, self._claims)
@@ -207,11 +208,18 @@ class Dispatcher:
             claiming.claim(selection.to_claim.items())
             scheduling.schedule(selection.to_schedule)
             changes.complete()
-            arguments = self._storage.tasks.arguments(
-                {t.id for _, t, _ in admission.admitted if not t.arguments}
+            short = self._lifetimes.under_rates(self._limits.queues)
+            last_start = {q: changes.now + (0 if self.is_simulated else span) for q, span in short.items()}
+            self._limits.write_starts(admission.by_queue, last_start)
+            calls, damaged = make_calls(
+                self._storage, admission.admitted, began, self._lifetimes.usual, short
             )
+        self._lifetimes.note_transaction(self._clock.since(began))
         self._outbox.written(recording.postponed)
-        self._start(admission.admitted, arguments, self._start_by(began))
+        self._outbox.add(damaged)
+        self._start(calls)
+        started = [admitted.run for admitted, _ in calls]
+        self._limits.note_claims(started)
         self._claims.mark_awaited(scheduling.waited_for)
         self._claims.cancel(overlap.replaced)
         self._ready.update(claiming.next_ready)
@@ -220,28 +228,18 @@ class Dispatcher:
         for due, at in scheduling.postponed:
             self._due_tasks.look_again(due, at)
         self._park(claiming.unrunnable)
-        self._selector.note_starts([run for run, _, _ in admission.admitted], changes.now)
+        self._selector.note_starts(started, changes.now)
         announce_routine(self._events, recording.routine)
         changes.announce(self._events)
 
-    def _start_by(self, began: Monotonic) -> Monotonic:
-        # Where every transaction is slow, its usual time must not count against the claim.
-        self._transaction_times.append(self._clock.since(began))
-        lost_after = self._storage.config.lost_after
-        allowance = min(*self._transaction_times, lost_after // 4)
-        return Monotonic(began + allowance + min(_CLAIM_LIFETIME, lost_after // 2))
-
-    def _start(self, admitted: list[Admitted], arguments: dict[int, str], start_by: Monotonic) -> None:
-        for run, task, awaited in admitted:
-            given = task.arguments or arguments.get(task.id, "")
-            call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, given, start_by)
-            call.definition = task.definition
+    def _start(self, calls: list[tuple[Admitted, Call]]) -> None:
+        for (run, _, awaited), call in calls:
             self._claims.add(run, call, self._capacity.load_of(run.group), awaited=awaited)
         self._claims.submit_due()
 
     @property
     def _linger(self) -> Linger:
-        if self.draining or self._limits.any or not self.lingers:
+        if self.draining or self._limits.is_global or self.is_simulated:
             return Linger.NOT_AT_ALL  # Something may be waiting for the slot, or for the node to stop.
         if self._in_burst or self._outbox.has_lent:
             return Linger.IN_BURST

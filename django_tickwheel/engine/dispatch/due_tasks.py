@@ -1,7 +1,7 @@
 """Follows each task that is due soon, from the poll that finds it until a transaction takes it up."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from django_tickwheel.engine.dispatch.task_cache import LIFETIME, TaskCache
@@ -37,9 +37,10 @@ class BacklogKey(NamedTuple):
 
 
 class DueTasks:
-    def __init__(self, storage: Storage, cache: TaskCache) -> None:
+    def __init__(self, storage: Storage, cache: TaskCache, queues: Container[str]) -> None:
         self._storage = storage
         self._cache = cache
+        self._queues = queues
         self._now = storage.clock.now()
         self._timers: Timers[Due] = Timers(storage.config, self._now)
         # An entry of a backlog counts only while it is still the one in here.
@@ -133,7 +134,7 @@ class DueTasks:
         return [due.due_at for due in self._watched.values()]
 
     def _watch(self, task: LoadedTask, next_at: Micros | None, due_at: Micros | None) -> None:
-        if due_at is None:
+        if due_at is None or task.group.queue not in self._queues:
             return self._forget(task.id)
         due = self._watched[task.id] = Due(task, next_at, due_at)
         if due_at > self._now:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.clock import LONG_AGO
+from django_tickwheel.engine.dispatch.calls import job_call
 from django_tickwheel.engine.dispatch.claims import Report
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import RUNNING, SENT, Outcome, Run
+from django_tickwheel.engine.loaded_task import LoadedTask
+from django_tickwheel.engine.run import JOB, RUNNING, SENT, Outcome, Payload, Run
+from django_tickwheel.errors import InvalidTask
 
 
 def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
@@ -29,16 +32,29 @@ def adopt(
     unchanged = [row for run in orphans if (row := rows.pop(run.id, None)) and row.node == run.node]
     cursors = changes.storage.tasks.cursors({run.task_id for run in unchanged if run.task_id})
     tasks = cache.current(cursors.values())
+    payloads = store.payloads([run.id for run in unchanged if run.origin == JOB])
     followed, given_up = [], []
     for run in (run for run in unchanged if run.state == RUNNING):
-        task = tasks.get(run.task_id or 0)
-        if task is None or task.problem or not task.function.runs_on:
+        call = _call_to_follow(run, tasks.get(run.task_id or 0), payloads.get(run.id))
+        if call is None or not call.function.runs_on:
             reason = "The node that sent it is gone, and no other could read its outcome."
             given_up.append(Report(run, Outcome(SENT, run.started_at, changes.now, reason=reason)))
             continue
-        call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, "", LONG_AGO)
-        call.definition, call.started_at, call.remote_id = task.definition, run.started_at, run.remote_id
-        run.node, run.group = changes.node, task.group
+        call.started_at, call.remote_id = run.started_at, run.remote_id
+        run.node, run.group = changes.node, call.definition.group
         followed.append((run, call))
     store.report_live([call for _, call in followed], changes.node)
     return followed, given_up
+
+
+def _call_to_follow(run: Run, task: LoadedTask | None, payload: Payload | None) -> Call | None:
+    if payload:
+        try:
+            return job_call(run, payload, LONG_AGO)
+        except InvalidTask:
+            return None
+    if task is None or task.problem:
+        return None
+    call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, "", LONG_AGO)
+    call.definition = task.definition
+    return call

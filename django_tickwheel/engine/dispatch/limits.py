@@ -1,13 +1,20 @@
-"""The limit on runs at once over all nodes."""
+"""The limits that hold over all nodes: the global one, and each queue's limit and rate.
 
+A node guesses at them to choose its work. It counts for certain in the transaction, under a lock.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from sys import maxsize
 
-from django_tickwheel.engine.clock import LONG_AGO
-from django_tickwheel.engine.run import RUNNING
+from django_tickwheel.conf import QueueRules
+from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.queues import RecentStarts, rules_in_force
+from django_tickwheel.engine.run import RUNNING, Run
 from django_tickwheel.engine.storage import Limit, Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
-_LOCK = "limit"
+_GLOBAL = ""  # No queue has this name.
 _LOCK_RETRY: Micros = 2 * MILLISECOND
 # Slots that other nodes free are noticed only by asking again.
 _FULL_RETRY: Micros = 100 * MILLISECOND
@@ -18,40 +25,113 @@ class Limits:
         self._storage = storage
         self._clock = storage.clock
         self.limit = Limit(None, "block")
-        self._read_at = self._ask_again_at = LONG_AGO
+        self.queues: dict[str, QueueRules] = {}  # These are the queues that have a limit or a rate.
+        self._read_at = LONG_AGO
+        self._full_until: dict[str, Monotonic] = {}
+        self._spent_until: dict[str, Monotonic] = {}  # Their rates allow no start before then.
+        self._own_runs: dict[str, set[int]] = defaultdict(set)
+        self._recent: dict[str, RecentStarts] = {}  # The transaction under way has read these.
 
     @property
-    def any(self) -> bool:
+    def is_global(self) -> bool:
+        """Whether there is a global limit."""
         return self.limit.runs is not None
 
+    def restricts(self, queue: str) -> bool:
+        return self.limit.runs is not None or queue in self.queues
+
     def read(self) -> None:
-        before, self.limit = self.limit, self._storage.nodes.read_limit()
-        self._read_at = self._clock.monotonic()
-        if self.limit != before:
-            self.note_freed_slots()
+        limit, self._read_at = self._storage.nodes.read_limit(), self._clock.monotonic()
+        rules = rules_in_force(self._storage.config, limit.queues)
+        if limit != self.limit:
+            self._full_until.clear()
+        self.limit, self.queues = limit, {name: each for name, each in rules.items() if any(each)}
+
+    def read_if_stale(self) -> None:
+        """An idle node does not poll them, and a stalled one could not."""
+        if self._clock.since(self._read_at) > SECOND:
+            self.read()
+
+    # The guesses are upper bounds. They save asking the storage about more.
 
     def guess_free(self, own_runs: int) -> int:
-        """At most this many runs could start. The guess saves asking the storage about more."""
         if self.limit.runs is None:
             return maxsize
-        return 0 if self.time_until_retry() else max(0, self.limit.runs - own_runs)
+        return 0 if self._is_waiting(_GLOBAL) else max(0, self.limit.runs - own_runs)
 
-    def time_until_retry(self) -> Micros:
-        return max(0, self._clock.until(self._ask_again_at))
+    def guess_free_in_queues(self) -> dict[str, int]:
+        return {
+            name: 0
+            if self._is_waiting(name)
+            else min((limit or maxsize) - len(self._own_runs[name]), rate.starts if rate else maxsize)
+            for name, (limit, rate) in self.queues.items()
+        }
 
-    def note_freed_slots(self) -> None:
-        self._ask_again_at = LONG_AGO
+    def time_until_retry(self) -> Micros | None:
+        waits = map(self._clock.until, (*self._full_until.values(), *self._spent_until.values()))
+        return min((wait for wait in waits if wait > 0), default=None)
+
+    def note_claims(self, runs: Iterable[Run]) -> None:
+        for run in runs if self.queues else ():
+            if run.group.queue in self.queues:
+                self._own_runs[run.group.queue].add(run.id)
+
+    def note_ended(self, runs: Iterable[Run]) -> bool:
+        """Says whether one of them has freed a slot of a queue, for which something may be waiting."""
+        self._full_until.pop(_GLOBAL, None)
+        freed = False
+        for run in runs if self._own_runs else ():
+            if run.id in self._own_runs.get(queue := run.group.queue, ()):
+                self._own_runs[queue].remove(run.id)
+                self._full_until.pop(queue, None)
+                freed = True
+        return freed
+
+    # These belong inside the transaction.
 
     def lock_and_count_free(self) -> int | None:
-        """How many runs may start in this transaction; `None` if another node is counting just now."""
-        if self._clock.since(self._read_at) > SECOND:  # The node has stalled since its last poll.
-            self.read()
+        """How many runs the global limit lets start; `None` if another node is counting just now."""
         if self.limit.runs is None:
             return maxsize
-        if not self._storage.nodes.lock(_LOCK, "skip"):
-            self._ask_again_at = self._clock.after(_LOCK_RETRY)
+        if self._lock(_GLOBAL) is None:
             return None
-        free = self.limit.runs - self._storage.runs.count(RUNNING)
+        return self._note_free(_GLOBAL, self.limit.runs - self._storage.runs.count(RUNNING))
+
+    def lock_and_count_free_in(self, queue: str) -> int:
+        limit, rate = self.queues[queue]
+        if (state := self._lock(queue)) is None:
+            return 0
+        free = self._note_free(queue, limit - self._storage.runs.count_running(queue)) if limit else maxsize
+        if rate:
+            recent = self._recent[queue] = RecentStarts(rate, state, self._clock.now())
+            self._note_if_spent(queue, recent)
+            free = max(0, min(free, recent.free))
+        return free
+
+    def write_starts(self, counts: Mapping[str, int], latest_start: Mapping[str, Micros]) -> None:
+        """`latest_start` has an entry for each queue with a rate."""
+        for queue in counts.keys() & latest_start.keys():
+            self._recent[queue].add(counts[queue], latest_start[queue])
+            self._storage.nodes.write_state(_lock_name(queue), str(self._recent[queue]))
+
+    def _lock(self, queue: str) -> str | None:
+        if (state := self._storage.nodes.lock(_lock_name(queue), "skip")) is None:
+            self._full_until[queue] = self._clock.after(_LOCK_RETRY)
+        return state
+
+    def _note_free(self, queue: str, free: int) -> int:
         if free <= 0:
-            self._ask_again_at = self._clock.after(_FULL_RETRY)
+            self._full_until[queue] = self._clock.after(_FULL_RETRY)
         return max(0, free)
+
+    def _note_if_spent(self, queue: str, recent: RecentStarts) -> None:
+        if recent.free <= 0:
+            self._spent_until[queue] = self._clock.after(recent.next_free_at - self._clock.now())
+
+    def _is_waiting(self, queue: str) -> bool:
+        until = max(self._full_until.get(queue, LONG_AGO), self._spent_until.get(queue, LONG_AGO))
+        return self._clock.monotonic() < until
+
+
+def _lock_name(queue: str) -> str:
+    return f"limit {queue}".strip()

@@ -1,4 +1,4 @@
-"""Compares the rows that are running on this node with what it knows: someone may have cancelled one."""
+"""Compares the rows that are running on this node with what it knows: one may be cancelled or lost."""
 
 from django_tickwheel.engine.clock import LONG_AGO
 from django_tickwheel.engine.dispatch.claims import Claims, Report
@@ -42,10 +42,13 @@ class OwnRuns:
         if wait is None or wait > 0:
             return
         self.requested = False
-        rows = self._storage.runs.running_on(
-            self._node, to_cancel=self._clock.monotonic() >= self._doubt_until
-        )
+        if self._clock.since(self._checked_at) > self._storage.config.lost_after // 2:
+            self._doubt_until = self._clock.after(_DOUBT)  # Others may have taken this node for dead.
+        in_doubt = self._clock.monotonic() < self._doubt_until
+        rows = self._storage.runs.running_on(self._node, to_cancel=not in_doubt)
         self._checked_at = self._clock.monotonic()
+        if in_doubt:
+            self._claims.warn(but={row.id for row in rows})
         self._claims.cancel(row.id for row in rows if row.cancel_requested)
         # A row that the node knows nothing of was claimed by a commit that seemed to fail.
         unknown = [row for row in rows if row.id not in self]

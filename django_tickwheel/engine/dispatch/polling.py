@@ -1,6 +1,7 @@
 """Asks the storage what other processes have changed: due tasks, ready runs and the limits."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from django_tickwheel.engine.clock import LONG_AGO
 from django_tickwheel.engine.dispatch.due_tasks import DueTasks
@@ -24,12 +25,20 @@ _LONGEST_INTERVAL: Micros = 700 * MILLISECOND
 
 
 class Poller:
-    def __init__(self, storage: Storage, due_tasks: DueTasks, ready: ReadyGroups, limits: Limits) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        due_tasks: DueTasks,
+        ready: ReadyGroups,
+        limits: Limits,
+        queues: Collection[str],
+    ) -> None:
         self._storage = storage
         self._clock = storage.clock
         self._due_tasks = due_tasks
         self._ready = ready
         self._limits = limits
+        self._queues = queues
         self.requested = True  # Any thread may set this.
         self._polled_at = self._busy_until = self._wide_at = self._wide_soonest = LONG_AGO
         self._took: Micros = 0
@@ -56,14 +65,16 @@ class Poller:
         began, now = clock.monotonic(), clock.now()
         if not wide:
             since = now - _WIDE_INTERVAL if self._flooding else None
-            rows = storage.tasks.due(since, now + self._interval + _MARGIN, _MOST_ROWS, self._flooding)
+            rows = storage.tasks.due(
+                since, now + self._interval + _MARGIN, _MOST_ROWS, self._queues, self._flooding
+            )
             self._due_tasks.note_rows(rows)
             found = bool(rows or self._flooding)
         self._ready.replace(groups := storage.runs.ready_groups())
         if found or not storage.shared or min(groups.values(), default=now + _WIDE_SPAN) < now + _WIDE_SPAN:
             self._busy_until = clock.after(_WIDE_SPAN)
             self._limits.read()
-            self._due_tasks.set_early_claims(storage.shared and not self._limits.any)
+            self._due_tasks.set_early_claims(storage.shared and not self._limits.is_global)
         self._polled_at = clock.monotonic()
         if not wide:
             self._took = clock.since(began)
@@ -85,7 +96,7 @@ class Poller:
         self._due_tasks.refresh_oldest()
         crowded, late, found, missed = set[str](), Counter[str](), False, False
         while True:
-            rows = self._storage.tasks.due(None, now + _WIDE_SPAN, _MOST_ROWS, crowded)
+            rows = self._storage.tasks.due(None, now + _WIDE_SPAN, _MOST_ROWS, self._queues, crowded)
             self._due_tasks.note_rows(rows)
             found = found or bool(rows)
             if len(rows) >= _FLOOD:

@@ -1,6 +1,6 @@
-"""Which groups have a run that is ready to be claimed, as far as this node knows."""
+"""Which groups that this node can run have a run that is ready to be claimed, as far as it knows."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.functions import registry
@@ -8,7 +8,8 @@ from django_tickwheel.instants import Micros
 
 
 class ReadyGroups:
-    def __init__(self) -> None:
+    def __init__(self, queues: Container[str]) -> None:
+        self._queues = queues
         self._first: dict[RunGroup, Micros] = {}  # This says when each group's first run may be claimed.
 
     def replace(self, polled: Mapping[RunGroup, Micros]) -> None:
@@ -17,7 +18,7 @@ class ReadyGroups:
 
     def add(self, groups: Mapping[RunGroup, Micros]) -> None:
         for group, at in groups.items():
-            if registry.find(group.function):
+            if group.queue in self._queues and registry.find_stored(group.function):
                 self._first[group] = min(at, self._first.get(group, at))
 
     def update(self, groups: Mapping[RunGroup, Micros | None]) -> None:
@@ -29,8 +30,11 @@ class ReadyGroups:
                 self._first[group] = at
 
     def due(self, now: Micros) -> list[RunGroup]:
-        """Those that have waited longest come first."""
-        return sorted((group for group, at in self._first.items() if at <= now), key=self._first.__getitem__)
+        """They are in order of priority, and then of how long they have waited."""
+        first = self._first
+        return sorted(
+            (group for group, at in first.items() if at <= now), key=lambda g: (-g.priority, first[g])
+        )
 
     def next_after(self, now: Micros) -> Micros | None:
         return min((at for at in self._first.values() if at > now), default=None)

@@ -1,4 +1,4 @@
-"""Step 3, recording: write outcomes, and what follows from them.
+"""Recording: write outcomes, and what follows from them.
 
 That is a retry, a count of failures, the next instant of a fixed delay, and the task's next ready run.
 """
@@ -8,27 +8,31 @@ from typing import NamedTuple
 
 from django_tickwheel.engine import alerts
 from django_tickwheel.engine.changes import Changes
+from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.dispatch.admission import Admission
 from django_tickwheel.engine.dispatch.claims import Report
+from django_tickwheel.engine.dispatch.retries import next_attempt
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.events import Events
+from django_tickwheel.engine.jobs import job_definition
 from django_tickwheel.engine.loaded_task import LoadedTask, restart_delay
 from django_tickwheel.engine.run import (
     CANCELLED,
+    DEFERRED,
     FAILURES,
+    JOB,
     LOST,
     RUNNING,
     SCHEDULE,
     SENT,
     SUCCEEDED,
+    Outcome,
     Run,
 )
 from django_tickwheel.engine.storage import RunStore
-from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.engine.task import RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
-from django_tickwheel.instants import MINUTE, Micros
-
-_LONGEST_BACK_OFF: Micros = 60 * MINUTE
+from django_tickwheel.errors import InvalidTask
 
 
 class _Locked(NamedTuple):
@@ -41,6 +45,7 @@ class Recording:
         self._changes = changes
         self._admission = admission
         self._cache = cache
+        self._unfinished_jobs: list[Run] = []  # These have failed or been deferred.
         self.routine: list[Report] = []  # These were written without locking their tasks.
         self.postponed: list[Report] = []  # Someone holds their rows.
 
@@ -78,6 +83,7 @@ class Recording:
                 self._record(report, free[run_id], of_task)
             else:
                 self._record(report, rows.get(run_id) or free[run_id], of_task)
+        self._follow_up_jobs()
         for task, runs in locked.values():
             runs.line_up(
                 changes.runs, changes.now, self._admission.starter_with_spare_room(task, runs.cursor)
@@ -112,35 +118,60 @@ class Recording:
         claimed, outcome = report
         if row.node != claimed.node:
             return  # It was handed back by a commit that seemed to fail.
-        if row.state == LOST and outcome and outcome.status != LOST:
+        if row.state == LOST and outcome and outcome.status not in (LOST, DEFERRED):
             self._changes.save_ended(row.finish(outcome))  # It corrects its own row, and nothing newer.
             return
         if row.state != RUNNING or (row.node != self._changes.node and row.started_at != claimed.started_at):
             return  # It is written already, or its node came back and has claimed it afresh.
         if of_task and row in of_task.runs.running:
             of_task.runs.remove(row)
-        may_go_on = of_task and of_task.runs.cursor.state != RETIRED and not row.cancel_requested
-        if outcome is not None:
-            self._changes.save_ended(row.finish(outcome))
-        elif of_task and may_go_on:
+        has_owner = of_task.runs.cursor.state != RETIRED if of_task else row.origin == JOB
+        may_go_on = has_owner and not row.cancel_requested
+        if outcome is None and may_go_on:
             row.hand_back()
             self._changes.runs.save(row)
-            return of_task.runs.add(row)
-        else:
-            reason = "Cancelled before it started." if row.cancel_requested else "The task was removed."
-            self._changes.save_ended(row.close(CANCELLED, reason, self._changes.now))
+            return of_task.runs.add(row) if of_task else None
+        self._changes.save_ended(self._ended(row, outcome, may_go_on))
         if of_task:
-            self._follow_up(row, *of_task, may_retry=bool(may_go_on))
+            self._follow_up(row, *of_task, may_retry=may_go_on)
+        elif may_go_on and (row.state in FAILURES or row.state == DEFERRED):
+            self._unfinished_jobs.append(row)
         elif row.state in FAILURES:
             self._changes.events.append(alerts.failed(row, None))
 
+    def _ended(self, row: Run, outcome: Outcome | None, may_go_on: bool) -> Run:
+        if outcome is None:
+            reason = "Cancelled before it started." if row.cancel_requested else "The task was removed."
+            return row.close(CANCELLED, reason, self._changes.now)
+        if outcome.status == DEFERRED and not may_go_on:
+            reason = "Cancelled" if row.cancel_requested else "The task was removed."
+            outcome = outcome._replace(status=CANCELLED, reason=reason)
+        return row.finish(outcome)
+
+    def _follow_up_jobs(self) -> None:
+        changes = self._changes
+        payloads = changes.storage.runs.payloads([run.id for run in self._unfinished_jobs])
+        for run in self._unfinished_jobs:
+            try:
+                definition = job_definition(run.group, payloads[run.id].options)
+            except InvalidTask:
+                definition = job_definition(run.group, None)
+            if following := self._next_attempt(run, definition, None):
+                following.make_ready(changes.now)
+                changes.runs.save(following)
+            else:
+                changes.events += alerts.job_failed(definition, run)
+
+    def _next_attempt(self, run: Run, definition: Definition, cursor: TaskCursor | None) -> Run | None:
+        if (following := next_attempt(run, definition)) and run.state in FAILURES:
+            run.will_retry = True
+            self._changes.events.append(alerts.failed(run, cursor))
+        return following
+
     def _follow_up(self, run: Run, task: LoadedTask, runs: TaskRuns, *, may_retry: bool) -> None:
         changes, cursor, definition = self._changes, runs.cursor, task.definition
-        if run.state in FAILURES and may_retry and run.attempt <= definition.retries:
-            run.will_retry = True
-            changes.events.append(alerts.failed(run, cursor))
-            runs.add(_retry_of(run, definition.retry_delay))
-            return
+        if may_retry and (following := self._next_attempt(run, definition, cursor)):
+            return runs.add(following)
         before = cursor.failures, cursor.alerts, cursor.state, cursor.due_at
         if run.state in FAILURES:
             changes.events += alerts.count_failure(definition, cursor, run)
@@ -166,10 +197,3 @@ def record_routine(store: RunStore, reports: list[Report], node: str) -> tuple[l
     return [each for each in reports if each.run.id in done], [
         each for each in reports if each.run.id not in done
     ]
-
-
-def _retry_of(run: Run, delay: Micros) -> Run:
-    back_off = min(delay << min(run.attempt - 1, 32), max(delay, _LONGEST_BACK_OFF))
-    retry = Run(run.task_id, run.key, run.group, run.scheduled_for, (run.finished_at or 0) + back_off)
-    retry.attempt, retry.origin = run.attempt + 1, run.origin
-    return retry

@@ -1,4 +1,4 @@
-"""Step 1, scheduling: lock due tasks, make a run of each instant, and move their cursors past them.
+"""Scheduling: lock due tasks, make a run of each instant, and move their cursors past them.
 
 A run that this node has room for is stored as claimed. Any other is queued, skipped or missed.
 """
@@ -17,7 +17,7 @@ from django_tickwheel.engine.misfire import DueInstants, missed_run
 from django_tickwheel.engine.run import SKIPPED, Run
 from django_tickwheel.engine.task import ACTIVE, MAX_QUEUED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
-from django_tickwheel.instants import MILLISECOND, Micros
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 # What another node does reaches this one only by asking again.
 _RETRY_UNKNOWN_OVERLAP: Micros = 100 * MILLISECOND
@@ -59,18 +59,19 @@ class Scheduling:
         for due, instants, cursor in locked:
             if cursor.id in busy or not self._start_at_once(due.task, instants, cursor):
                 runs = busy[cursor.id] if cursor.id in busy else TaskRuns(cursor, due.task.definition)
-                if (
-                    retry_at := self._serve(due.task, instants, runs)
-                    if runs
-                    else changes.now + _RETRY_HELD_RUN
-                ):
+                if retry_at := self._serve(due.task, instants, runs) if runs else self._when_free(due):
                     self.postponed.append((due, retry_at))
+
+    def _when_free(self, due: Due) -> Micros:
+        """A function that checkpoints holds its run until it commits, which may be a long time."""
+        now = self._changes.now
+        return now + min(SECOND, max(_RETRY_HELD_RUN, (now - due.due_at) // 4))
 
     def _start_at_once(self, task: LoadedTask, instants: DueInstants, cursor: TaskCursor) -> bool:
         """The usual case: the task is on time and has no unfinished run, and this node has room."""
         if instants.misfire is not None or cursor.state != ACTIVE or cursor.served_at == instants.first:
             return False
-        if instants.due_at > self._changes.now and self._admission.limit is not None:
+        if instants.due_at > self._changes.now and self._admission.is_limited(task.group):
             return False  # A run that is claimed early would hold a slot that it does not use yet.
         run = Run(task.id, task.key, task.group, instants.first, instants.due_at)
         if not self._admission.start(task, cursor, run, True):

@@ -105,10 +105,14 @@ class Selector:
 
     @property
     def _skips_at_limit(self) -> bool:
-        return self._limits.any and self._limits.limit.policy == "skip"
+        return self._limits.is_global and self._limits.limit.policy == "skip"
 
     def _room(self, own_runs: int) -> Room:
-        return Room(self._capacity, min(MOST_STARTS, self._limits.guess_free(own_runs)))
+        return Room(
+            self._capacity,
+            min(MOST_STARTS, self._limits.guess_free(own_runs)),
+            self._limits.guess_free_in_queues(),
+        )
 
     def _take_tasks_to_queue(self, keys: list[BacklogKey]) -> list[Due]:
         chosen: list[Due] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -10,6 +11,7 @@ from django_tickwheel.engine.changes import RunChanges
 from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.loaded_task import build_schedule
+from django_tickwheel.engine.middleware import capture_meta
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
@@ -38,6 +40,10 @@ class Edit:
         self._changed: dict[int, Task] = {}
         self.runs = RunChanges(storage.runs)
         self.calendars: dict[str, CalendarRules] = {}
+
+    @cached_property
+    def meta(self) -> str | None:
+        return capture_meta()
 
     def lock(self, key: str) -> Task:
         for task in self.storage.tasks.find([clean_key(key)], lock="wait"):

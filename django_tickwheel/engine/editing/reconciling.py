@@ -41,7 +41,7 @@ def reconcile(edit: Edit, declared: dict[str, DeclaredTask], me: NodeInfo) -> bo
         if MOVED in live[key]:
             continue
         if task is None:
-            task = task_edits.new_task(edit, each.definition)
+            task = task_edits.new_task(edit, each.definition, declared=True)
             task.declared_in, task.fingerprints = each.source, [each.fingerprint]
             new.append(task)
         elif task.key not in held:

@@ -11,6 +11,7 @@ from django_tickwheel.engine.editing.rescheduling import reschedule
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
+    JOB,
     MANUAL,
     QUEUED,
     RUNNING,
@@ -28,6 +29,17 @@ from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger, parse_momen
 def run_now(edit: Edit, task: Task, scheduled_for: Micros | None = None) -> Run:
     (run,) = _enqueue(edit, task, [edit.now if scheduled_for is None else scheduled_for], MANUAL)
     edit.audit("run_now", task.key, {"run": [None, run.id]})
+    return run
+
+
+def repeat_job(edit: Edit, job: Run) -> Run:
+    """A new job like this one. It starts from the beginning, so it has no checkpoint."""
+    run = Run(None, job.key, job.group, job.scheduled_for, edit.now)
+    run.origin, run.payload = JOB, edit.storage.runs.payloads([job.id])[job.id]._replace(checkpoint=None)
+    run.make_ready(edit.now)
+    edit.runs.save(run)
+    edit.runs.flush()
+    edit.audit("run_now", run.key, {"run": [job.id, run.id]})
     return run
 
 

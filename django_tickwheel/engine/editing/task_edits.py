@@ -14,10 +14,13 @@ from django_tickwheel.text import storable
 from django_tickwheel.triggers import ScheduleSpec
 
 
-def new_task(edit: Edit, definition: Definition, *, paused: bool = False, note: str = "") -> Task:
+def new_task(
+    edit: Edit, definition: Definition, *, paused: bool = False, note: str = "", declared: bool = False
+) -> Task:
+    task = Task(definition, TaskCursor(), edit.now, edit.now, meta=None if declared else edit.meta)
     if paused:
-        return Task(definition, TaskCursor(state=PAUSED), edit.now, edit.now, edit.now, clean_note(note))
-    return Task(definition, TaskCursor(), edit.now, edit.now)
+        task.cursor.state, task.paused_at, task.pause_note = PAUSED, edit.now, clean_note(note)
+    return task
 
 
 def clean_note(note: object) -> str:

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from django_tickwheel.engine import alerts
-from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.clock import Monotonic
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.maintenance.live_reports import LiveReports
+from django_tickwheel.engine.maintenance.overdue import OverdueWatch
 from django_tickwheel.engine.maintenance.repair import repair_stranded_tasks
 from django_tickwheel.engine.parking import Parking
-from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
-_OVERDUE_BATCH = 1000
 _REVIEW_INTERVAL: Micros = 5 * SECOND
 _FLOOD_INTERVAL: Micros = 30 * SECOND
 
@@ -30,7 +28,7 @@ class Maintenance:
     def __init__(
         self,
         storage: Storage,
-        node: str,
+        node: NodeInfo,
         events: Events,
         live_reports: LiveReports,
         parking: Parking,
@@ -38,7 +36,8 @@ class Maintenance:
     ) -> None:
         self._storage = storage
         self._clock = storage.clock
-        self._node = node
+        self._node = node.name
+        self._overdue = OverdueWatch(storage, node, events)
         self._events = events
         self._parking = parking
         self._reconcile = reconcile
@@ -102,20 +101,8 @@ class Maintenance:
         return max(_REVIEW_INTERVAL, 50 * self._clock.since(began))  # It reads every task's queued runs.
 
     def _find_overdue(self) -> Micros:
-        storage = self._storage
-        if not storage.tasks.newly_overdue(self._clock.now(), 1):
-            return self._overdue_interval
-        with storage.dispatching():
-            changes = Changes(storage, self._node)
-            ids = storage.tasks.newly_overdue(changes.now, _OVERDUE_BATCH)
-            cursors = storage.tasks.try_lock(ids)
-            for task in storage.tasks.load(cursors):
-                reason = task.problem or "No node has started it."
-                changes.events += alerts.raise_overdue(task.definition, cursors[task.cursor.id], reason)
-                changes.save_cursor(cursors[task.cursor.id])
-            changes.complete()
-        changes.announce(self._events)
-        return SECOND // 2 if len(cursors) == _OVERDUE_BATCH else self._overdue_interval
+        self._overdue.announce_jobs()
+        return SECOND // 2 if self._overdue.announce_tasks() else self._overdue_interval
 
     def _prune(self) -> Micros:
         """Deletes one small batch, and then rests for as long as that took."""

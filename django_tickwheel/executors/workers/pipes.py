@@ -19,9 +19,9 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.executors.call_queue import CallQueue
 
 # The node sends these.
-CALLS, LIMITS, CANCEL, PING = "calls", "limits", "cancel", "ping"
+DATABASE, CALLS, LIMITS, CANCEL, WARN, PING = "database", "calls", "limits", "cancel", "warn", "ping"
 # The worker sends these.
-READY, PONG, LIVE, ENDED, TOO_LARGE = "ready", "pong", "live", "ended", "too large"
+READY, PONG, LIVE, CHECKPOINT, ENDED, TOO_LARGE = "ready", "pong", "live", "checkpoint", "ended", "too large"
 
 _LENGTH = struct.Struct("I")
 _TICKET = struct.Struct("I")

@@ -8,10 +8,12 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import Outcome
+from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.executors.workers import pipes
 
 _TICK_SECONDS = 0.1
@@ -24,6 +26,21 @@ class RelayedCall(pipes.TicketedCall):
 
     relay: "Relay"
     sent_progress: tuple[int, int | None] | None = None
+
+    @property
+    def stopping(self) -> bool:
+        return self.ticket in self.relay.warned
+
+    @stopping.setter
+    def stopping(self, value: bool) -> None:
+        self.relay.warned.add(self.ticket)
+
+    def store_checkpoint(self, run_id: int, checkpoint: str) -> bool:
+        """With a database it is written from here, on the function's own connection."""
+        if not self.relay.alias:
+            self.relay.send(pipes.CHECKPOINT, self.ticket, checkpoint)
+            return True
+        return _runs_in(self.relay.alias).save_checkpoint(run_id, checkpoint)
 
     @property
     def output_text(self) -> str:
@@ -44,6 +61,8 @@ class Relay:
     def __init__(self, descriptor: int) -> None:
         self.pid = os.getpid()
         self.running: dict[int, RelayedCall] = {}  # These are by ticket.
+        self.warned: set[int] = set()  # These tickets' calls are stopping.
+        self.alias = ""
         self.before_write: Callable[[], None] = lambda: None
         self._descriptor = descriptor
         self._lock = threading.RLock()
@@ -84,6 +103,7 @@ class Relay:
         """It is sent before the thread goes on, so that the next call cannot take it along in a crash."""
         assert isinstance(call, RelayedCall)
         self.running.pop(call.ticket, None)
+        self.warned.discard(call.ticket)
         if call.output is not None:
             self._send_live(call)
         if self._most_memory and _peak_memory() > self._most_memory:
@@ -111,6 +131,13 @@ class Relay:
             for call in list(self.running.values()):
                 self._ticking.set()
                 self._send_live(call)
+
+
+@cache
+def _runs_in(alias: str) -> RunStore:
+    from django_tickwheel.storage.database.runs import DatabaseRuns  # It needs the models to be loaded.
+
+    return DatabaseRuns(alias)
 
 
 def _peak_memory() -> int:

@@ -25,12 +25,19 @@ class Supervisor:
     """The dispatch loop sends calls itself, to save a thread's wake-up. So all of this is under one lock."""
 
     def __init__(
-        self, template: Template, reporter: Reporter, processes: int, workers: int, memory: int | None
+        self,
+        template: Template,
+        reporter: Reporter,
+        processes: int,
+        workers: int,
+        memory: int | None,
+        alias: str,
     ) -> None:
         self._template = template
         self._reporter = reporter
         self._clock = reporter.clock
         self._workers = workers
+        self._alias = alias
         self._lock = threading.Lock()
         self._pools = {
             use: WorkerPool(use, count, workers, memory, reporter, self._start_worker)
@@ -78,6 +85,16 @@ class Supervisor:
                 pool.cancel(call)
             self._review_soon()
 
+    def warn(self, calls: Collection[Call]) -> None:
+        wanted = set(calls)
+        with self._lock:
+            for worker in (worker for pool in self._pools.values() for worker in pool.workers):
+                for sent in worker.sent.values():
+                    worker.warn(
+                        [pair for pair in (*sent.unstarted, *sent.started.items()) if pair[1] in wanted]
+                    )
+            self._review_soon()
+
     def close(self) -> None:
         """Each worker runs its exit handlers and ends, even if that cuts off a run."""
         with self._lock:
@@ -98,6 +115,7 @@ class Supervisor:
 
     def _start_worker(self, pool: WorkerPool) -> WorkerHandle:
         worker = WorkerHandle(self._template, self._reporter, isolated=pool.use is not Use.SHARED)
+        worker.send(pipes.DATABASE, self._alias)
         self._selector.register(worker.reports, selectors.EVENT_READ, (pool, worker))
         self._selector.register(worker.lifeline, selectors.EVENT_READ, (pool, worker))
         return worker
@@ -157,6 +175,9 @@ class _WorkerExecutor(Executor):
 
     def cancel(self, call: Call) -> None:
         self._supervisor.cancel(call)
+
+    def warn(self, calls: Collection[Call]) -> None:
+        self._supervisor.warn(calls)
 
     def close(self) -> None:
         self._supervisor.close()

@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
 from time import monotonic
@@ -64,6 +65,8 @@ class _Worker:
     def _read_orders(self) -> None:
         """Returns when the node has closed the pipe, which tells the worker to end."""
         handlers: dict[str, Callable[..., None]] = {
+            pipes.DATABASE: partial(setattr, self._relay, "alias"),
+            pipes.WARN: self._relay.warned.update,
             pipes.CALLS: self._take_calls,
             pipes.LIMITS: self._set_limits,
             pipes.CANCEL: self._cancel,
@@ -81,9 +84,9 @@ class _Worker:
             path: registry.find(path) or _Unimported(path, module) for path, module in modules.items()
         }
         calls = []
-        for ticket, run_id, key, scheduled_for, attempt, path, arguments, start_by in rows:
+        for ticket, run_id, key, scheduled_for, attempt, path, arguments, start_by, details in rows:
             call = RelayedCall(run_id, key, scheduled_for, attempt, functions[path], arguments, start_by)
-            call.ticket, call.relay = ticket, self._relay
+            call.ticket, call.relay, call.details = ticket, self._relay, details
             calls.append(call)
         self._submit(kind, calls)
 

@@ -126,11 +126,26 @@ class WorkerHandle:
         sent.add(numbered)
         self._kinds.update((ticket, sent) for ticket, _ in numbered)
         rows = [
-            (ticket, c.id, c.key, c.scheduled_for, c.attempt, c.function.path, c.arguments, c.start_by)
+            (
+                ticket,
+                c.id,
+                c.key,
+                c.scheduled_for,
+                c.attempt,
+                c.function.path,
+                c.arguments,
+                c.start_by,
+                c.details,
+            )
             for ticket, c in numbered
         ]
         modules = {function.path: function.module for function in {call.function for call in calls}}
+        self.warn([(ticket, call) for ticket, call in numbered if call.stopping])
         self.send(pipes.CALLS, kind, self._clock.offset, modules, rows)
+
+    def warn(self, numbered: Sequence[tuple[int, Call]]) -> None:
+        if numbered:
+            self.send(pipes.WARN, [ticket for ticket, _ in numbered])
 
     def send(self, *order: Any) -> None:
         if self.told_to_end_at is None:
@@ -203,6 +218,10 @@ class WorkerHandle:
             call.started_at, text, length, call.progress = details
             if length:
                 call.write(text, length)
+        elif report == pipes.CHECKPOINT and (of_kind := self._kinds.get(ticket)):
+            of_kind.note_starts_up_to(ticket)
+            call = of_kind.started[ticket]
+            call.store_checkpoint(call.id, *details)
         elif report == pipes.READY:
             self.is_ready = True
             for sent in self.sent.values():

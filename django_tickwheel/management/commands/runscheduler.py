@@ -14,6 +14,7 @@ from django.db import connections
 
 from django_tickwheel import scheduler
 from django_tickwheel.conf import READERS, read_settings
+from django_tickwheel.engine.queues import choose_queues
 from django_tickwheel.executors import forks
 from django_tickwheel.executors.console import decouple_standard_streams, drain_standard_streams
 from django_tickwheel.instants import SECOND, to_timedelta
@@ -29,7 +30,7 @@ from django_tickwheel.triggers import format_duration
 # Worker processes need POSIX.
 template: Any = import_module("django_tickwheel.executors.workers.template") if hasattr(os, "fork") else None
 
-_SIGN_OFF_SECONDS = 12  # A node gets this long to end its workers, write its last outcomes and leave.
+_SIGN_OFF_SECONDS = 20  # A node gets this long to end its workers, write its last outcomes and leave.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _LINGER_SECONDS = 3  # Threads that its runs leave behind get this long.
 
@@ -48,6 +49,8 @@ class Command(BaseCommand):
             metavar="N",
             help="the most worker processes; 0 runs functions in this one (default: PROCESSES)",
         )
+        option("--queues", metavar="A,B", help="serve only these queues (default: all)")
+        option("--exclude-queues", metavar="A,B", help="serve all queues but these")
         option("--storage", type=checked(READERS["storage"]), help="database, or memory to use none")
         option("--reload", action="store_true", help="restart when code changes; for development")
 
@@ -92,6 +95,10 @@ class Command(BaseCommand):
         self._say("Stopped.")
 
     def _start(self, options: dict[str, Any]) -> LiveNode:
+        try:
+            queues = choose_queues(_names(options["queues"]), _names(options["exclude_queues"]) or ())
+        except ValueError as error:
+            raise Failure(str(error), Exit.BAD_INPUT) from None
         scheduler.configure(
             workers=options["workers"], processes=options["processes"], storage=options["storage"]
         )
@@ -105,7 +112,7 @@ class Command(BaseCommand):
             connections.close_all()  # Whatever start-up code opened would idle for ever.
         scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
         gc.freeze()  # What start-up has built stays, so no collection needs to pause a run to look at it.
-        scheduler.start_node(self._template)
+        scheduler.start_node(self._template, queues)
         node = scheduler.live_node
         assert node is not None
         if node.executors.processes:  # With no function in this process, there is little for it to find.
@@ -119,6 +126,8 @@ class Command(BaseCommand):
         self._say(
             f"Tasks are kept {where}. Workers: {me.workers}, {place}. Times are in {settings.TIME_ZONE}."
         )
+        if len(storage.config.queues) > 1:
+            self._say(f"Queues: {', '.join(queues)}.")
         self._node = node
         if self._signals:
             self._drain(node)
@@ -174,3 +183,10 @@ class Command(BaseCommand):
         with suppress(OSError, ValueError, AttributeError):  # Stdout is closed, or there is none.
             self.stdout.write(text)
             self.stdout.flush()
+
+
+def _names(given: str | list[str] | None) -> list[str] | None:
+    """`call_command` may give a list."""
+    if isinstance(given, str):
+        return [name for name in given.split(",") if name.strip()]
+    return given

@@ -76,7 +76,7 @@ class Limit(Subcommand):
         runs, policy = self.options["runs"], self.options["policy"]
         if runs is not None or policy is not None:
             scheduler.set_max_concurrency(read_limit().runs if runs is None else runs, policy)
-        runs, policy = read_limit()
+        runs, policy, _queues = read_limit()
         others = "wait" if policy == "block" else "are skipped"
         self.console.answer(
             {"max_concurrency": runs, "concurrency_policy": policy},

@@ -35,6 +35,7 @@ class Dialect(ABC):
     lock = ""
     try_lock = ""
     now = ""  # This is the server's time, where there is a server.
+    returns_all_ids = True
     size = "length({})"  # This is about how many bytes a column's value takes.
 
     def locking(self, lock: Locking | None) -> str:
@@ -54,6 +55,10 @@ class Dialect(ABC):
             f"SELECT {', '.join(f'(SELECT r.{column} {of_head})' for column in columns)} "
             "FROM heads WHERE id IS NOT NULL"
         )
+
+    def by_index(self, table: str, index: str) -> str:
+        """The table, for a query that a planner might answer from the wrong index."""
+        return table
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
         return (
@@ -80,7 +85,9 @@ class Dialect(ABC):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql: ...
 
     @abstractmethod
-    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+    def insert(
+        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
+    ) -> Sequence[int]:
         """Returns the new ids in order, or only the first."""
 
     def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
@@ -133,8 +140,10 @@ class PostgreSQL(Dialect):
             return f"{column} = ANY(%s::bigint[])", [_array(list(values))]
         return f"{column} = ANY(%s::text[])", [list(values)]
 
-    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
-        cursor.execute(f"{sql} RETURNING id", params)
+    def insert(
+        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
+    ) -> Sequence[int]:
+        cursor.execute(f"{sql} RETURNING id{also and f', {also}'}", params)
         return [row[0] for row in cursor.fetchall()]
 
     def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
@@ -159,7 +168,9 @@ class SQLite(Dialect):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN (SELECT value FROM json_each(%s))", [to_json(list(values))]
 
-    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+    def insert(
+        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
+    ) -> Sequence[int]:
         cursor.execute(sql, params)
         return range(cursor.lastrowid - count + 1, cursor.lastrowid + 1)
 
@@ -177,11 +188,15 @@ class MySQL(Dialect):
     lock = " FOR UPDATE"
     try_lock = " FOR UPDATE SKIP LOCKED"
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+    returns_all_ids = False
+
+    def by_index(self, table: str, index: str) -> str:
+        return f"{table} FORCE INDEX ({index})"
 
     def first_of_each_group(self, table: str, index: str, group: Sequence[str], by: str) -> str:
         """MySQL makes those jumps by itself."""
         columns = ", ".join(group)
-        source = f"{table} FORCE INDEX ({index})"
+        source = self.by_index(table, index)
         return f"SELECT {columns}, MIN({by}) FROM {source} WHERE {by} >= 0 GROUP BY {columns}"
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
@@ -199,7 +214,9 @@ class MySQL(Dialect):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN %s", [tuple(values)]
 
-    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+    def insert(
+        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
+    ) -> Sequence[int]:
         cursor.execute(sql, params)
         return [cursor.lastrowid]
 

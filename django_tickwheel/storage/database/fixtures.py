@@ -1,5 +1,6 @@
 """`loaddata` bypasses `save()`. The edit is made here, and it then writes the same values again."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -57,7 +58,7 @@ def _restore(edit: Edit, instance: PeriodicTask) -> Task:
     task.paused_at = to_micros(in_utc(instance.paused_at)) if instance.paused_at else None
     task.pause_note, task.declared_in = instance.pause_note, instance.declared_in
     task.fingerprints = instance.fingerprints
-    task.problem = instance.problem
+    task.problem, task.meta = instance.problem, instance.meta and json.dumps(instance.meta)
     cursor.next_at, cursor.due_at = instance.next_at, instance.due_at
     if task.problem:
         cursor.park()

@@ -1,5 +1,6 @@
 """Between `PeriodicTask` instances and the engine's tasks."""
 
+import json
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import asdict
@@ -15,14 +16,19 @@ from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import move_next_instant
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, TaskExists
+from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.instants import as_project_time, in_utc, to_datetime_or_none
 from django_tickwheel.models import PeriodicTask
 
 _WRITABLE = (*STORED_OPTIONS, "state", "pause_note", "next_run_at", "consecutive_failures")
+_MODEL_DEFAULTS = {name: vars(PeriodicTask())[name] for name in DEFAULT_OPTIONS}
 
 
 def definition_of(instance: PeriodicTask) -> Definition:
-    return define({name: _aware(getattr(instance, name)) for name in STORED_OPTIONS})
+    options = {name: _aware(getattr(instance, name)) for name in STORED_OPTIONS}
+    # What a new instance was not given is left to its function's defaults.
+    untouched = [name for name in instance.left_to_defaults if options[name] == _MODEL_DEFAULTS[name]]
+    return define({name: value for name, value in options.items() if name not in untouched})
 
 
 def new_task(edit: Edit, instance: PeriodicTask) -> Task:
@@ -87,6 +93,7 @@ def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
         name: getattr(task, name)
         for name in ("anchor", "pause_note", "declared_in", "fingerprints", "problem")
     }
+    values["meta"] = task.meta and json.loads(task.meta)
     moments = {
         "next_run_at": task.cursor.next_at,
         "created_at": task.created_at,
@@ -96,7 +103,7 @@ def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
     vars(instance).update(
         {n: as_project_time(v) if isinstance(v, datetime) else v for n, v in values.items()}
     )
-    instance._state.adding, instance._state.db = False, alias
+    instance._state.adding, instance._state.db, instance.left_to_defaults = False, alias, ()
     instance.remember_values()
 
 

@@ -1,3 +1,5 @@
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from django.db.models import F, QuerySet, Sum
@@ -9,7 +11,7 @@ from django_tickwheel.models import Cluster, Lock, Node
 from django_tickwheel.storage.database.table import Table
 
 CLUSTER_ID = 1
-_DESCRIBED = ("name", "host", "pid", "workers", "functions", "triggers", "declarations")
+_DESCRIBED = ("name", "host", "pid", "workers", "functions", "triggers", "queues", "declarations")
 
 
 class DatabaseNodes(NodeStore):
@@ -62,19 +64,26 @@ class DatabaseNodes(NodeStore):
         if lock:
             Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
             where += self._cluster.dialect.lock
-        for runs, policy in self._cluster.select(["max_concurrency", "concurrency_policy"], where):
-            if policy:
-                return Limit(runs, policy)
-        return Limit(self._config.max_concurrency, self._config.concurrency_policy)
+        limit = Limit(self._config.max_concurrency, self._config.concurrency_policy)
+        columns = self._cluster.reading("max_concurrency", "concurrency_policy", "queue_limits")
+        for runs, policy, queues in self._cluster.select(columns, where):
+            limit = (Limit(runs, policy) if policy else limit)._replace(queues=json.loads(queues or "{}"))
+        return limit
 
     def write_limit(self, limit: Limit) -> None:
         self._cluster.update(
             {"id": [CLUSTER_ID], "max_concurrency": [limit.runs], "concurrency_policy": [limit.policy]}
         )
 
-    def lock(self, name: str, lock: Locking) -> bool:
+    def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
+        self._cluster.update({"id": [CLUSTER_ID], "queue_limits": [json.dumps(limits)]})
+
+    def lock(self, name: str, lock: Locking) -> str | None:
         where = f"name = %s{self._locks.dialect.locking(lock)}"
-        if self._locks.select(["name"], where, [name]):
-            return True
-        _, created = Lock.objects.using(self._alias).get_or_create(name=name)
-        return created or bool(self._locks.select(["name"], where, [name]))
+        if not (rows := self._locks.select(["state"], where, [name])):
+            Lock.objects.using(self._alias).get_or_create(name=name)
+            rows = self._locks.select(["state"], where, [name])
+        return str(rows[0][0]) if rows else None
+
+    def write_state(self, lock_name: str, state: str) -> None:
+        Lock.objects.using(self._alias).filter(name=lock_name).update(state=state)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import BLOCKED, QUEUED, READY, RUNNING, Outcome, Run, RunGroup
+from django_tickwheel.engine.run import BLOCKED, QUEUED, READY, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.storage.database.dialects import to_json
 
 Columns = dict[str, Sequence[Any]]
@@ -14,7 +14,18 @@ Columns = dict[str, Sequence[Any]]
 # These have the same names in a run and in its row.
 _PLAIN = ("id", "attempt", "origin", "instants", "node", "reason", "remote_id", "cancel_requested", "routine")
 _TIMES = ("claimable_at", "started_at", "finished_at")
-READ = ("task_id", "task_key", "scheduled_for", "ready_at", "status", *RunGroup._fields, *_PLAIN, *_TIMES)
+_CHAIN = ("first_attempt_id", "free_attempts")
+READ = (
+    "task_id",
+    "task_key",
+    "scheduled_for",
+    "ready_at",
+    "status",
+    *RunGroup._fields,
+    *_PLAIN,
+    *_TIMES,
+    *_CHAIN,
+)
 
 _STATE = ("status", "node", "reason", "routine", *_TIMES)
 _NEW = ("task_id", "key", "scheduled_for", "ready_at", "attempt", "origin", "instants", *_STATE)
@@ -43,6 +54,9 @@ def columns(runs: Sequence[Run], names: Sequence[str]) -> Columns:
 def new(runs: Sequence[Run]) -> Columns:
     found = columns(runs, _NEW)
     found["task_key"] = found.pop("key")
+    if any(payloads := [run.payload for run in runs]):
+        found |= zip(Payload._fields, zip(*[each or Payload() for each in payloads]))  # noqa: B905
+        found |= columns(runs, _CHAIN)
     return found | _groups(runs) | _BLANK
 
 

@@ -1,8 +1,9 @@
 from collections.abc import Collection, Iterable, Sequence
+from secrets import token_hex
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import LOST, QUEUED, RUNNING, Outcome, Run, RunGroup
+from django_tickwheel.engine.run import LOST, QUEUED, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -20,18 +21,30 @@ class DatabaseRuns(RunStore):
         self._table = table = Table(TaskRun, alias)
         self._tasks = Table(PeriodicTask, alias)
         self._run = table.reading(*run_rows.READ)
+        self._payload = table.reading("id", *Payload._fields)
         group = [table.column[name] for name in RunGroup._fields]
+        self._open_runs = table.dialect.by_index(table.name, "tickwheel_run_open")
         self._in_group = " AND ".join(f"{column} = %s" for column in group)
         self._groups = table.dialect.first_of_each_group(
             table.name, "tickwheel_run_ready", group, "claimable_at"
         )
 
     def insert(self, runs: Sequence[Run]) -> None:
-        if runs:
-            for run, run_id in zip(
-                runs, self._table.insert(run_rows.new(runs), owner="task_id"), strict=True
-            ):
-                run.id = run_id
+        if of_tasks := [run for run in runs if run.task_id]:
+            _number(of_tasks, self._table.insert(run_rows.new(of_tasks), owner="task_id"))
+        if len(of_tasks) < len(runs):
+            self.insert_jobs([run for run in runs if not run.task_id])
+
+    def insert_jobs(self, jobs: Sequence[Run], also: str = "") -> None:
+        """`also` is as for `Table.insert`. Several jobs need a transaction."""
+        table, columns = self._table, run_rows.new(jobs)
+        # Jobs have no locked task by which MySQL's ids could be read back, so they are marked for a moment.
+        marked = len(jobs) > 1 and not table.dialect.returns_all_ids
+        if marked:
+            columns["node"] = [token_hex(16)]
+        _number(jobs, ids := table.insert(columns, owner="node", also=also))
+        if marked:
+            table.update({"id": ids, "node": [""]})
 
     def update(self, runs: Sequence[Run]) -> None:
         # A rescuer does not know what a lost run has printed, and must not erase it.
@@ -59,6 +72,16 @@ class DatabaseRuns(RunStore):
     def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]:
         rows = self._table.select_among(self._run, "id", ids, self._table.dialect.locking(lock))
         return {run.id: run for run in map(run_rows.read, rows)}
+
+    def payloads(self, ids: Collection[int]) -> dict[int, Payload]:
+        rows = self._table.select_among(self._payload, "id", ids)
+        return {row[0]: Payload._make(row[1:]) for row in rows}
+
+    def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
+        """The row stays locked until the function commits, so it cannot be declared lost in between."""
+        return bool(
+            self._table.update({"id": [run_id], "checkpoint": [checkpoint]}, f" AND t.status = '{RUNNING}'")
+        )
 
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         ids = sorted(task_ids)
@@ -104,6 +127,10 @@ class DatabaseRuns(RunStore):
             self._table.select(["COUNT(*)"], f"status = '{QUEUED if status == QUEUED else RUNNING}'")[0][0]
         )
 
+    def count_running(self, queue: str) -> int:
+        where = f"status = '{RUNNING}' AND {self._table.column['queue']} = %s"
+        return int(self._table.query(f"SELECT COUNT(*) FROM {self._open_runs} WHERE {where}", [queue])[0][0])
+
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         rest = f" AND status = '{QUEUED}' GROUP BY task_id"
         return dict(self._table.select_among(["task_id", "COUNT(*)"], "task_id", task_ids, rest))
@@ -136,6 +163,11 @@ class DatabaseRuns(RunStore):
 
     def _select_each(self, wheres: Sequence[str], params: Sequence[Any] = ()) -> list[Run]:
         return [run_rows.read(row) for row in self._table.select_each(self._run, wheres, params)]
+
+
+def _number(runs: Sequence[Run], ids: Sequence[int]) -> None:
+    for run, run_id in zip(runs, ids, strict=True):
+        run.id = run_id
 
 
 def _heads(task_ids: Iterable[int], depth: int) -> list[str]:

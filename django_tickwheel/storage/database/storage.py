@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.db import connections, transaction
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
@@ -23,6 +24,7 @@ from django_tickwheel.storage.database.tasks import DatabaseTasks, KeyTaken
 
 
 class DatabaseStorage(Storage):
+    runs: DatabaseRuns
     shared = True
 
     def __init__(self, config: Config, clock: Clock | None = None, alias: str | None = None) -> None:
@@ -83,6 +85,12 @@ class DatabaseStorage(Storage):
         if entries:
             columns: dict[str, Sequence[Any]] = dict(zip(Audit._fields, zip(*entries)))  # noqa: B905
             self._audit.insert(columns | {"changes": list(map(to_json, columns["changes"]))})
+
+    def add_jobs(self, jobs: Sequence[Run]) -> None:
+        # One job is one statement, with no savepoint. Nodes find those that are due later by polling.
+        soon = min(job.ready_at for job in jobs) < self.clock.now() + SECOND
+        with transaction.atomic(self.alias) if len(jobs) > 1 else nullcontext():
+            self.runs.insert_jobs(jobs, f"pg_notify('{own.CHANNEL}', '')" if soon else "")
 
     def wake_nodes(self) -> None:
         if self._vendor == "postgresql":

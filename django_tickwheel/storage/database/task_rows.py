@@ -12,7 +12,16 @@ from django_tickwheel.storage.database.dialects import to_json
 
 _CURSOR_FIELDS = tuple(field.name for field in fields(TaskCursor))
 CURSOR_COLUMNS = tuple("consecutive_failures" if name == "failures" else name for name in _CURSOR_FIELDS)
-_OTHER_COLUMNS = ("anchor", "created_at", "paused_at", "pause_note", "declared_in", "fingerprints", "problem")
+_OTHER_COLUMNS = (
+    "anchor",
+    "created_at",
+    "paused_at",
+    "pause_note",
+    "declared_in",
+    "fingerprints",
+    "problem",
+    "meta",
+)
 TASK_COLUMNS = STORED_OPTIONS + CURSOR_COLUMNS + _OTHER_COLUMNS
 _JSON_COLUMNS = {"args": list, "kwargs": dict, "exclude": list, "routing": dict, "fingerprints": list}
 # SQLite and MySQL give these as numbers.

@@ -101,13 +101,19 @@ class DatabaseTasks(TaskStore):
             TaskRun.objects.using(self._alias).filter(task__in=ids).update(task=None)
 
     def due(
-        self, since: Micros | None, until: Micros, limit: int, but: Collection[str] = ()
+        self,
+        since: Micros | None,
+        until: Micros,
+        limit: int,
+        queues: Collection[str],
+        but: Collection[str] = (),
     ) -> Sequence[DueRow]:
         where = f"due_at <= {until:d}" + ("" if since is None else f" AND due_at >= {since:d}")
-        params: list[Any] = []
+        among, params = self._table.dialect.among(self._table.column["queue"], queues)
+        where += f" AND {among}"
         if but:
-            among, params = self._table.dialect.among(self._table.column["function"], but)
-            where += f" AND NOT ({among})"
+            among, functions = self._table.dialect.among(self._table.column["function"], but)
+            where, params = f"{where} AND NOT ({among})", params + functions
         return self._table.select(self._due, f"{where} ORDER BY due_at LIMIT {limit:d}", params)
 
     def cursors(self, ids: Collection[int]) -> dict[int, TaskCursor]:

@@ -1,15 +1,18 @@
 from bisect import bisect_left, insort
+from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from itertools import count, takewhile
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import BLOCKED, READY, RUNNING, Outcome, Run, RunGroup
+from django_tickwheel.engine.run import BLOCKED, READY, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 
 K = TypeVar("K")
+
+_ENDED_JOBS_KEPT = 1000
 
 
 class _SortedRuns(Generic[K]):
@@ -30,7 +33,7 @@ class _SortedRuns(Generic[K]):
 
 
 class MemoryRuns(RunStore):
-    """Keeps copies of the unfinished runs, and of the rest only each task's latest."""
+    """Keeps copies of the unfinished runs, and of the rest only each task's latest and the latest jobs."""
 
     def __init__(self) -> None:
         self._ids = count(1)
@@ -39,21 +42,30 @@ class MemoryRuns(RunStore):
         self._by_task: _SortedRuns[int | None] = _SortedRuns("ready_at", "id")
         self._ready: _SortedRuns[RunGroup] = _SortedRuns("claimable_at", "id")
         self._latest: dict[int | None, Run] = {}
+        self._ended_jobs: OrderedDict[int, Run] = OrderedDict()
+        self._just_ended: dict[int, Run] = {}  # Their next attempts are yet to take over their payloads.
 
     def insert(self, runs: Sequence[Run]) -> None:
         for run, run_id in zip(runs, self._ids, strict=False):
             run.id = run_id
-            self._latest[run.task_id] = self._keep(run)
+            kept = self._keep(run)
+            if run.task_id:
+                self._latest[run.task_id] = kept
 
     def update(self, runs: Sequence[Run]) -> None:
+        self._just_ended = {}
         for run in runs:
-            self._running.pop(run.id, None)
+            before = self._running.pop(run.id, None)
             if old := self._queued.pop(run.id, None):
-                self._by_task.remove(old.task_id, old)
+                if old.task_id:
+                    self._by_task.remove(old.task_id, old)
                 if old.state == READY:
                     self._ready.remove(old.group, old)
             kept = self._keep(run)
-            kept.outcome = None  # It may hold an exception, and with that all of a function's locals.
+            if before:
+                kept.payload, self._just_ended[run.id] = before.payload, kept
+            # An exception would keep all of a function's locals alive.
+            kept.outcome = run.outcome and run.outcome._replace(exception=None)
             if (latest := self._latest.get(run.task_id)) and latest.id == run.id:
                 self._latest[run.task_id] = kept
 
@@ -67,16 +79,27 @@ class MemoryRuns(RunStore):
         for run_id, outcome in zip(ids, outcomes, strict=True):
             if (run := running.get(run_id)) and run.routine:
                 running.pop(run_id).finish(outcome)
+                if not run.task_id:
+                    self._keep_ended_job(run)
         return before - len(running)
 
     def report_live(self, calls: Sequence[Call], node: str) -> None:
         """Nobody could read it."""
 
     def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]:
-        found = {i: run.copy() for i in ids if (run := self._running.get(i) or self._queued.get(i))}
+        found = {i: run.copy() for i in ids if (run := self._get(i))}
         if missing := set(ids) - found.keys():
             found |= {run.id: run.copy() for run in list(self._latest.values()) if run.id in missing}
         return found
+
+    def payloads(self, ids: Collection[int]) -> dict[int, Payload]:
+        runs = (self._get(i) or self._just_ended.get(i) for i in ids)
+        return {run.id: run.payload or Payload() for run in runs if run}
+
+    def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
+        if run := self._running.get(run_id):
+            run.payload = (run.payload or Payload())._replace(checkpoint=checkpoint)
+        return run is not None
 
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         queues = self._by_task.lists
@@ -112,6 +135,9 @@ class MemoryRuns(RunStore):
     def count(self, status: str) -> int:
         return len(self._running if status == RUNNING else self._queued)
 
+    def count_running(self, queue: str) -> int:
+        return sum(run.group.queue == queue for run in self._running.values())
+
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         return {task_id: len(runs) for task_id in task_ids if (runs := self._by_task.lists.get(task_id))}
 
@@ -123,13 +149,24 @@ class MemoryRuns(RunStore):
     def forget_task(self, task_id: int) -> None:
         self._latest.pop(task_id, None)
 
+    def _get(self, run_id: int) -> Run | None:
+        return self._running.get(run_id) or self._queued.get(run_id) or self._ended_jobs.get(run_id)
+
+    def _keep_ended_job(self, run: Run) -> None:
+        self._ended_jobs[run.id] = run
+        if len(self._ended_jobs) > _ENDED_JOBS_KEPT:
+            self._ended_jobs.popitem(last=False)
+
     def _keep(self, run: Run) -> Run:
         kept = run.copy()
         if run.state == RUNNING:
             self._running[run.id] = kept
         elif run.state in (BLOCKED, READY):
             self._queued[run.id] = kept
-            self._by_task.add(run.task_id, kept)
+            if run.task_id:
+                self._by_task.add(run.task_id, kept)
             if run.state == READY:
                 self._ready.add(run.group, kept)
+        elif not run.task_id:
+            self._keep_ended_job(kept)
         return kept

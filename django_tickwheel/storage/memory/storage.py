@@ -1,10 +1,11 @@
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event, RLock
 from typing import Any
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import (
     Audit,
     CalendarStore,
@@ -27,6 +28,7 @@ class MemoryNodes(NodeStore):
         self._limit = limit
         self._heartbeats: dict[str, Micros] = {}
         self._skipped = 0
+        self._states: dict[str, str] = {}
 
     def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
         self._heartbeats[node.name] = now
@@ -56,8 +58,14 @@ class MemoryNodes(NodeStore):
     def write_limit(self, limit: Limit) -> None:
         self._limit = limit
 
-    def lock(self, name: str, lock: Locking) -> bool:
-        return True
+    def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
+        self._limit = self._limit._replace(queues=limits)
+
+    def lock(self, name: str, lock: Locking) -> str | None:
+        return self._states.get(name, "")
+
+    def write_state(self, lock_name: str, state: str) -> None:
+        self._states[lock_name] = state
 
 
 class MemoryCalendars(CalendarStore):
@@ -115,6 +123,10 @@ class MemoryStorage(Storage):
 
     def audit(self, entries: Sequence[Audit]) -> None:
         """The audit logger is the only trail."""
+
+    def add_jobs(self, jobs: Sequence[Run]) -> None:
+        with self.editing():
+            self.runs.insert(jobs)
 
     def wake_nodes(self) -> None:
         """Every edit wakes the node anyway."""

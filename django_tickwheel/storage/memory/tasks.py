@@ -57,7 +57,12 @@ class MemoryTasks(TaskStore):
         self._changed.update(self._by_id)
 
     def due(
-        self, since: Micros | None, until: Micros, limit: int, but: Collection[str] = ()
+        self,
+        since: Micros | None,
+        until: Micros,
+        limit: int,
+        queues: Collection[str],
+        but: Collection[str] = (),
     ) -> Sequence[DueRow]:
         rows: list[DueRow] = []
         while self._changed:

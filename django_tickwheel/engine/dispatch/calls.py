@@ -1,0 +1,96 @@
+"""Turns claimed runs into calls: reads what they are to be called with, and says how soon they must start."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from django_tickwheel.conf import QueueRules
+from django_tickwheel.engine.clock import Monotonic
+from django_tickwheel.engine.dispatch.admission import Admitted
+from django_tickwheel.engine.dispatch.claims import Report
+from django_tickwheel.engine.executor import Call, Details
+from django_tickwheel.engine.jobs import job_definition
+from django_tickwheel.engine.run import FAILED, Outcome, Payload, Run
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions import registry
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+
+# A run that has not started this long after its claim is handed back, to be claimed afresh. It is long
+# enough for a worker process to start, and leaves `LOST_AFTER` time to spare.
+_LIFETIME: Micros = SECOND
+_SHORTEST_LIFETIME: Micros = 100 * MILLISECOND
+
+
+class ClaimLifetimes:
+    """How long after its transaction began a claim may still be acted on."""
+
+    def __init__(self, lost_after: Micros) -> None:
+        self._lost_after = lost_after
+        self._transaction_times = deque([0], maxlen=16)
+
+    def note_transaction(self, took: Micros) -> None:
+        self._transaction_times.append(took)
+
+    @property
+    def usual(self) -> Micros:
+        return self._allowance + min(_LIFETIME, self._lost_after // 2)
+
+    def under_rates(self, queues: Mapping[str, QueueRules]) -> dict[str, Micros]:
+        """A rate counts each start as if it came at the last moment, so these claims are kept short."""
+        return {
+            name: min(self.usual, self._allowance + max(_SHORTEST_LIFETIME, rate.period // 10))
+            for name, (_, rate) in queues.items()
+            if rate
+        }
+
+    @property
+    def _allowance(self) -> Micros:
+        # Where every transaction is slow, its usual time must not count against the claim.
+        return min(*self._transaction_times, self._lost_after // 4)
+
+
+def make_calls(
+    storage: Storage,
+    admitted: Sequence[Admitted],
+    began: Monotonic,
+    lifetime: Micros,
+    shorter: Mapping[str, Micros],
+) -> tuple[list[tuple[Admitted, Call]], list[Report]]:
+    """`shorter` replaces `lifetime` for some queues. A job whose row is damaged gets a report instead."""
+    arguments = storage.tasks.arguments({task.id for _, task, _ in admitted if task and not task.arguments})
+    payloads = storage.runs.payloads(
+        [run.id for run, task, _ in admitted if run.first_attempt_id or not task]
+    )
+    calls, damaged, save_checkpoint = [], [], storage.runs.save_checkpoint
+    for each in admitted:
+        run, task, _ = each
+        deadline = Monotonic(began + shorter.get(run.group.queue, lifetime))
+        if task:
+            given = task.arguments or arguments.get(task.id, "")
+            call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, given, deadline)
+            call.definition, call.details = task.definition, task.details
+            if run.first_attempt_id:
+                checkpoint = payloads[run.id].checkpoint
+                call.details = task.details._replace(
+                    first_attempt_id=run.first_attempt_id, checkpoint=checkpoint
+                )
+        else:
+            try:
+                call = job_call(run, payloads[run.id], deadline)
+            except InvalidTask as error:
+                reason = f"The job's row is damaged: {' '.join(error.messages)}"
+                damaged.append(Report(run, Outcome(FAILED, None, storage.clock.now(), reason=reason)))
+                continue
+        call.store_checkpoint = save_checkpoint
+        calls.append((each, call))
+    return calls, damaged
+
+
+def job_call(run: Run, payload: Payload, start_by: Monotonic) -> Call:
+    """Raises `InvalidTask` if its row is damaged or this node lacks its function."""
+    function = registry.resolve_stored(run.group.function)
+    arguments = f"[{payload.args or '[]'}, {payload.kwargs or '{}'}]"
+    call = Call(run.id, run.key, run.scheduled_for, run.attempt, function, arguments, start_by)
+    call.definition = job_definition(run.group, payload.options)
+    call.details = Details(run.group.queue, True, payload.meta, run.first_attempt_id, payload.checkpoint)
+    return call

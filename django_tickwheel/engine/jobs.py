@@ -1,0 +1,151 @@
+"""A job is a run with no task. Its own row holds its arguments and options."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from django_tickwheel import values
+from django_tickwheel.engine.definition import (
+    NO_SCHEDULE,
+    Definition,
+    changed_options,
+    check_placement,
+    is_task_option,
+    read_options,
+)
+from django_tickwheel.engine.run import DEFAULT_QUEUE, JOB, Payload, Run, RunGroup
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions import Function, registry
+from django_tickwheel.functions.function import JOB_OPTIONS
+from django_tickwheel.instants import Micros
+from django_tickwheel.triggers import parse_moment
+
+MOST_JOBS = 100_000
+_MOST_MEGABYTES = 100
+
+_OWN_NAMES = frozenset({"function", "args", "kwargs", "at", "delay"})
+# Other libraries have these names for them.
+_OTHER_NAMES = {"eta": "at", "run_after": "at", "countdown": "delay", "queue_name": "queue"}
+_read_delay = values.span(0)
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Job(NamedTuple):
+    """What `enqueue` was given, validated."""
+
+    group: RunGroup
+    args: str  # These three are JSON text.
+    kwargs: str
+    options: str
+    at: Micros | None
+    delay: Micros
+
+    def as_run(self, now: Micros, meta: str | None) -> Run:
+        """One that is dated back still waits behind those that were there first."""
+        instant = now + self.delay if self.at is None else self.at
+        run = Run(None, key_of(self.group), self.group, instant, max(instant, now))
+        run.origin, run.payload = JOB, Payload(self.args, self.kwargs, self.options, meta)
+        run.make_ready(now)
+        return run
+
+
+def key_of(group: RunGroup) -> str:
+    """Wherever a task's key is shown, a job shows its function's path."""
+    return group.function[-200:]
+
+
+def define_job(given: Mapping[str, Any], function: Function | None = None) -> Job:
+    """Validate `enqueue`'s arguments. Raises `InvalidTask` with every fault found."""
+    errors: dict[str, Any] = {}
+    at, delay = _read_time(given, errors)
+    try:
+        function = function or registry.resolve(given.get("function"))
+        args, kwargs = function.check(given.get("args"), given.get("kwargs"))
+    except InvalidTask as error:
+        errors.update(error.error_dict)
+    options = {name: value for name, value in given.items() if name not in _OWN_NAMES}
+    for name in options.keys() - JOB_OPTIONS:
+        errors[str(name)] = _not_an_option(str(name))
+    if function:
+        options = function.defaults | options
+    clean = read_options({name: options[name] for name in JOB_OPTIONS if name in options}, errors)
+    if function:
+        check_placement(function, clean, errors)
+    if errors or not function:
+        raise InvalidTask(errors)
+    group = RunGroup(
+        clean.pop("queue", DEFAULT_QUEUE),
+        clean.pop("priority", 0),
+        function.path,
+        clean.get("isolated", False),
+    )
+    return Job(group, _to_json(args), _to_json(kwargs), _to_json(changed_options(clean)), at, delay)
+
+
+def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
+    """Raises `InvalidTask` for the first that is bad, or as soon as there are too many."""
+    if isinstance(specs, Mapping | str) or not isinstance(specs, Iterable):
+        raise InvalidTask({"specs": _("Give a list of dicts of enqueue()'s arguments.")})
+    too_large = _("One batch is limited to %(jobs)s jobs and %(size)d MB of arguments. Split it.")
+    refusal = InvalidTask({"specs": too_large % {"jobs": f"{MOST_JOBS:,}", "size": _MOST_MEGABYTES}})
+    if len(specs := list(islice(specs, MOST_JOBS + 1))) > MOST_JOBS:
+        raise refusal
+    jobs, size = [], 0
+    for index, spec in enumerate(specs):
+        jobs.append(job := _define_item(index, spec))
+        if (size := size + len(job.args) + len(job.kwargs)) > _MOST_MEGABYTES * 1024**2:
+            raise refusal
+    return jobs
+
+
+@lru_cache(maxsize=1024)
+def job_definition(group: RunGroup, options: str | None) -> Definition:
+    """A stored job's options, in the form that a task has them. Raises `InvalidTask` if they are damaged."""
+    errors: dict[str, Any] = {}
+    try:
+        clean = read_options(dict(json.loads(options or "{}")), errors)
+    except (TypeError, ValueError):
+        raise InvalidTask({"options": _("They are not a JSON object.")}) from None
+    if errors:
+        raise InvalidTask(errors)
+    key = key_of(group)
+    return Definition(key, key, args=[], kwargs={}, schedule=NO_SCHEDULE, **(clean | group._asdict()))
+
+
+def _define_item(index: int, spec: Mapping[str, Any]) -> Job:
+    if not isinstance(spec, Mapping):
+        raise InvalidTask(
+            {"specs": _("Item %(index)d is not a dict of enqueue()'s arguments.") % {"index": index}}
+        )
+    try:
+        return define_job(spec)
+    except InvalidTask as error:
+        raise error.prefixed(_("Item %(index)d:") % {"index": index}) from None
+
+
+def _read_time(given: Mapping[str, Any], errors: dict[str, Any]) -> tuple[Micros | None, Micros]:
+    at, delay = given.get("at"), given.get("delay")
+    try:
+        if at is not None and delay is not None:
+            raise ValueError(_("Give either at or delay, not both."))
+        if at is not None:
+            return parse_moment(at, timezone.get_default_timezone()), 0
+        return None, 0 if delay is None else _read_delay(delay)
+    except ValueError as error:
+        errors["delay" if at is None else "at"] = str(error)
+        return None, 0
+
+
+def _not_an_option(name: str) -> str:
+    if name in _OTHER_NAMES:
+        return _("There is no such option. Did you mean %(guess)s?") % {"guess": _OTHER_NAMES[name]}
+    if is_task_option(name):
+        return _("A job runs once and has no key. For this option, use scheduler.add().")
+    return _("A job's options are %(names)s. Arguments for the function go in args or kwargs.") % {
+        "names": ", ".join(JOB_OPTIONS)
+    }

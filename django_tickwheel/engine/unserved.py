@@ -1,0 +1,37 @@
+"""Work that waits for no other reason than that no live node would take it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django_tickwheel.engine.run import RunGroup
+from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.functions import registry
+from django_tickwheel.instants import Micros
+
+
+class Unserved(NamedTuple):
+    group: RunGroup
+    since: Micros
+    reason: str
+
+
+def find_unserved(storage: Storage, now: Micros, nodes: Sequence[NodeInfo]) -> list[Unserved]:
+    """The groups whose first ready run has waited `OVERDUE_AFTER` for one of these nodes, in vain."""
+    return [
+        Unserved(group, since, reason)
+        for group, since in storage.runs.ready_groups().items()
+        if since < now - storage.config.overdue_after and (reason := why_unserved(storage, group, nodes))
+    ]
+
+
+def why_unserved(storage: Storage, group: RunGroup, nodes: Sequence[NodeInfo]) -> str:
+    serving = [node for node in nodes if group.queue in node.queues]
+    if not serving:
+        if group.queue not in storage.config.queues:
+            return f'Its queue, {group.queue!r}, is not declared in TICKWHEEL["QUEUES"].'
+        return f"No live node serves the queue {group.queue!r}."
+    # Nodes publish only what is registered. What is found on demand here will be found there too.
+    on_demand = not registry.find(group.function) and registry.find_stored(group.function)
+    if not on_demand and not any(group.function in node.functions for node in serving):
+        return f"No live node of the queue {group.queue!r} has the function {group.function!r} registered."
+    return ""
