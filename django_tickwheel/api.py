@@ -26,7 +26,16 @@ from django_tickwheel.engine.storage import Storage, StoredCalendar
 from django_tickwheel.errors import InvalidTask, SchedulerNotRunning, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.live_node import LiveNode, Observer
-from django_tickwheel.snapshots import Backfill, RunSnapshot, Stats, TaskSnapshot, snapshots_of, stats_of
+from django_tickwheel.snapshots import (
+    Backfill,
+    QueueSnapshot,
+    RunSnapshot,
+    Stats,
+    TaskSnapshot,
+    queues_of,
+    snapshots_of,
+    stats_of,
+)
 from django_tickwheel.storage import open_storage
 
 if TYPE_CHECKING:
@@ -184,6 +193,9 @@ class Scheduler:
 
     def stats(self) -> Stats:
         return stats_of(self.storage)
+
+    def queues(self) -> dict[str, QueueSnapshot]:
+        return queues_of(self.storage)
 
     def upcoming(self, key: str, count: int = 5) -> list[datetime]:
         """A stored task's next instants, in its zone."""

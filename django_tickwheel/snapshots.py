@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from django_tickwheel.conf import QueueRules
+from django_tickwheel.engine.queues import rules_in_force
 from django_tickwheel.engine.run import JOB, QUEUED, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
+from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import to_datetime, to_datetime_or_none
 from django_tickwheel.triggers import describe
+
+MOST_COUNTED = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +150,19 @@ class Stats:
 
 
 @dataclass(frozen=True, slots=True)
+class QueueSnapshot:
+    name: str
+    limit: int | None
+    rate: str | None
+    running: int
+    waiting: int  # They are due and free to start. It counts no further than `MOST_COUNTED`.
+    waiting_since: datetime | None
+    nodes: list[str]  # These live nodes serve it.
+    declared: bool
+    problem: str  # This says why some of its work is overdue, if no live node would take it.
+
+
+@dataclass(frozen=True, slots=True)
 class Backfill:
     instants: list[datetime]  # queued, or with `dry_run` to be queued
     left_out: int  # already succeeded or under way
@@ -158,6 +176,31 @@ def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
     return [
         TaskSnapshot(task, latest.get(i), running[i], queued[i]) for task, i in zip(tasks, ids, strict=True)
     ]
+
+
+def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:
+    """The declared queues, and any other that still has ready runs."""
+    now = storage.now()
+    rules = rules_in_force(storage.config, storage.nodes.read_limit().queues)
+    nodes, groups = storage.nodes.live(now), storage.runs.ready_groups()
+    running = Counter(run.group.queue for run in storage.runs.running())
+    problems = {each.group.queue: each.reason for each in find_unserved(storage, now, nodes)}
+    queues = {}
+    for name in [*rules, *sorted({group.queue for group in groups} - rules.keys())]:
+        limit, rate = rules.get(name, QueueRules())
+        since = min((at for group, at in groups.items() if group.queue == name and at <= now), default=None)
+        queues[name] = QueueSnapshot(
+            name=name,
+            limit=limit,
+            rate=rate and str(rate),
+            running=running[name],
+            waiting=0 if since is None else storage.runs.count_ready(name, now, MOST_COUNTED),
+            waiting_since=to_datetime_or_none(since),
+            nodes=[node.name for node in nodes if name in node.queues],
+            declared=name in rules,
+            problem=problems.get(name, ""),
+        )
+    return queues
 
 
 def stats_of(storage: Storage) -> Stats:

@@ -206,6 +206,10 @@ class RunStore(ABC):
     def count_running(self, queue: str) -> int: ...
 
     @abstractmethod
+    def count_ready(self, queue: str, until: Micros, most: int) -> int:
+        """How many of the queue's runs may be claimed by then. It stops counting at `most`."""
+
+    @abstractmethod
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         """How many queued runs each task has. Those with none are left out."""
 

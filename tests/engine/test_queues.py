@@ -44,6 +44,18 @@ def test_a_limit_covers_jobs_and_tasks_and_holds_up_no_other_queue(rig):
     assert [run.started_at - run.scheduled_for for run in rig.runs("poll")] == [0] * 10
 
 
+def test_each_queue_is_described(rig):
+    nodes = start_nodes(rig)
+    enqueue(rig, 8, 10, queue="payments")
+    enqueue(rig, 1, queue="payments", delay="1h")
+    rig.advance("2s")
+    queues = rig.scheduler.queues()
+    payments, mail = queues["payments"], queues["mail"]
+    assert list(queues) == ["default", *QUEUES]
+    assert (payments.limit, payments.running, payments.waiting, payments.waiting_since) == (5, 5, 3, after(0))
+    assert (mail.rate, mail.waiting, sorted(mail.nodes)) == ("100/1m", 0, sorted(node.name for node in nodes))
+
+
 def test_the_strictest_limit_wins(rig):
     start_nodes(rig)
     rig.scheduler.set_max_concurrency(3)

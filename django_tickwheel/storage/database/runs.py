@@ -24,6 +24,8 @@ class DatabaseRuns(RunStore):
         self._payload = table.reading("id", *Payload._fields)
         group = [table.column[name] for name in RunGroup._fields]
         self._open_runs = table.dialect.by_index(table.name, "tickwheel_run_open")
+        self._ready_runs = table.dialect.by_index(table.name, "tickwheel_run_ready")
+        self._group_order = ", ".join(group)
         self._in_group = " AND ".join(f"{column} = %s" for column in group)
         self._groups = table.dialect.first_of_each_group(
             table.name, "tickwheel_run_ready", group, "claimable_at"
@@ -130,6 +132,12 @@ class DatabaseRuns(RunStore):
     def count_running(self, queue: str) -> int:
         where = f"status = '{RUNNING}' AND {self._table.column['queue']} = %s"
         return int(self._table.query(f"SELECT COUNT(*) FROM {self._open_runs} WHERE {where}", [queue])[0][0])
+
+    def count_ready(self, queue: str, until: Micros, most: int) -> int:
+        where = f"{self._table.column['queue']} = %s AND claimable_at <= {until:d}"
+        # The order keeps every planner on the index of ready runs.
+        first = f"SELECT 1 FROM {self._ready_runs} WHERE {where} ORDER BY {self._group_order} LIMIT {most:d}"
+        return int(self._table.query(f"SELECT COUNT(*) FROM ({first}) AS ready", [queue])[0][0])
 
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         rest = f" AND status = '{QUEUED}' GROUP BY task_id"

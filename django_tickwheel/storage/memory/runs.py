@@ -1,4 +1,4 @@
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from itertools import count, takewhile
@@ -137,6 +137,10 @@ class MemoryRuns(RunStore):
 
     def count_running(self, queue: str) -> int:
         return sum(run.group.queue == queue for run in self._running.values())
+
+    def count_ready(self, queue: str, until: Micros, most: int) -> int:
+        lists = [runs for group, runs in list(self._ready.lists.items()) if group.queue == queue]
+        return min(most, sum(bisect_right(runs, until, key=attrgetter("claimable_at")) for runs in lists))
 
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         return {task_id: len(runs) for task_id in task_ids if (runs := self._by_task.lists.get(task_id))}

@@ -27,11 +27,12 @@ class MemoryNodes(NodeStore):
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
         self._heartbeats: dict[str, Micros] = {}
+        self._nodes: dict[str, NodeInfo] = {}  # It serves one at a time.
         self._skipped = 0
         self._states: dict[str, str] = {}
 
     def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
-        self._heartbeats[node.name] = now
+        self._heartbeats[node.name], self._nodes = now, {node.name: node}
 
     def mark_stopped(self, name: str, now: Micros) -> None:
         self._heartbeats.pop(name, None)
@@ -43,8 +44,7 @@ class MemoryNodes(NodeStore):
         return {}
 
     def live(self, now: Micros) -> list[NodeInfo]:
-        """There are no others to agree with."""
-        return []
+        return [node for name, node in list(self._nodes.items()) if name in self._heartbeats]
 
     def add_skipped(self, name: str, count: int) -> None:
         self._skipped += count
