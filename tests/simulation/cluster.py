@@ -78,6 +78,7 @@ class Cluster(Rig):
             storage.runs,
             self._knock,
             insert=self._insert,
+            insert_jobs=self._insert,
             update=self._update,
             finish_routine=self._finish_routine,
             update_flags=self._update_flags,
@@ -196,8 +197,8 @@ class Cluster(Rig):
         beat(node, *args)
         self.oracle.beat(node.name)
 
-    def _insert(self, insert, runs):
-        insert(runs)
+    def _insert(self, insert, runs, *args):
+        insert(runs, *args)
         in_order = sorted(runs, key=lambda run: run.scheduled_for)
         self.writes += [(True, run.copy()) for run in in_order]
 

@@ -11,14 +11,15 @@ from django_tickwheel.instants import SECOND, to_datetime
 from tests.simulation.instants import Owed
 
 CLAIM_AGE = SECOND
-# A new global limit reaches a node with its next poll.
+# A new limit reaches a node with its next poll.
 LIMIT_LAG = SECOND
 FAILURES = ("failed", "timed_out", "lost")
+QUEUES = {"narrow": {"limit": 2}, "slow": {"rate": "3/s"}}
 
 
 @dataclass
 class Known:
-    """A task as it was asked for."""
+    """A task or a job as it was asked for."""
 
     id: int
     key: str
@@ -35,14 +36,26 @@ class Known:
 class Row:
     """What was committed about a run, beside what really happened to it."""
 
-    def __init__(self, run):
+    def __init__(self, run, owner):
+        self.owner, self.spent = owner, 0  # So many retries were spent before it.
         self.id, self.task_id, self.key, self.origin = run.id, run.task_id, run.key, run.origin
         self.instant, self.attempt, self.ready_at = run.scheduled_for, run.attempt, run.ready_at
+        self.first_id = run.first_attempt_id or run.id
         self.status, self.state, self.node, self.finished_at = None, None, "", None
-        self.claimed_at = self.written_at = self.kwargs = None
+        self.claimed_at = self.written_at = self.kwargs = self.queue = None
+        self.was_cut_off = False
         self.reached = 0  # the latest time of day that its claim has seen
         self.started = self.cancel_asked = self.retried = False
         self.outcome = self.released_at = None
+
+    @property
+    def is_free(self):
+        """Whether another attempt follows that spends no retry."""
+        return self.status == "deferred" or (self.was_cut_off and self.owner.options["retries"] > 0)
+
+    @property
+    def has_retry_left(self):
+        return self.spent < self.owner.options["retries"]
 
     def __str__(self):
         instant = to_datetime(self.instant).time()
@@ -54,7 +67,10 @@ class Oracle:
         self.clock, self.lost_after = clock, lost_after
         self.tasks, self.rows, self.running = {}, {}, set()
         self.latest_time = 0  # before any step back
-        self.limits = [(0, inf)]  # since when, monotonic
+        self.new_job = None
+        # For all runs together and for a queue: each limit, and since when on the monotonic clock.
+        self.limits = {None: [(0, inf)], "narrow": [(0, 2)]}
+        self.slow_starts, self.stepped_at = [], -1
         self.beats, self.silent_until, self.cut_off = {}, {}, set()
         self.trace, self.tally = [], Counter()
 
@@ -77,6 +93,7 @@ class Oracle:
 
     def before_clock_step(self):
         self.latest_time = max(self.latest_time, self.clock.now())
+        self.slow_starts, self.stepped_at = [], self.clock.monotonic()  # A rate goes by the time of day.
         for row in self.running:
             row.reached = max(row.reached, self.clock.now())
 
@@ -84,8 +101,8 @@ class Oracle:
         """`writes` holds (whether it is new, a copy of the run), in the order written."""
         failed = []
         for new, run in writes:
-            row = self.rows[run.id] = Row(run) if new else self.rows[run.id]
-            before, task = row.status, self.tasks[row.task_id]
+            row = self.rows[run.id] = Row(run, self._owner_of(run)) if new else self.rows[run.id]
+            before, task = row.status, row.owner
             self.note(f"{row}: {row.state} -> {run.state} x{run.instants} {run.node[-6:]} {run.reason}")
             self.require(not before == run.status == "running", row, "was claimed twice")
             self.tally[run.status] += 1
@@ -101,11 +118,11 @@ class Oracle:
                 self._check_claim(row, task)
             elif run.status == "skipped" and "still going" in run.reason:
                 self._check_overlap(row, task)
-            elif run.status in FAILURES and before == "running":
+            elif run.status in (*FAILURES, "deferred") and before == "running":
+                row.was_cut_off = run.status == "lost" and run.reason == "Told to stop."
                 failed.append(row)
         for row in failed:
-            task = self.tasks[row.task_id]
-            excused = task.removed or row.cancel_asked or row.attempt > task.options["retries"]
+            excused = row.owner.removed or row.cancel_asked or not (row.is_free or row.has_retry_left)
             self.require(row.retried or excused, row, "failed and was not retried")
 
     def started(self, call, node):
@@ -119,7 +136,11 @@ class Oracle:
         row.started = True
         self.tally["starts"] += 1
         if row.origin == "schedule":
-            self.tasks[row.task_id].last_start = self.clock.monotonic()
+            row.owner.last_start = self.clock.monotonic()
+        if row.queue == "slow" and row.claimed_at > self.stepped_at:
+            now = self.clock.monotonic()
+            self.slow_starts = [at for at in self.slow_starts if at > now - SECOND] + [now]
+            self.require(len(self.slow_starts) <= 3, row, "exceeds its queue's rate")
 
     def ended(self, call, outcome, node):
         row = self.rows[call.id]
@@ -128,13 +149,20 @@ class Oracle:
         if outcome:
             row.outcome = outcome.status
 
+    def _owner_of(self, run):
+        if run.task_id:
+            return self.tasks[run.task_id]
+        return self.rows[run.first_attempt_id].owner if run.first_attempt_id else self.new_job
+
     def _check_new(self, row, run, task, failed):
         if row.attempt > 1:
-            causes = [r for r in failed if not r.retried and (r.task_id, r.instant) == (task.id, row.instant)]
-            cause = next((r for r in causes if (r.attempt, r.origin) == (row.attempt - 1, row.origin)), None)
+            causes = [r for r in failed if not r.retried and r.owner is task and r.instant == row.instant]
+            first = run.first_attempt_id
+            cause = next((r for r in causes if (r.attempt, r.first_id) == (row.attempt - 1, first)), None)
             self.require(cause, row, "retries a run that did not just fail")
-            self.require(cause.attempt <= task.options["retries"], row, "is one retry too many")
-            wait = round(task.options["retry_delay"] * SECOND)
+            self.require(cause.is_free or cause.has_retry_left, row, "is one retry too many")
+            row.spent = cause.spent + (not cause.is_free)
+            wait = 0 if cause.is_free else round(task.options["retry_delay"] * SECOND)
             self.require(row.ready_at >= cause.finished_at + wait, row, "retries too soon")
             cause.retried = True
         elif row.origin == "schedule":
@@ -165,7 +193,8 @@ class Oracle:
             was_silent = self._silent(row.node) or self.silent_until.get(row.node, -1) >= row.claimed_at
             allowed = was_silent or row.node in self.cut_off
         elif row.started:
-            allowed = run.status == row.outcome
+            called_off = row.outcome == "deferred" and (row.cancel_asked or task.removed)
+            allowed = run.status == row.outcome or (run.status == "cancelled" and called_off)
         else:
             allowed = run.status == "queued" or (
                 run.status == "cancelled" and (row.cancel_asked or task.removed)
@@ -176,14 +205,18 @@ class Oracle:
     def _check_claim(self, row, task):
         now = self.clock.monotonic()
         row.claimed_at, row.kwargs, row.released_at = now, task.options["kwargs"], None
+        row.queue = task.options["queue"]
         self.running.add(row)
         self.require(not task.removed, row, "was claimed after its task was removed")
         self.require(row.origin == "manual" or not task.owed.paused, row, "was claimed while paused")
-        own = sum(other.task_id == task.id for other in self.running)
+        own = sum(other.owner is task for other in self.running)
         self.require(own <= (task.options["max_instances"] or inf), row, "exceeds max_instances")
-        replaced_at = [since for since, _ in self.limits[1:]] + [inf]
-        limit = max(n for (_, n), end in zip(self.limits, replaced_at, strict=True) if end >= now - LIMIT_LAG)
-        self.require(len(self.running) <= limit, row, f"exceeds the global limit of {limit}")
+        for queue in self.limits.keys() & {None, row.queue}:
+            limits = self.limits[queue]
+            replaced_at = [since for since, _ in limits[1:]] + [inf]
+            limit = max(n for (_, n), end in zip(limits, replaced_at, strict=True) if end >= now - LIMIT_LAG)
+            running = sum(queue in (None, other.queue) for other in self.running)
+            self.require(running <= limit, row, f"exceeds the limit of {limit} for {queue or 'all runs'}")
 
     def _check_overlap(self, row, task):
         in_the_way = sum(

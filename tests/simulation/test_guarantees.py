@@ -12,6 +12,7 @@ import pytest
 from django_tickwheel.engine.clock import substitute_clock
 from django_tickwheel.engine.dispatch import bulk_recorder
 from django_tickwheel.models import TaskRun
+from tests.simulation.oracle import QUEUES
 from tests.simulation.world import World
 
 ACTIONS = 100
@@ -33,6 +34,11 @@ def quiet_logs():
 def small_batches(monkeypatch):
     """Six tasks would never keep the bulk recorder busy."""
     monkeypatch.setattr(bulk_recorder, "LEAST_BATCH", 1)
+
+
+@pytest.fixture(autouse=True)
+def queues(settings):
+    settings.TICKWHEEL = {"QUEUES": QUEUES}
 
 
 def simulate(storage, seed):

@@ -5,17 +5,25 @@ from itertools import count
 from math import inf
 from random import Random
 
-from django_tickwheel import InvalidTask
+from django_tickwheel import InvalidTask, RetryLater, current_run, register
 from django_tickwheel.instants import MILLISECOND, SECOND
-from tests.shop.tasks import work
 from tests.simulation.cluster import Cluster
 from tests.simulation.instants import Owed, Trigger
 from tests.simulation.oracle import Known
 
 EDITS = {"add": 4, "reset": 6, "pause": 2, "resume": 4, "remove": 1, "run_now": 3, "cancel": 3, "limit": 1}
+EDITS |= {"enqueue": 4, "limit_queue": 1}
 MISHAPS = {"step_clock": 1, "freeze": 1, "stall": 2, "stop": 1, "join": 4}
 START_DELAYS = [[0], [300, 5 * MILLISECOND], [300, 40 * MILLISECOND, 400 * MILLISECOND, 2 * SECOND]]
 DATABASE_MISHAPS = {"crash": 1, "outage": 1, "hold_row": 2, "prune": 1}
+
+
+@register
+def work(seconds: float, fail: bool, defers: int = 0):
+    if current_run().attempt <= defers:
+        raise RetryLater(0.05)
+    if fail:
+        raise ValueError("It broke.")
 
 
 class World:
@@ -79,17 +87,25 @@ class World:
             return Trigger(kind, choose(sorted(task.owed.accounted)))
         return Trigger(kind, self.clock.now() + self.random.randrange(-SECOND, 3 * SECOND))
 
+    def any_job_options(self):
+        choose = self.random.choice
+        seconds, fail = choose([0, 0, 0.01, 0.09, 0.35, 1.2, 5.0]), choose([False, False, True])
+        return {
+            "kwargs": {"seconds": seconds, "fail": fail, "defers": choose([0, 0, 0, 2])},
+            "retries": choose([0, 0, 1, 2]),
+            "retry_delay": choose([0, 0.2, 1]),
+            "queue": choose(["default", "default", "narrow", "slow"]),
+            "priority": choose([0, 0, -1, 1]),
+        }
+
     def any_options(self):
         choose = self.random.choice
         misfire = choose(["once", "skip", "all"])
-        return {
-            "kwargs": {"seconds": choose([0, 0, 0.01, 0.09, 0.35, 1.2, 5.0]), "fail": choose([0, 0, 1]) == 1},
+        return self.any_job_options() | {
             "max_instances": choose([1, 1, 1, 2, None]),
             "overlap": choose(["skip", "queue", "queue_one", "replace"]),
             "misfire": misfire,
             "misfire_grace": choose([0.05, 1]) if misfire == "skip" else None,
-            "retries": choose([0, 0, 1, 2]),
-            "retry_delay": choose([0, 0.2, 1]),
             "jitter": choose([0, 0, 0, 0.1, 1.5]),
         }
 
@@ -101,6 +117,15 @@ class World:
             now = self.clock.now()
             self.oracle.tasks[added.id] = Known(added.id, key, options, Owed(trigger, now), now)
             self.cluster.poll_now()
+
+    def enqueue(self):
+        options, now = self.any_job_options(), self.clock.now()
+        options["kwargs"]["seconds"] = min(options["kwargs"]["seconds"], 1.2)
+        self.oracle.note(f"enqueue {options}")
+        for _ in range(self.random.choice([1, 1, 4])):
+            known = options | {"max_instances": 1, "overlap": ""}
+            self.oracle.new_job = Known(0, "job", known, Owed(Trigger("at", now), now), now)
+            self.edit(self.scheduler.enqueue, work, delay=self.random.choice([0, 0, 0.5]), **options)
 
     def reset(self, task, options=None):
         owed, now = task.owed, self.clock.now()
@@ -148,7 +173,13 @@ class World:
         runs, policy = self.random.choice(choices), self.random.choice(["block", "skip"])
         self.oracle.note(f"limit {runs} {policy}")
         self.edit(self.scheduler.set_max_concurrency, runs, policy)
-        self.oracle.limits.append((self.clock.monotonic(), runs or inf))
+        self.oracle.limits[None].append((self.clock.monotonic(), runs or inf))
+
+    def limit_queue(self, choices=(None, 1, 2, 3)):
+        runs = self.random.choice(choices)
+        self.oracle.note(f"limit of narrow {runs}")
+        self.edit(self.scheduler.set_queue_limit, "narrow", runs)
+        self.oracle.limits["narrow"].append((self.clock.monotonic(), runs or inf))
 
     def edit(self, call, *args, **options):
         """False if it was refused because a one-off's time is older than the kept history."""
@@ -210,7 +241,7 @@ class World:
         """Of each task's queued runs, exactly those are ready that its limit and its pause let start."""
         unfinished = defaultdict(list)
         for row in self.oracle.rows.values():
-            if row.status in ("queued", "running"):
+            if row.status in ("queued", "running") and row.task_id:
                 unfinished[row.task_id].append(row)
         for task_id, rows in unfinished.items():
             task = self.oracle.tasks[task_id]
@@ -234,13 +265,19 @@ class World:
             node.frozen_until = node.offline_until = 0
         self.step_clock(max(1, self.oracle.latest_time - self.clock.now()))
         self.limit([None])
+        self.limit_queue([None])
         for task in self.tasks:
-            self.reset(task, task.options | {"kwargs": {"seconds": 0, "fail": False}})
+            self.reset(task, task.options | {"kwargs": {"seconds": 0, "fail": False}, "queue": "default"})
             self.resume(task)
         for _ in range(12):
             cluster.run_for(SECOND)
             if all(node.stop_by is not None for node in cluster.nodes):
                 self.join()
+        for _ in range(300):  # Jobs cannot be made quicker.
+            if any(
+                not row.task_id and row.status in ("queued", "running") for row in self.oracle.rows.values()
+            ):
+                cluster.run_for(SECOND)
         calm_since = self.clock.monotonic()
         cluster.run_for(5 * SECOND)
         return calm_since
@@ -255,7 +292,7 @@ class World:
             if task.owed.trigger.kind != "at":
                 require(task.last_start >= calm_since, task, "no longer runs")
         for row in self.oracle.rows.values():
-            if row.status in ("queued", "running") and not self.oracle.tasks[row.task_id].owed.paused:
+            if row.status in ("queued", "running") and not row.owner.owed.paused:
                 since = max(row.ready_at, row.written_at + self.clock.offset)
                 require(since > long_ago, row, f"is still {row.status}")
             elif row.status == "lost" and row.node in alive and self.cluster.storage.runs.find([row.id]):

@@ -12,6 +12,7 @@ import struct
 import termios
 from array import array
 from collections.abc import Iterable
+from contextlib import suppress
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _LENGTH = struct.Struct("I")
 _TICKET = struct.Struct("I")
 # So many tickets fit into any system's pipe, so that writing them never blocks.
 MOST_TICKETS = 1000
+WIDE = 1 << 20
 
 
 class WorkerEnds(NamedTuple):
@@ -60,6 +62,12 @@ class Decoder:
             start = end
         del buffer[:start]
         return messages
+
+
+def widen(descriptor: int) -> None:
+    """Only Linux can, and only within the user's quota. A narrow pipe is slower for large arguments."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, WIDE)
 
 
 def unread_bytes(descriptor: int) -> int:

@@ -74,7 +74,7 @@ class _Worker:
         }
         decoder = pipes.Decoder()
         self._relay.send(pipes.READY)
-        while data := os.read(self._orders, 1 << 16):
+        while data := os.read(self._orders, pipes.WIDE):
             for order, *details in decoder.feed(data):
                 handlers[order](*details)
 

@@ -103,6 +103,8 @@ class WorkerHandle:
             self.reports, reports = _pipe(ours.callback, theirs.callback)
             self._last_words, last_words = _pipe(ours.callback, theirs.callback)
             orders, self._orders = os.pipe()
+            if not isolated:
+                pipes.widen(orders)
             theirs.callback(os.close, orders)
             ours.callback(self._close_orders)
             for descriptor in (self.reports, self._last_words, self._orders):
@@ -157,6 +159,9 @@ class WorkerHandle:
         try:
             if self._unsent:
                 del self._unsent[: os.write(self._orders, self._unsent)]
+                if self._unsent:  # It is reading, and cannot start a call that it has not got yet.
+                    for sent in self.sent.values():
+                        sent.moved_at = self._clock.monotonic()
         except BlockingIOError:
             pass
         except OSError:

@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum, auto
 
-from django_tickwheel.engine.executor import COROUTINE, FULL_SLOT, THREAD, Call, Reporter, reserved_slots
+from django_tickwheel.engine.executor import COROUTINE, THREAD, Call, Reporter, reserved_slots
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.run import FAILED
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.coroutines import COROUTINES, SYNC_THREADS
 from django_tickwheel.executors.workers import pipes
+from django_tickwheel.executors.workers.places import Place, share_out
 from django_tickwheel.executors.workers.worker_handle import WorkerHandle
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 from django_tickwheel.text import storable
@@ -26,60 +27,12 @@ _MOST_PREDECESSORS = 4
 _START_TIME: Micros = 2 * MINUTE
 END_TIME: Micros = 5 * SECOND
 LIFETIME: Micros = 60 * MINUTE
-# Light work stays in one process: a call goes to a further one only if it would start this much sooner.
-_WORTH_SPREADING: Micros = MILLISECOND
 
 
 class Use(Enum):
     SHARED = auto()  # A worker runs many calls at once.
     ISOLATED = auto()  # It runs one at a time.
     SINGLE = auto()  # It runs one, and ends.
-
-
-class _Place:
-    """A share of the node's slots. Its worker has what its predecessors' last runs do not still take."""
-
-    def __init__(self, index: int, threads: int, reserved: int, coroutines: int, sync_threads: int) -> None:
-        self.index = index
-        self._threads, self._reserved = threads, reserved
-        self._coroutines, self._sync_threads = coroutines, sync_threads
-        self.worker: WorkerHandle | None = None
-        self.predecessors: list[WorkerHandle] = []
-        self.suspects: set[Call] = set()  # These were running when the worker last stalled.
-        self.limits_sent: tuple[int, ...] = ()
-
-    @property
-    def limits(self) -> tuple[int, ...]:
-        threads = self.slots(THREAD)
-        return threads, min(self._reserved, threads // 2), self._coroutines, self._sync_threads
-
-    def slots(self, kind: str) -> int:
-        if kind == COROUTINE:
-            return self._coroutines
-        return self._threads - sum(len(worker.sent[THREAD].started) for worker in self.predecessors)
-
-    def open_slots(self, kind: str) -> int:
-        """The slots that any one function may fill."""
-        return self._coroutines if kind == COROUTINE else self.limits[0] - self.limits[1]
-
-    def has_free_slot(self, kind: str) -> bool:
-        taken = len(self.worker.sent[kind].started) if self.worker else 0
-        return taken < self.slots(kind)
-
-    @property
-    def is_slow(self) -> bool:
-        if self.worker is None:
-            return False
-        running = (call for sent in self.worker.sent.values() for call in sent.started.values())
-        return self.worker.pinged_at is not None or bool(
-            self.suspects and not self.suspects.isdisjoint(running)
-        )
-
-    def expected_delay(self, kind: str, now: Micros) -> float:
-        if self.worker is None:
-            return (self.index + 2) * _WORTH_SPREADING
-        delay = self.worker.sent[kind].expected_time(now) / self.open_slots(kind)
-        return delay + self.index * _WORTH_SPREADING + self.is_slow * FULL_SLOT
 
 
 class WorkerPool:
@@ -104,7 +57,7 @@ class WorkerPool:
             max(SYNC_THREADS, processes),
         )
         self._places = [
-            _Place(index, *((total + processes - 1 - index) // processes for total in totals))
+            Place(index, *((total + processes - 1 - index) // processes for total in totals))
             for index in range(processes)
         ]
         self._count = 0  # So many of its workers are alive.
@@ -190,24 +143,13 @@ class WorkerPool:
         if not waiting:
             return
         room = {place: room for place in self._places if (room := self._room_in(place, kind)) > 0}
-        delays = {place: place.expected_delay(kind, now) for place in room}
-        batches: dict[_Place, list[Call]] = {}
-        while waiting and delays:
-            place = min(delays, key=delays.__getitem__)
-            delay, slots, batch = delays.pop(place), place.open_slots(kind), batches.setdefault(place, [])
-            enough = min(delays.values(), default=float("inf")) + _WORTH_SPREADING
-            while waiting and len(batch) < room[place] and delay < enough:
-                batch.append(call := waiting.popleft())
-                delay += call.expected_time / slots
-            if len(batch) < room[place]:
-                delays[place] = delay
-        for place, batch in batches.items():
+        for place, batch in share_out(waiting, room, kind, now).items():
             try:
                 (place.worker or self._fill(place)).send_calls(kind, batch)
             except OSError as error:
                 self._note_failed_start(kind, batch, str(error))
 
-    def _room_in(self, place: _Place, kind: str) -> int:
+    def _room_in(self, place: Place, kind: str) -> int:
         worker = place.worker
         if place.slots(kind) <= 0 or (worker and self._is_spent(worker)):
             return 0
@@ -218,17 +160,17 @@ class WorkerPool:
     def _is_spent(self, worker: WorkerHandle) -> bool:
         return worker.is_too_large or (self.use is Use.SINGLE and worker.has_ended_a_call)
 
-    def _fill(self, place: _Place) -> WorkerHandle:
+    def _fill(self, place: Place) -> WorkerHandle:
         place.worker = worker = self._start_worker(self)
         self._count += 1
         self._send_limits(place, worker)
         return worker
 
-    def _send_limits(self, place: _Place, worker: WorkerHandle) -> None:
+    def _send_limits(self, place: Place, worker: WorkerHandle) -> None:
         place.limits_sent = place.limits
         worker.send(pipes.LIMITS, self._memory, *place.limits_sent)
 
-    def _retire(self, place: _Place) -> None:
+    def _retire(self, place: Place) -> None:
         """Give its worker no more calls. It is ended once its runs have."""
         if worker := place.worker:
             place.worker, place.suspects = None, set()
@@ -238,7 +180,7 @@ class WorkerPool:
             # Its idle threads end, and so give up their connections.
             worker.send(pipes.LIMITS, None, len(worker.sent[THREAD].started), 0, 0, 0)
 
-    def _review_worker(self, place: _Place, worker: WorkerHandle) -> Micros | None:
+    def _review_worker(self, place: Place, worker: WorkerHandle) -> Micros | None:
         clock = self._clock
         worker.flush()
         if not worker.is_ready:
@@ -268,7 +210,7 @@ class WorkerPool:
             return min(REVIEW_INTERVAL, until_timeout or REVIEW_INTERVAL)
         return until_timeout
 
-    def _relieve(self, place: _Place, worker: WorkerHandle, kind: str) -> None:
+    def _relieve(self, place: Place, worker: WorkerHandle, kind: str) -> None:
         """Move the calls that a worker is not starting to one that can, if there is one."""
         sent = worker.sent[kind]
         if len(sent.started) < place.open_slots(kind):
