@@ -1,5 +1,7 @@
 """Queues and priority, over one node and several."""
 
+from itertools import cycle
+
 import pytest
 
 from django_tickwheel import InvalidTask
@@ -88,9 +90,9 @@ def test_the_settings_apply_again_once_their_limit_is_set(db_rig):
         db_rig.scheduler.set_queue_limit("payment", 5)
 
 
-@pytest.mark.parametrize("start_delay", [0, 90_000, 300_000])
+@pytest.mark.parametrize("start_delay", [[0], [90_000, 0, 0], [300_000, 0, 0], [300_000]])
 def test_a_rate_holds_in_any_period_however_slowly_runs_start(rig, start_delay):
-    delays = iter([start_delay, 0, 0] * 100)
+    delays = cycle(start_delay)
     for node in start_nodes(rig):
         node.start_delay = lambda: next(delays)
     enqueue(rig, 30, queue="sms")

@@ -230,3 +230,12 @@ def test_nothing_outlives_a_killed_node_that_has_no_settings_module(pytestconfig
             node.kill()
     assert len(pids) == 2 and set(pids) < set(family)
     wait_until(lambda: all(map(is_gone, family)))
+
+
+def test_large_arguments_all_arrive_and_a_small_call_need_not_wait_for_them(open_bench):
+    bench = open_bench("workers", workers=16)
+    large = [bench.make(samples.echo, "x" * 250_000) for _ in range(40)]
+    small = bench.make(samples.echo, 1)
+    bench.executor.submit([*large, small])
+    assert {bench.wait(call).status for call in [*large, small]} == {"succeeded"}
+    assert bench.started.index(small) < 10

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from django_tickwheel.conf import QueueRules
-from django_tickwheel.engine.clock import Monotonic
+from django_tickwheel.engine.clock import LONG_AGO, Clock, Monotonic
 from django_tickwheel.engine.dispatch.admission import Admitted
 from django_tickwheel.engine.dispatch.claims import Report
 from django_tickwheel.engine.executor import Call, Details
@@ -19,17 +19,25 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 # enough for a worker process to start, and leaves `LOST_AFTER` time to spare.
 _LIFETIME: Micros = SECOND
 _SHORTEST_LIFETIME: Micros = 100 * MILLISECOND
+_BUSY_FOR: Micros = 10 * SECOND
 
 
 class ClaimLifetimes:
     """How long after its transaction began a claim may still be acted on."""
 
-    def __init__(self, lost_after: Micros) -> None:
+    def __init__(self, clock: Clock, lost_after: Micros) -> None:
+        self._clock = clock
         self._lost_after = lost_after
+        self._handed_back_at: dict[str, Monotonic] = {}  # These are by queue.
         self._transaction_times = deque([0], maxlen=16)
 
     def note_transaction(self, took: Micros) -> None:
         self._transaction_times.append(took)
+
+    def note_reports(self, reports: Sequence[Report]) -> None:
+        for run, outcome in reports:
+            if outcome is None:
+                self._handed_back_at[run.group.queue] = self._clock.monotonic()
 
     @property
     def usual(self) -> Micros:
@@ -37,11 +45,12 @@ class ClaimLifetimes:
 
     def under_rates(self, queues: Mapping[str, QueueRules]) -> dict[str, Micros]:
         """A rate counts each start as if it came at the last moment, so these claims are kept short."""
-        return {
-            name: min(self.usual, self._allowance + max(_SHORTEST_LIFETIME, rate.period // 10))
-            for name, (_, rate) in queues.items()
-            if rate
-        }
+        return {name: self._under_rate(name, rate.period) for name, (_, rate) in queues.items() if rate}
+
+    def _under_rate(self, queue: str, period: Micros) -> Micros:
+        if self._clock.since(self._handed_back_at.get(queue, LONG_AGO)) < _BUSY_FOR:
+            return self.usual  # On a busy node a short claim might never get to start.
+        return min(self.usual, self._allowance + max(_SHORTEST_LIFETIME, period // 10))
 
     @property
     def _allowance(self) -> Micros:

@@ -67,7 +67,7 @@ class Dispatcher:
             clock, "The scheduler cannot dispatch, and keeps trying", "The scheduler is dispatching again."
         )
         self._from_other_nodes: deque[Report] = deque()
-        self._lifetimes = ClaimLifetimes(storage.config.lost_after)
+        self._lifetimes = ClaimLifetimes(clock, storage.config.lost_after)
         self._retry_at = LONG_AGO
         self._dispatched_at: Micros = clock.now()
         self._in_burst = False
@@ -167,6 +167,8 @@ class Dispatcher:
         reports, awaited = self._claims.collect()
         if reports:
             freed_queue = self._limits.note_ended(report.run for report in reports)
+            if freed_queue:
+                self._lifetimes.note_reports(reports)
             self._outbox.add(reports, urgent=awaited or freed_queue)
         self._outbox.has_all_until(now)
 
