@@ -153,7 +153,10 @@ class Dispatcher:
         self._due_tasks.advance(self._clock.now())
         if self._poller.time_until_next(in_burst=self._in_burst) <= 0:
             if self._takes_work:
-                self._poller.poll(has_backlog=self._cache.has_more_to_load or self._selector.has_backlog)
+                to_free = self._selector.time_to_free_first()
+                self._poller.poll(
+                    has_backlog=self._cache.has_more_to_load or to_free is not None, is_behind=bool(to_free)
+                )
             else:
                 self._poller.skip()
         if self._cache.has_more_to_load and self._takes_work:

@@ -43,7 +43,7 @@ class Poller:
         self._polled_at = self._busy_until = self._wide_at = self._wide_soonest = LONG_AGO
         self._took: Micros = 0
         self._flooding: set[str] = set()
-        self._missed_late_tasks = False
+        self._missed_late_tasks = self._is_behind = False
 
     def time_until_next(self, *, in_burst: bool = False) -> Micros:
         if in_burst:
@@ -54,9 +54,9 @@ class Poller:
             interval = self._interval
         return interval - self._clock.since(self._polled_at)
 
-    def poll(self, *, has_backlog: bool) -> None:
+    def poll(self, *, has_backlog: bool, is_behind: bool) -> None:
         clock, storage = self._clock, self._storage
-        self.requested = False
+        self.requested, self._is_behind = False, is_behind
         if self._missed_late_tasks and not has_backlog:
             self._wide_at = self._wide_soonest
         found = False
@@ -86,7 +86,8 @@ class Poller:
     @property
     def _interval(self) -> Micros:
         idle = self._polled_at > self._busy_until
-        usual = self._storage.idle_poll_interval if idle else self._storage.poll_interval
+        # A node that is behind has no use for more work, and its functions could use the time.
+        usual = self._storage.idle_poll_interval if idle or self._is_behind else self._storage.poll_interval
         return max(usual, min(self._took * _REST, _LONGEST_INTERVAL))
 
     def _read_wide(self) -> bool:

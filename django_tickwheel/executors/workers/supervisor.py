@@ -13,12 +13,13 @@ from django_tickwheel.executors.workers import pipes
 from django_tickwheel.executors.workers.template import Template
 from django_tickwheel.executors.workers.worker_handle import WorkerHandle
 from django_tickwheel.executors.workers.worker_pool import END_TIME, REVIEW_INTERVAL, Use, WorkerPool
-from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")
 
-# While calls are waiting in the workers, their reports are read in batches, this far apart.
-_BATCH_SECONDS = 0.003
+# While calls are waiting in the workers, their reports are read in batches. The more work waits, the longer
+# the rest between them.
+_SHORTEST_REST: Micros = 3 * MILLISECOND
 
 
 class Supervisor:
@@ -126,21 +127,21 @@ class Supervisor:
             events = self._selector.select(wait / SECOND)
             with self._lock:
                 try:
-                    wait, busy = self._attend(events)
+                    wait, rest = self._attend(events)
                 except Exception:
                     logger.exception("The worker processes could not be looked after.")
-                    wait, busy = REVIEW_INTERVAL, True
+                    wait = rest = REVIEW_INTERVAL
                 self._review_at = self._clock.after(wait)
                 if self._closing and len(self._selector.get_map()) == 1:
                     break
-            if busy:
-                time.sleep(_BATCH_SECONDS)
+            if rest:
+                time.sleep(rest / SECOND)
         self._selector.close()
         os.close(self._bell)
         os.close(self._bell_input)
 
-    def _attend(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, bool]:
-        """Returns how long it may sleep, and whether calls are waiting in the workers."""
+    def _attend(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, Micros]:
+        """Returns how long it may sleep unless woken, and how long it should in any case."""
         dead = []
         for key, _ in events:
             if key.data is None:
@@ -155,10 +156,17 @@ class Supervisor:
             pool.bury(worker)
         pools = [pool for pool in self._pools.values() if pool.is_in_use]
         wait = min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
-        busy = any(
-            sent.unstarted for pool in pools for worker in pool.workers for sent in worker.sent.values()
-        )
-        return wait, busy
+        waiting = [
+            sent
+            for pool in pools
+            for worker in pool.workers
+            for sent in worker.sent.values()
+            if sent.unstarted
+        ]
+        if not waiting:
+            return wait, 0
+        lasts = min(sent.unstarted_time for sent in waiting) // self._workers
+        return wait, min(max(_SHORTEST_REST, lasts // 2), REVIEW_INTERVAL)
 
 
 class _WorkerExecutor(Executor):

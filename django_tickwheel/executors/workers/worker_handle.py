@@ -33,7 +33,7 @@ class SentCalls:
         self.started: dict[int, Call] = {}
         self.last_start_at = reporter.clock.monotonic()
         self.moved_at = self.last_start_at  # A call last started then, or the first one was sent.
-        self._unstarted_time: Micros = 0
+        self.unstarted_time: Micros = 0
 
     def __bool__(self) -> bool:
         return bool(self.unstarted or self.started)
@@ -43,14 +43,14 @@ class SentCalls:
             FULL_SLOT if now - (c.started_at or now) > _LONG else c.expected_time
             for c in self.started.values()
         )
-        return self._unstarted_time + sum(running)
+        return self.unstarted_time + sum(running)
 
     def add(self, numbered: list[tuple[int, Call]]) -> None:
         if not self.unstarted:
             self.moved_at = self._reporter.clock.monotonic()
         self.tickets.issue([ticket for ticket, _ in numbered])
         self.unstarted += numbered
-        self._unstarted_time += sum([call.expected_time for _, call in numbered])
+        self.unstarted_time += sum([call.expected_time for _, call in numbered])
 
     def note_starts(self) -> None:
         if self.unstarted:
@@ -63,7 +63,7 @@ class SentCalls:
 
     def take_back(self) -> list[Call]:
         self._mark_started(len(self.unstarted) - self.tickets.take_back())
-        calls, self.unstarted, self._unstarted_time = [call for _, call in self.unstarted], deque(), 0
+        calls, self.unstarted, self.unstarted_time = [call for _, call in self.unstarted], deque(), 0
         return calls
 
     def _mark_started(self, number: int) -> None:
@@ -71,7 +71,7 @@ class SentCalls:
         for _ in range(number):
             ticket, call = self.unstarted.popleft()
             self.started[ticket] = call
-            self._unstarted_time -= call.expected_time
+            self.unstarted_time -= call.expected_time
             self.moved_at = self.last_start_at = reporter.clock.monotonic()
             call.started_at = self.moved_at + reporter.clock.offset  # The worker's reports correct this.
             reporter.started(call)
