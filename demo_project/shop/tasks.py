@@ -11,7 +11,7 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from demo_project.shop.models import ExchangeRate, Order, Product
-from django_tickwheel import current_run, periodic, register
+from django_tickwheel import RetryLater, current_run, periodic, register, scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,28 @@ def import_orders(limit: int = 5) -> int:
             status=random.choice([Order.Status.PAID, Order.Status.PAID, Order.Status.UNPAID]),
         )
         print(f"{order}: {product}, {order.status}")
+        if order.status == Order.Status.PAID:
+            scheduler.enqueue(send_receipt, [order.pk])
+            scheduler.enqueue(print_label, [order.pk], {"carrier": "DHL"})
     return len(products)
+
+
+@register(queue="mail", retries=3, priority=10)
+def send_receipt(order: int) -> None:
+    """Mail the customer a receipt."""
+    print(f"Receipt for {Order.objects.get(pk=order)}")
+
+
+@register(queue="labels", retries=2)
+def print_label(order: int, carrier: str = "UPS") -> str:
+    """Book a parcel once, then come back until the carrier has its label ready."""
+    run = current_run()
+    booking = run.last_checkpoint or {"parcel": f"{carrier}-{order:06}"}
+    run.checkpoint(booking)
+    time.sleep(random.uniform(1, 3))
+    if random.random() < 0.4:
+        raise RetryLater("10s")
+    return f"Printed the label of {booking['parcel']}"
 
 
 @register

@@ -15,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.admin.run_list import GROUPS
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, QUEUED, RUNNING, SENT, SUCCEEDED
+from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, DEFERRED, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.instants import in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
@@ -40,6 +40,7 @@ _OUTCOMES = {
     "failures": (_("Failed"), GROUPS["failures"]),
     "unserved": (_("Skipped or missed"), GROUPS["unserved"]),
     CANCELLED: (_("Cancelled"), {CANCELLED}),
+    DEFERRED: (_("Deferred"), {DEFERRED}),
     SENT: (_("Sent"), {SENT}),
     SUCCEEDED: (_("Succeeded"), {SUCCEEDED}),
 }

@@ -15,11 +15,22 @@ ORDER = (F("stopped_at").desc(nulls_first=True), "name")
 
 
 class NodeAdmin(RecordAdmin):
-    list_display = ["name", "health", "heartbeat", "last_dispatch", "load", "started", "host", "pid"]
+    list_display = [
+        "name",
+        "health",
+        "heartbeat",
+        "last_dispatch",
+        "load",
+        "serves",
+        "started",
+        "host",
+        "pid",
+    ]
     list_display_links = None
     search_fields = ["name", "host"]
     ordering = ORDER
     exclude = ["functions", "triggers", "declarations"]
+    readonly_fields = ["serves"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).defer(*self.exclude)
@@ -39,6 +50,10 @@ class NodeAdmin(RecordAdmin):
     @admin.display(description=_("load"), ordering="running")
     def load(self, node: Node) -> str:
         return node_load(node)
+
+    @admin.display(description=_("queues"))
+    def serves(self, node: Node) -> str:
+        return ", ".join(node.queues)
 
     @admin.display(description=_("started"), ordering="started_at")
     def started(self, node: Node) -> str:

@@ -66,7 +66,9 @@ class OptionFields(forms.Form):
     jitter = _text(_("Jitter"), _("Put off each start by up to this long, to spread load."), _("None"))
     paused = _flag(_("Add it paused"))
 
-    queue = _text(_("Queue"), _("One that the settings declare."), "default")
+    queue = forms.ChoiceField(
+        label=_("Queue"), help_text=_("Its limit and rate hold over all nodes."), required=False
+    )
     priority = _text(_("Priority"), _("From -100 to 100. Higher starts first."), "0")
 
     max_instances = _text(_("Runs at once"), _("Over all nodes."), _("Unlimited"), inputmode="numeric")

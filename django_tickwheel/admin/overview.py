@@ -4,19 +4,24 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
+from django_tickwheel import values
 from django_tickwheel.admin import charts
 from django_tickwheel.admin.base import RecordAdmin, require
 from django_tickwheel.admin.nodes import ORDER
-from django_tickwheel.admin.queries import all_runs, all_tasks, first_and_count, latest_on_timeline
+from django_tickwheel.admin.queries import all_runs, all_tasks, brief, first_and_count, latest_on_timeline
+from django_tickwheel.admin.queues import has_several_queues
 from django_tickwheel.admin.task_list import ATTENTION, schedule_in_words
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import FAILURES, RUNNING, SUCCEEDED
+from django_tickwheel.engine.queues import read_queue
+from django_tickwheel.engine.run import DEFERRED, FAILURES, RUNNING, SUCCEEDED
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.models import Node
+from django_tickwheel.snapshots import MOST_COUNTED
 from django_tickwheel.storage.database.connections import write_alias
 
 _ROWS = 6
@@ -25,7 +30,7 @@ _LATENESS_SAMPLE = 300
 
 
 class OverviewAdmin(RecordAdmin):
-    """Registered for `Cluster`, whose one row holds the global limit. It follows the tasks' permissions."""
+    """Registered for `Cluster`, whose one row holds the live limits. It follows the tasks' permissions."""
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm("tickwheel.view_periodictask") or self.has_limit_permission(request)
@@ -39,7 +44,10 @@ class OverviewAdmin(RecordAdmin):
         ]
 
     def own_urls(self) -> list[URLPattern]:
-        return [self.route("limit/", "limit", self.limit_view, "POST")]
+        return [
+            self.route("limit/", "limit", self.limit_view, "POST"),
+            self.route("queue-limit/", "queue_limit", self.queue_limit_view, "POST"),
+        ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         require(self.has_view_permission(request))
@@ -51,6 +59,7 @@ class OverviewAdmin(RecordAdmin):
         chart = charts.runs_over_time(charts.PERIODS[period], runs_url)
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
         next_up = all_tasks().filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
+        declared = scheduler.storage.config.queues
         return self.page(
             request,
             "overview.html",
@@ -64,9 +73,12 @@ class OverviewAdmin(RecordAdmin):
             lateness=_lateness(chart["since"]),
             attention=_needing_attention(),
             overdue_after=to_timedelta(scheduler.storage.config.overdue_after),
-            running=all_runs().filter(status=RUNNING).defer("error", "output").order_by("started_at")[:_ROWS],
+            running=brief(all_runs()).filter(status=RUNNING).order_by("started_at")[:_ROWS],
             next_up=[(task, schedule_in_words(task)) for task in next_up],
             nodes=nodes.filter(stopped_at=None).order_by(*ORDER)[:_NODES],
+            queues=[(queue, declared.get(name)) for name, queue in scheduler.queues().items()],
+            most_counted=MOST_COUNTED,
+            several_queues=has_several_queues(),
             can_set_limit=self.has_limit_permission(request),
             **(extra_context or {}),
         )
@@ -77,6 +89,19 @@ class OverviewAdmin(RecordAdmin):
         scheduler.set_max_concurrency(runs, request.POST.get("policy"))
         self.message_user(request, _("The global limit is set."), messages.SUCCESS)
         return HttpResponseRedirect(self.url("changelist"))
+
+    def queue_limit_view(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_limit_permission(request))
+        name = request.POST.get("queue", "")
+        runs: Any = request.POST.get("limit", "").strip() or None
+        scheduler.set_queue_limit(name, runs)
+        words = {"queue": read_queue(name), "limit": values.limit(runs)}
+        if words["limit"]:
+            message = _("The queue “%(queue)s” now runs at most %(limit)d at once.")
+        else:
+            message = _("The queue “%(queue)s” now has no limit.")
+        self.message_user(request, message % words, messages.SUCCESS)
+        return self.go_back(request)
 
 
 def _needing_attention() -> dict[str, tuple[list[Any], int]]:
@@ -92,7 +117,7 @@ def _needing_attention() -> dict[str, tuple[list[Any], int]]:
 
 
 def _lateness(since: datetime) -> dict[str, Any]:
-    statuses = sorted({SUCCEEDED, *FAILURES})
+    statuses = [Q(status=status) for status in sorted({SUCCEEDED, DEFERRED, *FAILURES})]
     ids = latest_on_timeline(all_runs().filter(scheduled_for__gte=since), statuses, _LATENESS_SAMPLE)
     runs = all_runs().filter(pk__in=ids).only("scheduled_for", "ready_at", "started_at")
     delays: list[timedelta] = sorted(delay for run in runs if (delay := run.lateness) is not None)

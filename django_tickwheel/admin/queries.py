@@ -14,7 +14,7 @@ from django_tickwheel.storage.database.connections import write_alias
 
 
 def all_tasks() -> QuerySet[Any]:
-    return PeriodicTask.objects.using(write_alias()).defer("args", "kwargs")
+    return PeriodicTask.objects.using(write_alias()).defer("args", "kwargs", "meta")
 
 
 def all_runs() -> QuerySet[Any]:
@@ -22,9 +22,9 @@ def all_runs() -> QuerySet[Any]:
 
 
 def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
-    """Without the long texts, but with the end of the traceback, for `summary_of`."""
+    """Without the long texts and JSON, but with the end of the traceback, for `summary_of`."""
     runs = runs.annotate(error_end=Right("error", 500))
-    return runs.defer("error", "output", "result")
+    return runs.defer("error", "output", "result", "args", "kwargs", "options", "meta", "checkpoint")
 
 
 def summary_of(run: Any) -> str:
@@ -54,12 +54,10 @@ def recent_runs(task_ids: Sequence[int], count: int) -> dict[int, list[TaskRun]]
     return found
 
 
-def latest_on_timeline(runs: QuerySet[Any], statuses: Iterable[str], count: int) -> list[int]:
-    """The ids of the runs with the latest instants. The index is in that order only within a status."""
+def latest_on_timeline(runs: QuerySet[Any], parts: Iterable[Q], count: int) -> list[int]:
+    """The ids of the runs with the latest instants. Each part is of one status, as the index has it."""
     newest = runs.order_by("-scheduled_for", "-pk").values_list("scheduled_for", "pk")
-    rows = [
-        (to_micros(in_utc(at)), pk) for status in statuses for at, pk in newest.filter(status=status)[:count]
-    ]
+    rows = [(to_micros(in_utc(at)), pk) for part in parts for at, pk in newest.filter(part)[:count]]
     return [pk for _at, pk in sorted(rows, reverse=True)[:count]]
 
 

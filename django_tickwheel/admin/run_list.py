@@ -1,6 +1,6 @@
-"""Finding runs by task, status and time."""
+"""Finding runs by task, status, queue and time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -15,7 +15,8 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.admin.paging import NewestFirstList
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, latest_on_timeline
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, MISSED, SKIPPED
+from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, MISSED, QUEUED, SKIPPED
+from django_tickwheel.functions import registry
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import clock
@@ -36,6 +37,18 @@ class StatusFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset  # RunList asks for one status at a time
+
+
+class KindFilter(admin.SimpleListFilter):
+    title, parameter_name = _("kind"), "kind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("jobs", _("Jobs")), ("tasks", _("Runs of tasks"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if self.value() == "jobs":
+            return queryset.filter(task=None, origin=JOB)  # A project with few jobs finds them by an index.
+        return queryset.exclude(origin=JOB) if self.value() == "tasks" else queryset
 
 
 class TaskFilter(admin.SimpleListFilter):
@@ -99,34 +112,40 @@ class RunList(NewestFirstList):
         super().get_results(request)
 
     def newest(self, count: int, before: int | None) -> list[Any]:
-        by_instant = any(self.params.get(name) for name in ("status", "within", "since", "until"))
+        by_instant = any(
+            self.params.get(name) for name in ("status", "kind", "queue", "within", "since", "until")
+        )
         ids = self._by_instant(count, before) if by_instant else self._by_id(count, before)
         found = brief(all_runs()).in_bulk(ids)
         return [found[pk] for pk in ids if pk in found]
 
     def _chosen_tasks(self, request: HttpRequest) -> list[int] | None:
-        """None for all. An empty list leaves the runs of a removed task whose key was searched for."""
+        """None for all. An empty list leaves the jobs, or the removed task, that were searched for."""
         if "task" in self.params:
             return [int(self.params["task"])]
         if not (text := self.query.strip()):
             return None
+        if self.params.get("kind") == "jobs":
+            return []
         tasks = all_tasks().values_list("pk", flat=True)
         similar = tasks.filter(Q(key__icontains=text) | Q(name__icontains=text))
         ids = list(tasks.filter(key=text))
-        if not ids and not self._of_removed_task(all_runs()).exists():
+        if not ids and not all_runs().filter(task=None, task_key=text).exists():
             ids = list(similar[: _MOST_TASKS + 1])
         if len(ids) > _MOST_TASKS:
             warning = _("More than %(limit)d tasks match. These are the runs of the first %(limit)d.")
             self.model_admin.message_user(request, warning % {"limit": _MOST_TASKS}, messages.WARNING)
         return ids[:_MOST_TASKS]
 
-    def _of_removed_task(self, runs: QuerySet[Any]) -> QuerySet[Any]:
-        return runs.filter(task=None, task_key=self.query.strip())
+    def _of_no_task(self, runs: QuerySet[Any]) -> QuerySet[Any]:
+        text = self.query.strip()
+        paths = [function.path for function in registry.all() if text.casefold() in function.path.casefold()]
+        return runs.filter(Q(task_key=text) | Q(origin=JOB, function__in=paths), task=None)
 
     def _of_chosen_tasks(self, runs: QuerySet[Any]) -> QuerySet[Any]:
         if self.task_ids is None:
             return runs
-        return runs.filter(task__in=self.task_ids) if self.task_ids else self._of_removed_task(runs)
+        return runs.filter(task__in=self.task_ids) if self.task_ids else self._of_no_task(runs)
 
     def _by_id(self, count: int, before: int | None) -> list[int]:
         runs = self.queryset if before is None else self.queryset.filter(pk__lt=before)
@@ -146,7 +165,18 @@ class RunList(NewestFirstList):
                 return []
             runs = runs.filter(Q(scheduled_for__lt=last) | Q(pk__lt=before), scheduled_for__lte=last)
         if self.task_ids is None or self._of_chosen_tasks(all_runs())[_SHORT_HISTORY:].exists():
-            return latest_on_timeline(runs, statuses, count)
+            return latest_on_timeline(runs, self._parts(statuses), count)
         # Lower() changes no status, but keeps the planner off the timeline index.
         runs = runs.alias(outcome=Lower("status")).filter(outcome__in=statuses)
         return list(runs.order_by("-scheduled_for", "-pk").values_list("pk", flat=True)[:count])
+
+    def _parts(self, statuses: Iterable[str]) -> Iterator[Q]:
+        """Queued runs are asked for in ways that let an index lead past a flood of waiting jobs."""
+        for status in statuses:
+            if status == QUEUED and self.params.get("kind") == "tasks":
+                yield Q(status=QUEUED, task__isnull=False)
+            elif status == QUEUED and self.params.get("queue"):
+                yield Q(status=QUEUED, claimable_at__isnull=False)
+                yield Q(status=QUEUED, claimable_at=None, task__isnull=False)
+            else:
+                yield Q(status=status)

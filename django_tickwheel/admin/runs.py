@@ -1,6 +1,5 @@
 """The run list and the run page."""
 
-import json
 from typing import Any
 
 from django.contrib import admin, messages
@@ -14,26 +13,33 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import RecordAdmin, require
-from django_tickwheel.admin.queries import all_tasks, history, summary_of
-from django_tickwheel.admin.run_list import RunList, StatusFilter, TaskFilter, TimeFilter
+from django_tickwheel.admin.queries import summary_of
+from django_tickwheel.admin.queues import QueueFilter, has_several_queues
+from django_tickwheel.admin.run_list import KindFilter, RunList, StatusFilter, TaskFilter, TimeFilter
+from django_tickwheel.admin.run_page import run_page_context
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import CANCELLED, QUEUED, RUNNING
+from django_tickwheel.engine.run import CANCELLED, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.models import TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import breakable, clock, span, status_badge
 
-_NEIGHBOURS = 500  # how far before and after a run, among its task's, its other attempts are looked for
-
 
 class TaskRunAdmin(RecordAdmin):
-    list_display = ["task_and_number", "outcome", "instant", "started_late", "took", "detail"]
-    list_filter = [TaskFilter, StatusFilter, TimeFilter]
+    list_display = ["task_and_number", "outcome", "queue", "instant", "started_late", "took", "detail"]
+    list_filter = [TaskFilter, StatusFilter, KindFilter, QueueFilter, TimeFilter]
     sortable_by = ()
     search_fields = ["task_key"]
-    search_help_text = _("A task's key or name. For a removed task, its whole key.")
+    search_help_text = _("A task's key or name, or a job's function. For a removed task, its whole key.")
     actions = ["cancel_selected", "run_selected_again"]
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[RunList]:
         return RunList
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        return [
+            column
+            for column in super().get_list_display(request)
+            if column != "queue" or has_several_queues()
+        ]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         return queryset, False  # RunList searches the tasks instead
@@ -75,17 +81,9 @@ class TaskRunAdmin(RecordAdmin):
         require(self.has_view_permission(request, run) and request.method != "POST")
         if run is None:
             return super().change_view(request, object_id, *args, **kwargs)  # says that it is gone
-        return self.page(
-            request,
-            "run.html",
-            _("Run #%(id)d of %(key)s") % {"id": run.pk, "key": run.task_key},
-            original=run,
-            run=run,
-            task=all_tasks().filter(pk=run.task_id).first(),
-            unfinished=run.status in (QUEUED, RUNNING),
-            attempts=_attempts_at_instant(run),
-            result="" if run.result is None else json.dumps(run.result, indent=2, ensure_ascii=False),
-        )
+        title = _("Job #%(id)d: %(key)s") if run.origin == JOB else _("Run #%(id)d of %(key)s")
+        words = {"id": run.pk, "key": run.task_key}
+        return self.page(request, "run.html", title % words, original=run, **run_page_context(run))
 
     def cancel_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         require(self.has_operate_permission(request))
@@ -100,8 +98,13 @@ class TaskRunAdmin(RecordAdmin):
 
     def again_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         require(self.has_operate_permission(request))
-        run = scheduler.run_again(self.find(request, pk).pk)
-        self.message_user(request, _("Queued a new run for the same instant."), messages.SUCCESS)
+        earlier = self.find(request, pk)
+        run = scheduler.run_again(earlier.pk)
+        if earlier.origin == JOB:
+            message = _("Queued a new job with the same arguments and options.")
+        else:
+            message = _("Queued a new run for the same instant.")
+        self.message_user(request, message, messages.SUCCESS)
         return HttpResponseRedirect(self.url("change", run.id))
 
     # Bulk actions
@@ -118,7 +121,7 @@ class TaskRunAdmin(RecordAdmin):
 
     @admin.action(description=_("Run selected runs again"), permissions=["operate"])
     def run_selected_again(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        ids = _ticked(request, queryset.exclude(status__in=(QUEUED, RUNNING)))
+        ids = _ticked(request, queryset.exclude(status__in=(QUEUED, RUNNING, DEFERRED)))
         with transaction.atomic(queryset.db):
             for pk in ids:
                 scheduler.run_again(pk)
@@ -141,12 +144,3 @@ def _ticked(request: HttpRequest, runs: QuerySet[Any]) -> list[int]:
     """The list has no "select all", and its filters are not in the queryset."""
     ticked = runs.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME))
     return sorted(ticked.values_list("pk", flat=True))
-
-
-def _attempts_at_instant(run: TaskRun) -> list[TaskRun]:
-    if run.task_id is None:
-        return []
-    ids = history(run.task_id).values_list("pk", flat=True)
-    near = [*ids.filter(pk__lte=run.pk)[:_NEIGHBOURS], *ids.filter(pk__gt=run.pk).reverse()[:_NEIGHBOURS]]
-    same = ids.model.objects.using(ids.db).filter(pk__in=near, scheduled_for=run.scheduled_for)
-    return list(same.defer("error", "output", "result").order_by("pk")[:50])

@@ -15,14 +15,17 @@ from django.utils.translation import gettext as _
 from django_tickwheel.admin.argument_fields import LEFT_OUT, ArgumentField
 from django_tickwheel.admin.arguments import as_call, by_parameter
 from django_tickwheel.admin.base import RefusableForm
+from django_tickwheel.admin.definitions import defaults_of, options_in_words
 from django_tickwheel.admin.inputs import write_moment
 from django_tickwheel.admin.option_fields import CONFIG_FIELDS, SECTIONS, OptionFields
+from django_tickwheel.admin.queues import queue_choices, why_undeclared
 from django_tickwheel.admin.schedule_preview import preview_of
 from django_tickwheel.admin.task_list import trigger_choices
 from django_tickwheel.engine.definition import STORED_OPTIONS, define
 from django_tickwheel.engine.task import PAUSED
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import registry
+from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.functions.limits import Refused
 from django_tickwheel.instants import in_utc
 from django_tickwheel.models import Calendar, PeriodicTask
@@ -44,16 +47,22 @@ class TaskForm(OptionFields, RefusableForm):
         self.draft = draft or "_draft" in self.data
         self.adding = self.instance.pk is None
         self.stored = {name: _exact(getattr(self.instance, name)) for name in STORED_OPTIONS}
-        self.initial = {**self._stored_as_text(), **self.initial}
+        asked = self.initial
+        self.initial = {**self._texts_of(self.stored), **asked}
         self.chosen = registry.find(self["function"].value() or "")
+        self.defaults = defaults_of(self.chosen) if self.chosen else {}
+        if self.adding:
+            self.initial = {**self._texts_of(self.stored | self.defaults), **asked}
         self._add_arguments()
-        self._offer_choices()
         self.shown = self._as_first_shown()
+        if self.adding and self.arguments_unseen:
+            self._fill_in_defaults()
+        self._offer_choices()
 
     # Building it
 
-    def _stored_as_text(self) -> dict[str, Any]:
-        stored, zone = self.stored, _zone(self.stored["timezone"])
+    def _texts_of(self, stored: dict[str, Any]) -> dict[str, Any]:
+        zone = _zone(stored["timezone"])
         texts = {name: _as_text(stored[name], zone) for name in _OWN_FIELD}
         trigger, config = stored["trigger"] or "interval", stored["trigger_config"]
         if trigger == "date":
@@ -86,6 +95,13 @@ class TaskForm(OptionFields, RefusableForm):
             if self.arguments_unseen or argument.name not in self.data:
                 self.data[argument.name] = argument.field.initial  # type: ignore[index]
 
+    def _fill_in_defaults(self) -> None:
+        """The function has changed. Options that are as they were shown follow it, and typed ones stay."""
+        for name in DEFAULT_OPTIONS:
+            if _comparable(self[name].value()) == self.shown[name]:
+                self.data[name] = self[name].initial  # type: ignore[index]
+            self.shown[name] = _comparable(self[name].initial)
+
     def _offer_choices(self) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for function in registry.all():
@@ -96,6 +112,8 @@ class TaskForm(OptionFields, RefusableForm):
         fields: Any = self.fields
         fields["function"].choices = [("", _("Choose a function")), *groups.items()]
         fields["trigger"].choices = trigger_choices()
+        fields["queue"].choices = queue_choices(self["queue"].initial)
+        fields["queue"].help_text = why_undeclared(self["queue"].initial) or fields["queue"].help_text
         fields["exclude"].choices = [(name, name) for name in sorted({*calendars, *self.stored["exclude"]})]
 
     def _as_first_shown(self) -> dict[str, Any]:
@@ -218,8 +236,16 @@ class TaskForm(OptionFields, RefusableForm):
 
     def sections(self) -> Iterator[tuple[Any, list[forms.BoundField], bool]]:
         """Each with its fields, and whether it has to be unfolded."""
+        faulty = {*self.errors, *(["queue"] if why_undeclared(self["queue"].initial) else [])}
         for title, names in SECTIONS:
-            yield title, [self[name] for name in names], any(name in self.errors for name in names)
+            yield title, [self[name] for name in names], not faulty.isdisjoint(names)
+
+    def defaults_in_words(self) -> list[tuple[str, str]]:
+        return list(options_in_words(self.defaults))
+
+    def fields_with_defaults(self) -> list[forms.BoundField]:
+        """Routing is left out, as it is drawn with the arguments."""
+        return [self[name] for name in DEFAULT_OPTIONS if name != "routing"]
 
     def zones(self) -> list[str]:
         return _zone_names()

@@ -14,6 +14,7 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.paging import FetchedList
 from django_tickwheel.admin.queries import all_tasks, recent_runs
+from django_tickwheel.admin.queues import why_undeclared
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_micros
@@ -53,6 +54,8 @@ def state_badges(task: PeriodicTask, overdue: bool) -> str:
     badges = [badge(task.state, task.get_state_display())]
     if task.problem:
         badges.append(badge("failed", _("Cannot run")))
+    elif why_undeclared(task.queue):
+        badges.append(badge("failed", _("Queue not declared")))
     if overdue:
         badges.append(badge("missed", _("Overdue")))
     if failures := task.consecutive_failures:

@@ -1,32 +1,29 @@
 """What the page of one task shows."""
 
-import json
 from collections.abc import Iterator
-from datetime import timedelta
 from statistics import median
 from typing import Any
 
 from django.urls import reverse
-from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin import charts
+from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.queries import all_tasks, brief, history
+from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs import remarks_on
 from django_tickwheel.admin.task_list import TRIGGER_LABELS, schedule_in_words, state_badges
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, SUCCEEDED
 from django_tickwheel.functions import registry
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import as_text
-from django_tickwheel.triggers import format_duration
 
 _SAMPLE = 100
 _BARS = 40
 _ROWS = 10
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
 _SHOWN_IF_SET = (
-    *("exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
+    *("queue", "priority", "exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
     *("timeout", "isolated", "fresh_process", "critical", "alert_after", "routing"),
 )
 
@@ -49,6 +46,7 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> di
         "task": task,
         "badges": state_badges(task, overdue),
         "overdue": overdue,
+        "undeclared": why_undeclared(task.queue),
         "queued_runs": scheduler.get(task.key).queued,
         "schedule": schedule_in_words(task),
         "upcoming": scheduler.upcoming(task.key),
@@ -71,28 +69,9 @@ def _options_in_words(task: PeriodicTask) -> Iterator[tuple[Any, str]]:
     yield _("Key"), task.key
     yield _("Function"), task.function
     if task.args or task.kwargs:
-        yield _("Arguments"), _as_call(task.args, task.kwargs)
+        yield _("Arguments"), call_in_words(task.args, task.kwargs)
     yield TRIGGER_LABELS.get(task.trigger, task.trigger), task.trigger_config
-    for name in (*_ALWAYS_SHOWN, *_SHOWN_IF_SET):
-        field: Any = task._meta.get_field(name)
-        value = getattr(task, name)
-        if name in _SHOWN_IF_SET and value == field.get_default():
-            continue
-        if field.choices:
-            value = str(dict(field.flatchoices).get(value, value))
-        elif isinstance(value, timedelta):
-            value = format_duration(value)
-        elif isinstance(value, list):
-            value = ", ".join(map(str, value))
-        elif value is True:
-            value = _("Yes")
-        elif value is None:
-            value = _("Unlimited")
-        yield capfirst(field.verbose_name), as_text(value)
-
-
-def _as_call(args: Any, kwargs: Any) -> str:
-    if not isinstance(args, list) or not isinstance(kwargs, dict):  # damaged
-        return as_text([args, kwargs])
-    named = [*(("", value) for value in args), *((f"{name}=", value) for name, value in kwargs.items())]
-    return ", ".join(name + json.dumps(value, ensure_ascii=False) for name, value in named)
+    always = (*_ALWAYS_SHOWN, "queue") if has_several_queues() else _ALWAYS_SHOWN
+    default = PeriodicTask()
+    changed = [name for name in _SHOWN_IF_SET if getattr(task, name) != getattr(default, name)]
+    yield from options_in_words({name: getattr(task, name) for name in (*always, *changed)})

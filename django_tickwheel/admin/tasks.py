@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.admin import task_list
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.operations import TaskOperations
+from django_tickwheel.admin.queues import QueueFilter, has_several_queues
 from django_tickwheel.admin.task_form import TaskForm
 from django_tickwheel.admin.task_page import task_page_context
 from django_tickwheel.engine.run import QUEUED
@@ -27,10 +28,11 @@ def _live(name: str, task: PeriodicTask, content: Any) -> str:
 
 class PeriodicTaskAdmin(TaskOperations):
     form = TaskForm
-    list_display = ["task", "schedule", "condition", "next_run", "last_runs", "buttons"]
+    list_display = ["task", "schedule", "waits_in", "condition", "next_run", "last_runs", "buttons"]
     list_filter = [
         "state",
         task_list.AttentionFilter,
+        QueueFilter,
         task_list.TriggerFilter,
         task_list.SourceFilter,
         task_list.FunctionFilter,
@@ -62,8 +64,11 @@ class PeriodicTaskAdmin(TaskOperations):
         return task_list.TaskList
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
-        operates = self.has_operate_permission(request)
-        return [column for column in super().get_list_display(request) if operates or column != "buttons"]
+        shown: dict[Any, bool] = {
+            "buttons": self.has_operate_permission(request),
+            "waits_in": has_several_queues(),
+        }
+        return [column for column in super().get_list_display(request) if shown.get(column, True)]
 
     @admin.display(description=_("task"), ordering="key")
     def task(self, task: PeriodicTask) -> str:
@@ -74,6 +79,11 @@ class PeriodicTaskAdmin(TaskOperations):
     @admin.display(description=_("schedule"))
     def schedule(self, task: PeriodicTask) -> str:
         return task_list.schedule_in_words(task)
+
+    @admin.display(description=_("queue"), ordering="queue")
+    def waits_in(self, task: PeriodicTask) -> str:
+        below = _("priority %d") % task.priority if task.priority else ""
+        return format_html('{}<span class="tw-below">{}</span>', task.queue, below)
 
     @admin.display(description=_("state"), ordering="state")
     def condition(self, task: Any) -> str:

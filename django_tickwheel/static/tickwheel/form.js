@@ -1,4 +1,4 @@
-// Shows the chosen function's arguments and the schedule's next instants while the task form is filled in.
+// Shows the chosen function's arguments and defaults, and the next instants, while the task form is filled in.
 "use strict";
 document.addEventListener("DOMContentLoaded", () => {
     const holder = document.querySelector("[data-tw-draft]");
@@ -16,7 +16,12 @@ document.addEventListener("DOMContentLoaded", () => {
             const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
             const swap = (id) => document.getElementById(id).replaceWith(fresh.getElementById(id));
             swap("tw-preview");
-            if (form.elements.arguments_of.value !== form.elements.function.value) swap("tw-arguments");
+            if (form.elements.arguments_of.value !== form.elements.function.value) {
+                swap("tw-arguments");
+                for (const { name, value, checked } of fresh.querySelectorAll("#tw-options [name]")) {
+                    Object.assign(form.elements[name], { value, checked });
+                }
+            }
             holder.classList.remove("tw-offline");
         } catch (error) {
             // The buttons that work without this script come back.

@@ -3,7 +3,7 @@
 "use strict";
 {
     const root = document.documentElement;
-    const FOCUSABLE = "a[href], button, [tabindex]";
+    const FOCUSABLE = "a[href], button, input, [tabindex]";
     const parts = (page) => [...page.querySelectorAll("[data-tw-live]")];
     let timer;
 
@@ -43,7 +43,9 @@
             const atEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
             return [log.id, atEnd ? null : log.scrollTop];
         });
+        const inUse = [...part.querySelectorAll("input[id]")].filter((input) => input === focused || input.value !== input.defaultValue);
         part.replaceChildren(...fresh.childNodes);
+        for (const input of inUse) document.getElementById(input.id)?.replaceWith(input);
         for (const [id, top] of scrolled) {
             const log = document.getElementById(id);
             if (log) log.scrollTop = top ?? log.scrollHeight;

@@ -1,0 +1,57 @@
+"""What the page of one run shows."""
+
+import json
+from typing import Any
+
+from django_tickwheel.admin.definitions import call_in_words, options_in_words
+from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
+from django_tickwheel.admin.queues import has_several_queues, why_waiting
+from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RUNNING
+from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.models import TaskRun
+
+_NEIGHBOURS = 500  # So many of its task's runs, before and after it, are searched for the same instant.
+_NEAR_ATTEMPTS = 10  # So many attempts are listed before it and after it. A run may defer without end.
+
+
+def run_page_context(run: TaskRun) -> dict[str, Any]:
+    task = all_tasks().filter(pk=run.task_id).first() if run.task_id else None
+    is_job, attempts = run.origin == JOB, _attempts_around(run)
+    first_id = run.first_attempt_id or run.pk
+    later = [each for each in attempts if each.first_attempt_id == first_id and each.attempt > run.attempt]
+    return {
+        "run": run,
+        "task": task,
+        "is_job": is_job,
+        "unfinished": run.status in (QUEUED, RUNNING),
+        # A deferred run goes on in its next attempt, so running it again would do its work twice.
+        "repeatable": run.status != DEFERRED and (is_job or (task and task.state != RETIRED)),
+        "waits": why_waiting(run, task) if run.status == QUEUED else [],
+        "show_queue": has_several_queues() or run.queue != DEFAULT_QUEUE,
+        "attempts": attempts,
+        "next_attempt": later[0] if later else None,
+        "arguments": call_in_words(run.args, run.kwargs, ",\n") if is_job else "",
+        "options": list(options_in_words(run.options)) if isinstance(run.options, dict) else [],
+        "result": _indented(run.result),
+        "checkpoint": _indented(run.checkpoint),
+        "captured": _indented((task.meta if task else run.meta) or None),
+    }
+
+
+def _indented(value: Any) -> str:
+    return "" if value is None else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _attempts_around(run: TaskRun) -> list[TaskRun]:
+    """The first attempt and those near this one. For a task they include other runs at the same instant."""
+    first_id, ids = run.first_attempt_id or run.pk, all_runs().values_list("pk", flat=True)
+    numbers = run.attempt - _NEAR_ATTEMPTS, run.attempt + _NEAR_ATTEMPTS
+    found = {run.pk, *ids.filter(first_attempt_id=first_id, attempt__range=numbers)}
+    if run.task_id:
+        own = history(run.task_id, ids)
+        near = [*own.filter(pk__lte=run.pk)[:_NEIGHBOURS], *own.filter(pk__gt=run.pk).reverse()[:_NEIGHBOURS]]
+        found.update(ids.filter(pk__in=near, scheduled_for=run.scheduled_for))
+    ordered = sorted(found)
+    place = ordered.index(run.pk)
+    shown = [first_id, *ordered[max(0, place - _NEAR_ATTEMPTS) : place + _NEAR_ATTEMPTS + 1]]
+    return list(brief(all_runs()).filter(pk__in=shown).order_by("pk"))
