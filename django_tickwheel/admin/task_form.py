@@ -113,7 +113,7 @@ class TaskForm(OptionFields, RefusableForm):
         fields["function"].choices = [("", _("Choose a function")), *groups.items()]
         fields["trigger"].choices = trigger_choices()
         fields["queue"].choices = queue_choices(self["queue"].initial)
-        fields["queue"].help_text = why_undeclared(self["queue"].initial) or fields["queue"].help_text
+        self["queue"].help_text = why_undeclared(self["queue"].initial) or fields["queue"].help_text
         fields["exclude"].choices = [(name, name) for name in sorted({*calendars, *self.stored["exclude"]})]
 
     def _as_first_shown(self) -> dict[str, Any]:

@@ -2,12 +2,20 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
+from django_tickwheel.conf import get_config
 from tests.admin.browsing import Staff
 
 
 @pytest.fixture
 def rig(db_rig):
     return db_rig
+
+
+@pytest.fixture
+def queues(rig, settings):
+    declared = {"payments": {"limit": 2}, "mail": {"rate": "1/m"}}
+    settings.TICKWHEEL = {**getattr(settings, "TICKWHEEL", {}), "QUEUES": declared}
+    rig.configure(queues=get_config().queues)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ TASKS = '''
 import pathlib, time
 from django_tickwheel import current_run, periodic, register
 
-@register
+@register(queue="mail", retries=2, priority=5, critical=True)
 def greet(name: str, times: int = 1):
     """Say hello."""
     print(f"Hello {name}! " * times)
@@ -40,6 +40,7 @@ def strict(get_response):
 """
 SETTINGS = """
 MIDDLEWARE += ["shop.csp.strict"]
+TICKWHEEL = {"QUEUES": {"mail": {"limit": 3}}}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 """
 SERVE = """
@@ -108,8 +109,13 @@ def press(page, name):
 def test_add_a_task_run_it_and_pause_it(log_in):
     page = log_in("periodictask/add/")
     page.get_by_label("Key").fill("hello")
+    page.get_by_text("Queue and priority").click()
+    page.get_by_label("Priority").fill("-1")
     page.get_by_label("Function").select_option("shop.tasks.greet")
     expect(page.get_by_text("Say hello.")).to_be_visible()
+    expect(page.get_by_label("Queue", exact=True)).to_have_value("mail")
+    expect(page.get_by_label("Critical")).to_be_checked()
+    expect(page.get_by_label("Priority")).to_have_value("-1")
     page.locator("#id_arg_name").fill("<Ada>")
     page.get_by_label("Times", exact=True).fill("2")
     expect(page.get_by_label("Cron expression")).to_be_hidden()
@@ -130,6 +136,7 @@ def test_add_a_task_run_it_and_pause_it(log_in):
     expect(page.locator("#tw-status")).to_have_text("Succeeded")
     expect(page.locator("#tw-output")).to_have_text("Hello <Ada>! Hello <Ada>!")
 
+    expect(page.locator("#tw-details")).to_contain_text(re.compile(r"Queue\s*mail\s*Priority\s*-1"))
     page.locator("#tw-details").get_by_role("link", name="hello").click()
     page.get_by_text("Pause…").press("Enter")
     page.keyboard.press("Tab")
@@ -143,6 +150,7 @@ def test_watch_a_run_cancel_it_and_run_it_again(site, log_in):
     overview = log_in("cluster/")
     expect(overview.locator("#tw-nodes")).to_contain_text("Live")
     overview.get_by_label("Runs at once").fill("7")
+    overview.get_by_label("Limit of mail").fill("8")
     page = log_in("periodictask/")
     press(page, "Run now: crawl")
     page.get_by_role("link", name="Watch it").click()
@@ -153,6 +161,10 @@ def test_watch_a_run_cancel_it_and_run_it_again(site, log_in):
 
     expect(overview.locator("#tw-running")).to_contain_text("crawl")
     expect(overview.get_by_label("Runs at once")).to_have_value("7")  # a refresh spares what is being typed
+    expect(overview.get_by_label("Limit of mail")).to_be_focused()
+    overview.keyboard.type("0\n")
+    expect(overview.get_by_text("“mail” now runs at most 80 at once")).to_be_visible()
+    overview.get_by_label("Runs at once").fill("7")
     press(overview, "Set limit")
     expect(overview.get_by_text("The global limit is set.")).to_be_visible()
 

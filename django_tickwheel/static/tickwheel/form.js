@@ -18,7 +18,8 @@ document.addEventListener("DOMContentLoaded", () => {
             swap("tw-preview");
             if (form.elements.arguments_of.value !== form.elements.function.value) {
                 swap("tw-arguments");
-                for (const { name, value, checked } of fresh.querySelectorAll("#tw-options [name]")) {
+                for (const { name, value, checked, children } of fresh.querySelectorAll("#tw-options [name]")) {
+                    form.elements[name].replaceChildren(...children); // The choice of queues may differ.
                     Object.assign(form.elements[name], { value, checked });
                 }
             }
