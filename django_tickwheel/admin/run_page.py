@@ -15,7 +15,7 @@ _NEAR_ATTEMPTS = 10  # So many attempts are listed before it and after it. A run
 
 
 def run_page_context(run: TaskRun) -> dict[str, Any]:
-    task = all_tasks().filter(pk=run.task_id).first() if run.task_id else None
+    task = all_tasks().defer(None).defer("args", "kwargs").filter(pk=run.task_id).first()
     is_job, attempts = run.origin == JOB, _attempts_around(run)
     first_id = run.first_attempt_id or run.pk
     later = [each for each in attempts if each.first_attempt_id == first_id and each.attempt > run.attempt]
