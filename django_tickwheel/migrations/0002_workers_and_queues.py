@@ -160,6 +160,27 @@ class Migration(migrations.Migration):
             name="routine",
             field=models.BooleanField(db_default=False, default=False, editable=False),
         ),
+        migrations.AlterField(
+            model_name="auditentry",
+            name="action",
+            field=models.CharField(
+                choices=[
+                    ("added", "Added"),
+                    ("changed", "Changed"),
+                    ("paused", "Paused"),
+                    ("resumed", "Resumed"),
+                    ("removed", "Removed"),
+                    ("retired", "Retired"),
+                    ("run_now", "Run now"),
+                    ("cancelled", "Run cancelled"),
+                    ("backfilled", "Backfilled"),
+                    ("limit", "Limit set"),
+                    ("calendar", "Calendar changed"),
+                ],
+                max_length=10,
+                verbose_name="action",
+            ),
+        ),
         # Only its default changes, for which SQLite would copy the table.
         migrations.SeparateDatabaseAndState(
             state_operations=[

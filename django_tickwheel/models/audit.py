@@ -17,7 +17,7 @@ class AuditEntry(models.Model):
         RUN_NOW = "run_now", _("Run now")
         CANCELLED = "cancelled", _("Run cancelled")
         BACKFILLED = "backfilled", _("Backfilled")
-        LIMIT = "limit", _("Global limit set")
+        LIMIT = "limit", _("Limit set")
         CALENDAR = "calendar", _("Calendar changed")
 
     class Source(models.TextChoices):
