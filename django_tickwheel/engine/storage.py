@@ -168,6 +168,9 @@ class RunStore(ABC):
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
         """Its function calls this, in its own transaction. False if the run is no longer running."""
 
+    def abort_checkpoints(self, ids: Collection[int]) -> None:  # noqa: B027
+        """Roll back these runs' open transactions that hold a checkpoint, if the storage can."""
+
     @abstractmethod
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         """Each task's running runs, and at least the first `depth` of its queued ones, or all of those.

@@ -1,9 +1,10 @@
 """What a function can decide about its own run: deferring, giving up, checkpoints and stopping."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, connection, connections, transaction
 
 from django_tickwheel import RetryLater, RunLost
 from django_tickwheel.executors.context import CurrentRun
@@ -114,6 +115,27 @@ def test_a_lost_run_is_told_and_can_store_nothing(db_rig):
         run.checkpoint({"done": 3})
     assert (under_way(other).last_checkpoint, under_way(other).first_attempt_id) == ({"done": 1}, job.id)
     assert list(TaskRun.objects.values_list("checkpoint", flat=True)) == [{"done": 1}] * 2
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_node_that_freezes_inside_a_checkpoint_is_not_waited_for(db_rig):
+    if connection.vendor != "postgresql":
+        pytest.skip("Only PostgreSQL can end another's transaction.")
+    frozen = db_rig.start_node()
+    db_rig.scheduler.enqueue(work, kwargs={"seconds": 100}, retries=1)
+    db_rig.advance("1s")
+    run = under_way(frozen)
+    run.checkpoint(1)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(transaction.set_autocommit, False).result()
+        thread.submit(run.checkpoint, 2).result()
+        db_rig.kill(frozen)
+        other = db_rig.start_node()
+        db_rig.advance("60s")
+        with pytest.raises(OperationalError):
+            thread.submit(transaction.commit).result()
+        thread.submit(connections.close_all).result()
+    assert under_way(other).last_checkpoint == 1
 
 
 @pytest.mark.parametrize(

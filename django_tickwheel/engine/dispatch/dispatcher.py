@@ -248,7 +248,7 @@ class Dispatcher:
             return Linger.NOT_AT_ALL  # Something may be waiting for the slot, or for the node to stop.
         if self._in_burst or self._outbox.has_lent:
             return Linger.IN_BURST
-        return Linger.FOR_NEXT_CLAIM if self._selector.has_backlog else Linger.USUAL
+        return Linger.FOR_NEXT_CLAIM if self._selector.time_to_free_first() else Linger.USUAL
 
     def _back_off(self, error: Exception) -> None:
         self._faults.failed(error)

@@ -33,6 +33,7 @@ from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.engine.task import RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.instants import SECOND
 
 
 class _Locked(NamedTuple):
@@ -76,7 +77,7 @@ class Recording:
         for report in reports:
             run_id, of_task = report.run.id, locked.get(report.run.task_id or 0)
             if report.run.task_id in held or run_id in held_runs:
-                self.postponed.append(report)
+                self._postpone(report)
             elif run_id in to_lock and run_id not in free:
                 self._go_on_without_row(of_task)
             elif run_id in to_lock and free[run_id].state != RUNNING:
@@ -88,6 +89,12 @@ class Recording:
             runs.line_up(
                 changes.runs, changes.now, self._admission.starter_with_spare_room(task, runs.cursor)
             )
+
+    def _postpone(self, report: Report) -> None:
+        """The rescuer comes back to a silent node's run by itself, so this node need not stay for it."""
+        run, outcome = report
+        if run.node == self._changes.node or not outcome or self._changes.now - outcome.finished_at < SECOND:
+            self.postponed.append(report)
 
     def _lock_tasks(self, ids: set[int]) -> tuple[dict[int, _Locked], set[int]]:
         """Returns the tasks that it could lock, and the ids of those that someone else holds."""
@@ -194,6 +201,5 @@ def record_routine(store: RunStore, reports: list[Report], node: str) -> tuple[l
     if store.finish_routine(ids, outcomes, node) == len(ids):
         return reports, []
     done = {run.id for run in store.find(ids).values() if run.state == SUCCEEDED}
-    return [each for each in reports if each.run.id in done], [
-        each for each in reports if each.run.id not in done
-    ]
+    written = [each for each in reports if each.run.id in done]
+    return written, [each for each in reports if each.run.id not in done]

@@ -72,4 +72,5 @@ class Rescuer:
                 reason = f"Its node, {run.node}, fell silent before it reported an outcome."
                 reports.append(Report(run, Outcome(LOST, run.started_at, self._clock.now(), reason=reason)))
         if reports:
+            self._storage.runs.abort_checkpoints([report.run.id for report in reports if report.outcome])
             self._rescue(reports)

@@ -56,6 +56,14 @@ class Dialect(ABC):
             "FROM heads WHERE id IS NOT NULL"
         )
 
+    def mark_transaction(self, table: str, number: int) -> str:
+        """A further condition for a statement, which is true and lets `abort_marked` find its transaction."""
+        return ""
+
+    def abort_marked(self, table: str, numbers: Collection[int]) -> str | None:
+        """The statement for that, where the database has one."""
+        return None
+
     def by_index(self, table: str, index: str) -> str:
         """The table, for a query that a planner might answer from the wrong index."""
         return table
@@ -106,6 +114,18 @@ class PostgreSQL(Dialect):
     try_lock = " FOR NO KEY UPDATE SKIP LOCKED"
     now = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
     size = "pg_column_size({})"  # Unlike the text's length, this is known without reading the value.
+
+    def mark_transaction(self, table: str, number: int) -> str:
+        return f" AND pg_try_advisory_xact_lock_shared('{table}'::regclass::oid::int, {number % 2**31:d})"
+
+    def abort_marked(self, table: str, numbers: Collection[int]) -> str | None:
+        marks = ", ".join(f"{number % 2**31:d}" for number in numbers)
+        return (
+            "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "
+            f"WHERE locktype = 'advisory' AND objsubid = 2 AND classid = '{table}'::regclass "
+            f"AND objid IN ({marks}) AND datname = current_database() AND usename = current_user "
+            "AND pid <> pg_backend_pid()"
+        )
 
     def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
         return values

@@ -81,9 +81,13 @@ class DatabaseRuns(RunStore):
 
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
         """The row stays locked until the function commits, so it cannot be declared lost in between."""
-        return bool(
-            self._table.update({"id": [run_id], "checkpoint": [checkpoint]}, f" AND t.status = '{RUNNING}'")
-        )
+        table = self._table
+        condition = f" AND t.status = '{RUNNING}'{table.dialect.mark_transaction(table.name, run_id)}"
+        return bool(table.update({"id": [run_id], "checkpoint": [checkpoint]}, condition))
+
+    def abort_checkpoints(self, ids: Collection[int]) -> None:
+        if ids and (sql := self._table.dialect.abort_marked(self._table.name, ids)):
+            self._table.query(sql)
 
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         ids = sorted(task_ids)
