@@ -15,6 +15,7 @@ from tests.support.rig import NOON, micros
 pytestmark = pytest.mark.django_db
 
 HOUR, TICK = timedelta(hours=1), timedelta(microseconds=1)
+TIMED = ("succeeded", "failed", "timed_out", "deferred")
 runs, tasks = TaskRun.objects, PeriodicTask.objects
 
 
@@ -32,7 +33,7 @@ def keys(queryset):
 
 def by_hand(rows):
     statuses = Counter(run.status for run in rows)
-    durations = [run.duration for run in rows if run.status in ("succeeded", "failed", "timed_out")]
+    durations = [run.duration for run in rows if run.status in TIMED]
     latenesses = [run.lateness for run in rows if run.started_at]
     return Summary(
         len(rows),
@@ -45,6 +46,7 @@ def by_hand(rows):
         sum(latenesses, timedelta()),
         max(durations, default=None),
         max(latenesses, default=None),
+        statuses["deferred"],
     )
 
 
@@ -117,7 +119,7 @@ def test_means_and_rates():
 
 
 def test_the_worst_runs_come_first(history):
-    timed = [run.duration for run in history if run.status in ("succeeded", "failed", "timed_out")]
+    timed = [run.duration for run in history if run.status in TIMED]
     assert [run.duration for run in runs.slowest(5)] == sorted(timed, reverse=True)[:5]
     late = sorted((run.lateness for run in history if run.started_at), reverse=True)
     assert [run.lateness for run in runs.most_late()] == late[:10]

@@ -5,10 +5,11 @@ from datetime import date, tzinfo
 from typing import Any, Self
 
 from django.db import models, router
-from django.db.models import Q
+from django.db.models import Q, Subquery
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, QUEUED, RUNNING
+from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, QUEUED, RUNNING
 from django_tickwheel.instants import SECOND, to_datetime
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.models.summary import DURATION, LATENESS, TIMED, Summary, aggregates
@@ -19,6 +20,17 @@ from django_tickwheel.triggers import parse_zone
 class RunQuerySet(models.QuerySet[Any]):
     def unfinished(self) -> Self:
         return self.filter(models.Q(status=RUNNING) | models.Q(status=QUEUED))
+
+    def jobs(self) -> Self:
+        """Runs that were enqueued. A removed task's runs have no task either, but are not among them."""
+        return self.filter(origin=JOB)
+
+    def attempts_of(self, run: Any) -> Self:
+        """All attempts of a job or at an instant, in order. `run` is any one of them, or its id."""
+        run_id = int(getattr(run, "id", run))
+        its_first = Subquery(self.model._base_manager.filter(pk=run_id).values("first_attempt_id"))
+        first = Coalesce(its_first, run_id, output_field=models.BigIntegerField())
+        return self.filter(Q(pk=first) | Q(first_attempt_id=first)).order_by("attempt", "id")
 
     def since(self, when: Any) -> Self:
         """Runs scheduled for that moment or later. A duration means that long ago."""
@@ -51,8 +63,15 @@ class RunQuerySet(models.QuerySet[Any]):
         return Summary(**self._on_primary().aggregate(**counts)).success_rate
 
     def per_task(self) -> dict[str, Summary]:
-        """By key, in order. Removed tasks are included."""
-        return dict(sorted(self._summaries(models.F("task_key")).items()))
+        """By key, in order. Removed tasks are included, and jobs are not."""
+        return self.exclude(origin=JOB)._by_column("task_key")
+
+    def by_queue(self) -> dict[str, Summary]:
+        return self._by_column("queue")
+
+    def by_function(self) -> dict[str, Summary]:
+        """By path, in order. A function's jobs and the runs of its tasks are counted together."""
+        return self._by_column("function")
 
     def per_day(self, zone: tzinfo | str | None = None) -> dict[date, Summary]:
         """By the day of `scheduled_for` in that zone, or the current one. Days without runs are left out."""
@@ -66,6 +85,9 @@ class RunQuerySet(models.QuerySet[Any]):
         # Naming every status opens the indexes, which start with it. Running rows are in another one.
         others = sorted(ALL_STATUSES - {RUNNING})
         return self.filter(Q(status__in=others, **period) | Q(status=RUNNING, **period))
+
+    def _by_column(self, name: str) -> dict[str, Summary]:
+        return dict(sorted(self._summaries(models.F(name)).items()))
 
     def _summaries(self, group: Any) -> dict[Any, Summary]:
         totals = aggregates()

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 from django.db.models import Aggregate, Count, Max, Q, Sum
 from django.db.models.functions import Coalesce
 
-from django_tickwheel.engine.run import FAILED, FAILURES, MISSED, SKIPPED, SUCCEEDED, TIMED_OUT
+from django_tickwheel.engine.run import DEFERRED, FAILED, FAILURES, MISSED, SKIPPED, SUCCEEDED, TIMED_OUT
 from django_tickwheel.models.time_sql import Elapsed
 
 # The others did not run to an end that is known: a lost run "finishes" when it is found lost.
-TIMED = Q(status__in=[SUCCEEDED, FAILED, TIMED_OUT])
+TIMED = Q(status__in=[SUCCEEDED, FAILED, TIMED_OUT, DEFERRED])
 DURATION = Elapsed("started_at", "finished_at")
 LATENESS = Elapsed(Coalesce("ready_at", "scheduled_for"), "started_at")
 
@@ -28,6 +28,7 @@ class Summary(NamedTuple):
     total_lateness: timedelta = timedelta()
     max_duration: timedelta | None = None
     max_lateness: timedelta | None = None
+    deferred: int = 0  # These are neither successes nor failures.
 
     @property
     def success_rate(self) -> float | None:
@@ -51,10 +52,13 @@ class Summary(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
-        *added, durations, latenesses = zip(*parts, strict=True)
-        sums = (sum(column[1:], column[0]) for column in added)
-        maxima = (max((x for x in each if x is not None), default=None) for each in (durations, latenesses))
-        return cls._make([*sums, *maxima])
+        totals = []
+        for name, column in zip(cls._fields, zip(*parts, strict=True), strict=True):
+            if name.startswith("max_"):
+                totals.append(max((each for each in column if each is not None), default=None))
+            else:
+                totals.append(sum(column[1:], column[0]))
+        return cls._make(totals)
 
 
 _EMPTY = Summary()
@@ -74,5 +78,6 @@ def aggregates() -> dict[str, Aggregate]:
         Sum(LATENESS),
         Max(DURATION, filter=TIMED),
         Max(LATENESS),
+        Count("status", filter=Q(status=DEFERRED)),
     ]
     return {f"summary_{name}": column for name, column in zip(Summary._fields, columns, strict=True)}

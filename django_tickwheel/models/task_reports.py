@@ -1,5 +1,6 @@
 """Questions about tasks."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Self
 
@@ -25,14 +26,18 @@ class _Materialized(Subquery):
 
 
 class TaskReports(models.QuerySet[Any]):
-    def overdue(self, now: datetime | None = None) -> Self:
-        """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`."""
+    def overdue(self, now: datetime | None = None, *, may_wait_in: Collection[str] = ()) -> Self:
+        """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`.
+
+        Runs that wait in the queues `may_wait_in` do not count.
+        """
         since = (to_micros(now) if now else current_time()) - get_config().overdue_after
         tasks, runs = self.model._base_manager, self._runs
         busy = runs.filter(status=RUNNING, task__isnull=False).values("task")
         unstarted = runs.filter(status=QUEUED, task__isnull=False, claimable_at__lt=since).exclude(
             task__in=busy
         )
+        unstarted = unstarted.exclude(queue__in=may_wait_in)
         # Each part has an index of its own, which one condition with OR could not use.
         ids = (
             tasks.filter(due_at__lt=since)

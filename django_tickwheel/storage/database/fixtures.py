@@ -8,11 +8,12 @@ from django_tickwheel.engine.definition import STORED_OPTIONS, Definition
 from django_tickwheel.engine.editing import calendar_edits, task_edits
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
+from django_tickwheel.engine.run import QUEUED, RUNNING
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.engine.task import PAUSED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.instants import in_utc, to_micros
-from django_tickwheel.models import Calendar, PeriodicTask
+from django_tickwheel.instants import MILLISECOND, in_utc, to_micros
+from django_tickwheel.models import Calendar, PeriodicTask, TaskRun
 from django_tickwheel.storage.database import instances
 from django_tickwheel.storage.database.orm_writes import editing_on
 
@@ -30,6 +31,19 @@ def load(instance: object, raw: bool, using: str, **kwargs: Any) -> None:
             instance.pk = known.pk
             with editing_on(using) as edit:
                 calendar_edits.put(edit, StoredCalendar(rules), deploying=True)
+    elif raw and isinstance(instance, TaskRun) and instance.status in (QUEUED, RUNNING):
+        _keep_stored_run(instance, using)
+
+
+def _keep_stored_run(instance: TaskRun, using: str) -> None:
+    """A run that has started since the dump was made would otherwise be queued, and run, again."""
+    rows = TaskRun.objects.using(using).filter(pk=instance.pk, task_key=instance.task_key)
+    for stored in rows.select_for_update():
+        apart = to_micros(in_utc(stored.scheduled_for)) - to_micros(in_utc(instance.scheduled_for))
+        # A dump in JSON has only milliseconds.
+        if stored.status != QUEUED and abs(apart) < MILLISECOND:
+            for field in TaskRun._meta.concrete_fields:
+                setattr(instance, field.attname, getattr(stored, field.attname))
 
 
 def _load_task(edit: Edit, instance: PeriodicTask) -> Task:
