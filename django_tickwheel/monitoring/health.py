@@ -1,10 +1,17 @@
-"""Whether tasks are being served. It is judged from the database, so it notices a dead or hung node."""
+"""Whether work is being served. It is judged from the database, so it notices a dead or hung node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
 
 from django_tickwheel.api import scheduler
-from django_tickwheel.instants import in_utc, to_datetime
+from django_tickwheel.engine.queues import rules_in_force
+from django_tickwheel.engine.storage import NodeInfo
+from django_tickwheel.engine.unserved import find_unserved
+from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime
 from django_tickwheel.models import Node, PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -34,11 +41,11 @@ class Health:
 
 
 def check_health(host: str | None = None) -> Health:
-    """Of the cluster, or of one host's nodes, which are not to blame for overdue tasks."""
+    """Of the cluster, or of one host's nodes, which are not to blame for overdue work."""
     storage = scheduler.storage
     if not storage.shared:
         return Health(["The scheduler is on memory storage, which cannot be watched from outside."])
-    now = to_datetime(storage.now())
+    now = to_datetime(instant := storage.now())
     nodes = _live_nodes(now, host)
     problems = [
         f"The dispatch loop of node {node.name} has stood still for "
@@ -51,13 +58,32 @@ def check_health(host: str | None = None) -> Health:
         problems.append(f"No node is running{where}. Start one with `manage.py runscheduler`.")
     if host is not None:
         return Health(problems, nodes)
-    overdue = PeriodicTask.objects.using(write_alias()).overdue(now)
-    keys = list(overdue.values_list("key", flat=True)[:MOST_COUNTED])
+    live = storage.nodes.live(instant)
+    keys = list(overdue_tasks(instant, live).values_list("key", flat=True)[:MOST_COUNTED])
     if keys:
         count = f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''}"
         named = ", ".join(sorted(keys)[:_NAMED]) + (", ..." if len(keys) > _NAMED else "")
         problems.append(f"Overdue tasks: {count} ({named}).")
-    return Health(problems, nodes, len(keys))
+    return Health(problems + _unserved_work(instant, live), nodes, len(keys))
+
+
+def overdue_tasks(now: Micros, nodes: Sequence[NodeInfo]) -> QuerySet[Any]:
+    """A run that waits its turn under its queue's limit or rate is being served, however long that takes."""
+    storage = scheduler.storage
+    rules = rules_in_force(storage.config, storage.nodes.read_limit().queues)
+    paced = [name for name in rules if any(rules[name]) and any(name in node.queues for node in nodes)]
+    return PeriodicTask.objects.using(write_alias()).overdue(to_datetime(now), may_wait_in=paced)
+
+
+def _unserved_work(now: Micros, nodes: Sequence[NodeInfo]) -> list[str]:
+    """One problem for each reason, the longest wait first."""
+    waits: dict[str, Micros] = {}
+    for each in sorted(find_unserved(scheduler.storage, now, nodes), key=lambda each: each.since):
+        waits.setdefault(each.reason, now - each.since)
+    problems = [f"Work has waited for {wait / SECOND:,.0f} s. {reason}" for reason, wait in waits.items()]
+    if len(problems) > _NAMED:
+        problems[_NAMED:] = [f"Further queues or functions that nobody serves: {len(problems) - _NAMED:,}."]
+    return problems
 
 
 def _live_nodes(now: datetime, host: str | None) -> list[NodeHealth]:

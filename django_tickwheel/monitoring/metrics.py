@@ -1,8 +1,9 @@
 """Prometheus metrics, read from the database. Neither their number nor their cost follows the history."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import datetime, timedelta
+from heapq import nlargest
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
+from django_tickwheel.engine.run import ALL_STATUSES, MISSED, QUEUED, RUNNING, SKIPPED
 from django_tickwheel.engine.task import ACTIVE, RETIRED
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.monitoring.health import check_health
+from django_tickwheel.snapshots import QueueSnapshot
 from django_tickwheel.storage.database.connections import write_alias
 
 MOST_RUNS_COUNTED = 100_000
@@ -43,7 +45,12 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _cluster_metrics()
         yield from self._task_metrics(PeriodicTask.objects.using(write_alias()))
-        yield from _run_metrics(TaskRun.objects.using(write_alias()))
+        queues, runs = scheduler.queues().values(), TaskRun.objects.using(write_alias())
+        now = to_datetime(scheduler.storage.now())
+        yield from _queue_metrics(queues, now)
+        yield from _run_metrics(runs, now - _RECENT)
+        paced = {queue.name for queue in queues if queue.limit or queue.rate}
+        yield from _lateness_metrics(runs, now - _RECENT, paced)
 
     def _task_metrics(self, tasks: QuerySet[Any]) -> Iterator[Metric]:
         census = self._census
@@ -92,7 +99,24 @@ def _cluster_metrics() -> Iterator[Metric]:
     yield CounterMetricFamily("tickwheel_skipped", "Instants ever skipped.", nodes.total_skipped())
 
 
-def _run_metrics(runs: QuerySet[Any]) -> Iterator[Metric]:
+def _queue_metrics(queues: Collection[QueueSnapshot], now: datetime) -> Iterator[Metric]:
+    def gauges(name: str, meaning: str, read: Callable[[QueueSnapshot], float]) -> Metric:
+        return _gauges(f"queue_{name}", meaning, "queue", {queue.name: read(queue) for queue in queues})
+
+    yield gauges("running", "Running runs.", lambda queue: queue.running)
+    yield gauges(
+        "waiting", "Runs that are due and wait to start, up to 100,000.", lambda queue: queue.waiting
+    )
+    yield gauges(
+        "oldest_wait_seconds",
+        "How long the first of them has waited.",
+        lambda queue: max(0, (now - (queue.waiting_since or now)).total_seconds()),
+    )
+    yield gauges("limit", "The limit in force.", lambda queue: queue.limit or float("inf"))
+    yield gauges("nodes", "Live nodes that serve it.", lambda queue: len(queue.nodes))
+
+
+def _run_metrics(runs: QuerySet[Any], since: datetime) -> Iterator[Metric]:
     def count(status: str, **filters: Any) -> int:
         # Selecting the indexed column lets the index alone answer.
         return runs.filter(status=status, **filters).values("status")[:MOST_RUNS_COUNTED].count()
@@ -100,12 +124,27 @@ def _run_metrics(runs: QuerySet[Any]) -> Iterator[Metric]:
     yield _gauges(
         "runs", "Unfinished runs, up to 100,000.", "status", {s: count(s) for s in (QUEUED, RUNNING)}
     )
-    since = to_datetime(scheduler.storage.now()) - _RECENT
     ended = sorted(ALL_STATUSES - {QUEUED, RUNNING})
     recent = {status: count(status, scheduled_for__gte=since) for status in ended}
     yield _gauges("recent_runs", "Ended runs for the last five minutes, up to 100,000.", "status", recent)
-    newest = runs.order_by("-pk").values_list("started_at", "ready_at")[:_SAMPLED_RUNS]
-    starts = [(in_utc(started), in_utc(ready)) for started, ready in newest if started and ready]
+
+
+def _lateness_metrics(runs: QuerySet[Any], since: datetime, paced: Collection[str]) -> Iterator[Metric]:
+    """Waiting under a queue's limit or rate is meant, so the runs of the `paced` queues do not count."""
+    # It asks status by status, as the newest rows of all may be nothing but waiting jobs.
+    timeline = runs.order_by("-scheduled_for", "-pk").values_list(
+        "scheduled_for", "pk", "queue", "started_at", "ready_at"
+    )
+    rows = [
+        row
+        for status in sorted(ALL_STATUSES - {QUEUED, SKIPPED, MISSED})
+        for row in timeline.filter(status=status)[:_SAMPLED_RUNS]
+    ]
+    starts = [
+        (in_utc(started), in_utc(ready))
+        for _, _, queue, started, ready in nlargest(_SAMPLED_RUNS, rows)
+        if started and ready and queue not in paced
+    ]
     if lateness := sorted((started - ready).total_seconds() for started, ready in starts if started >= since):
         for name, share in (("median", 0.5), ("p99", 0.99)):
             value = lateness[int(share * len(lateness))]

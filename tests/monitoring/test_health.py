@@ -1,11 +1,13 @@
 import json
+from datetime import timedelta
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
 from django_tickwheel import scheduler
-from django_tickwheel.models import Node
+from django_tickwheel.conf import get_config
+from django_tickwheel.models import Node, TaskRun
 from django_tickwheel.monitoring import health
 from django_tickwheel.monitoring.health import check_health
 
@@ -18,6 +20,12 @@ def exit_status(*flags):
     except CommandError as error:
         return error.returncode
     return 0
+
+
+@pytest.fixture
+def queues(settings, db_rig):
+    settings.TICKWHEEL = {"QUEUES": {"payments": {"limit": 1}, "mail": {"rate": "1/m"}, "pdf": {}}}
+    db_rig.configure(queues=get_config().queues)
 
 
 def test_it_takes_a_live_node(db_rig):
@@ -73,3 +81,39 @@ def test_json_is_one_value_even_when_failing(db_rig):
     with pytest.raises(CommandError):
         call_command("tickwheel", "health", "--json", stdout=(out := StringIO()))
     assert json.loads(out.getvalue())["status"] == "failing"
+
+
+def test_jobs_that_no_node_serves_fail_it_with_the_reason(db_rig, queues):
+    db_rig.start_node(queues=["default"])
+    scheduler.enqueue_many({"function": WORK, "queue": "pdf", "priority": n} for n in range(2))
+    scheduler.enqueue(WORK, queue="mail", delay="1d")
+    db_rig.advance("59s")
+    assert check_health().status == "ok"
+    db_rig.advance("2s")
+    assert check_health().problems == ["Work has waited for 61 s. No live node serves the queue 'pdf'."]
+    assert (exit_status(), exit_status("--local")) == (1, 0)
+    db_rig.start_node(queues=["pdf"])
+    db_rig.advance("1s")
+    assert check_health().status == "ok"
+
+
+def test_jobs_whose_functions_are_gone_are_named_up_to_a_bound(db_rig):
+    for number, job in enumerate(scheduler.enqueue_many([{"function": WORK}] * 7)):
+        TaskRun.objects.filter(pk=job.id).update(function=f"shop.gone{number}")
+    db_rig.start_node()
+    db_rig.advance("61s")
+    *named, rest = check_health().problems
+    assert (len(named), "has the function 'shop.gone" in named[0], rest[-3:]) == (5, True, " 2.")
+
+
+@pytest.mark.parametrize("queue", ["payments", "mail", "pdf"])
+def test_a_full_queue_that_is_moving_is_healthy(db_rig, queues, queue):
+    scheduler.set_queue_limit("pdf", 1)
+    scheduler.enqueue_many([{"function": WORK, "kwargs": {"seconds": 20}, "queue": queue}] * 6)
+    scheduler.add("behind them", WORK, at=db_rig.now + timedelta(seconds=1), queue=queue)
+    node = db_rig.start_node()
+    db_rig.advance("65s")
+    assert (scheduler.get("behind them").queued, check_health().problems) == (1, [])
+    db_rig.stop(node)
+    db_rig.start_node(queues=["default"])
+    assert check_health().problems[0] == "Overdue tasks: 1 (behind them)."

@@ -6,6 +6,7 @@ from django.urls import include, path
 from prometheus_client.parser import text_string_to_metric_families
 
 from django_tickwheel import scheduler
+from django_tickwheel.conf import get_config
 from django_tickwheel.monitoring import metrics
 
 WORK = "tests.shop.tasks.work"
@@ -84,6 +85,24 @@ def test_metrics_follow_what_happens(client, db_rig):
     db_rig.clock.advance(600_000_000)
     later = scrape(client)
     assert (later["recent_runs", "failed"], later["tasks_overdue",], later["nodes",]) == (0, 2, 0)
+
+
+def test_metrics_of_queues(client, db_rig, settings, monkeypatch):
+    monkeypatch.setattr(metrics, "_SAMPLED_RUNS", 10)
+    settings.TICKWHEEL = {"MONITORING_TOKEN": TOKEN, "QUEUES": {"payments": {"limit": 5}}}
+    db_rig.configure(queues=get_config().queues)
+    scheduler.set_queue_limit("payments", 2)
+    scheduler.enqueue("tests.shop.tasks.follow_script", ["later 1h"])
+    scheduler.enqueue_many([{"function": WORK, "kwargs": {"seconds": 8}, "queue": "payments"}] * 20)
+    db_rig.start_node()
+    db_rig.advance("10s")
+    found = scrape(client)
+    names = ("running", "waiting", "oldest_wait_seconds", "limit", "nodes")
+    assert [found[f"queue_{name}", "payments"] for name in names] == [2, 16, 10, 2, 1]
+    assert [found[f"queue_{name}", "default"] for name in names] == [0, 0, 0, float("inf"), 1]
+    assert (found["recent_runs", "deferred"], found["recent_runs", "failed"], found["healthy",]) == (1, 0, 1)
+    # Neither the jobs that wait nor those that have waited their turn hide how prompt the others are.
+    assert found["lateness_p99_seconds",] < 1
 
 
 def test_a_large_table_gets_few_labels_and_is_counted_once_a_minute(client, monkeypatch):
