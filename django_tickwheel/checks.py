@@ -3,20 +3,29 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from math import ceil
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connections, router
+from django.db.models import Count, Min
 
 from django_tickwheel.conf import READERS, Config, read_settings
 from django_tickwheel.engine.declared_calendars import declared_calendars
+from django_tickwheel.engine.definition import define
 from django_tickwheel.engine.editing.declarations import read_declarations
+from django_tickwheel.engine.middleware import load_middleware
+from django_tickwheel.engine.task import ACTIVE, PAUSED
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.executors.choice import Executors
 from django_tickwheel.functions import registry
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.storage.database.dialects import DIALECTS
+from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.triggers import parse_zone
 
 CODE_TAG = "tickwheel"
@@ -30,11 +39,13 @@ _OLDEST = {"SQLite": (3, 33), "MariaDB": (10, 6), "MySQL": (8, 0)}
 _ADMINS_HINT = "Set ADMINS, or silence this if the task_critical signal or the log is watched instead."
 
 
-def _check(tag: str) -> Callable[[Callable[..., Messages]], Any]:
+def _check(tag: str, *, needs_settings: bool = False) -> Callable[[Callable[..., Messages]], Any]:
+    """One that `needs_settings` waits until E001 is mended, as it could only fail or mislead."""
+
     def add(find: Callable[[Config, Collection[str]], Messages]) -> Any:
         def run(app_configs: Any = None, databases: Any = None, **kwargs: Any) -> list[CheckMessage]:
-            config, _ = read_settings()
-            if tag != CODE_TAG and config.storage == "memory":
+            config, problems = read_settings()
+            if (tag != CODE_TAG and config.storage == "memory") or (needs_settings and problems):
                 return []
             return list(find(config, databases or ()))
 
@@ -64,9 +75,33 @@ def check_settings(config: Config, databases: Collection[str]) -> Messages:
 
 
 @_check(CODE_TAG)
-def check_code(config: Config, databases: Collection[str]) -> Messages:
+def check_registry(config: Config, databases: Collection[str]) -> Messages:
     for problem in registry.problems:
         yield Error(problem, id="tickwheel.E002")
+
+
+@_check(CODE_TAG, needs_settings=True)
+def check_middleware(config: Config, databases: Collection[str]) -> Messages:
+    try:
+        load_middleware()
+    except ImproperlyConfigured as error:
+        yield Error(str(error), id="tickwheel.E010")
+
+
+@_check(CODE_TAG, needs_settings=True)
+def check_defaults(config: Config, databases: Collection[str]) -> Messages:
+    for function in filter(lambda function: function.defaults, registry.all()):
+        try:
+            define({"key": "check", "function": function.path, "interval": "1h"})
+        except InvalidTask as error:
+            # Its other faults, such as missing arguments, are those of this made-up task.
+            for name in sorted(error.message_dict.keys() & function.defaults.keys()):
+                fault = " ".join(error.message_dict[name])
+                yield Error(f"@register of {function.path} has a bad {name}. {fault}", id="tickwheel.E011")
+
+
+@_check(CODE_TAG, needs_settings=True)
+def check_declarations(config: Config, databases: Collection[str]) -> Messages:
     declared, problems = read_declarations()
     for problem in problems:
         yield Error(problem, id="tickwheel.E003")
@@ -135,12 +170,22 @@ def check_connection(config: Config, databases: Collection[str]) -> Messages:
         yield Warning(message, "Use utf8mb4.", id="tickwheel.W012")
     if connection.vendor == "postgresql" and (pool := options.get("pool")):
         sizes = pool if isinstance(pool, dict) else {}
-        if (size := sizes.get("max_size") or sizes.get("min_size", 4)) < config.workers:
+        if (size := sizes.get("max_size") or sizes.get("min_size", 4)) < (threads := _threads_each(config)):
             message = (
-                f"{which} pools {size} connections for {config.workers} workers, so runs may wait for one."
+                f"{which} pools {size} connections for the {threads} workers of a process, "
+                "so runs may wait for one."
             )
-            hint = f"Set the pool's max_size to {config.workers} or more, or lower TICKWHEEL['WORKERS']."
+            hint = f"Set the pool's max_size to {threads} or more, or lower TICKWHEEL['WORKERS']."
             yield Warning(message, hint, id="tickwheel.W013")
+
+
+def _threads_each(config: Config) -> int:
+    """The largest share of `WORKERS` that one process of `runscheduler` would have on this machine."""
+    if os.name != "posix":
+        return config.workers
+    from django_tickwheel.executors.workers.template import Template  # It needs POSIX.
+
+    return ceil(config.workers / (Executors(config, Template(), write_alias()).processes or 1))
 
 
 @_check(Tags.database)
@@ -160,3 +205,27 @@ def check_database(config: Config, databases: Collection[str]) -> Messages:
             for key in critical.values_list("key", flat=True)[:1]:
                 message = f"{key!r} is critical, but ADMINS is empty, so its alerts are mailed to nobody."
                 yield Warning(message, _ADMINS_HINT, id="tickwheel.W006")
+
+
+@_check(Tags.database, needs_settings=True)
+def check_stored_queues(config: Config, databases: Collection[str]) -> Messages:
+    """These are warnings, as an error would stop `migrate` in the deploy that drops a queue."""
+    if (alias := write_alias()) not in databases or connections[alias].vendor not in DIALECTS:
+        return
+    tasks = (
+        PeriodicTask.objects.using(alias).filter(state__in=[ACTIVE, PAUSED]).exclude(queue__in=config.queues)
+    )
+    try:
+        by_queue = list(tasks.values_list("queue").annotate(Count("pk"), Min("key")).order_by("queue"))
+        waiting = {group.queue for group in DatabaseRuns(alias).ready_groups()}
+    except DatabaseError:  # `migrate` runs this before the tables and columns exist.
+        return
+    for queue, count, key in by_queue:
+        which = f"The task {key!r} is" if count == 1 else f"{count:,} tasks, such as {key!r}, are"
+        message = f"{which} in the queue {queue!r}, which is not declared, so no node serves it."
+        hint = "Declare it in TICKWHEEL['QUEUES'], or move its tasks to another queue."
+        yield Warning(message, hint, id="tickwheel.W014")
+    for queue in sorted(waiting - config.queues.keys()):
+        message = f"Runs are waiting in the queue {queue!r}, which is not declared, so no node serves it."
+        hint = "Declare it in TICKWHEEL['QUEUES'] until they have run, or cancel them."
+        yield Warning(message, hint, id="tickwheel.W015")

@@ -7,8 +7,9 @@ from django.db.utils import ConnectionHandler
 
 from django_tickwheel import checks, periodic, register_calendar, scheduler
 from django_tickwheel.engine.declared_calendars import declared_calendars
+from django_tickwheel.executors import choice
 from django_tickwheel.functions import decorators, discover, registry
-from tests.shop.tasks import work
+from tests.shop.tasks import send_report, work
 from tests.support.site import Site
 
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}
@@ -49,6 +50,9 @@ def test_a_new_project_gets_no_message_before_migrating_or_in_its_tests():
         ("TICKWHEEL_WORKERS", 4, ["W001"]),
         ("TICKWHEEL", {"MONITORING_TOKEN": "secret"}, ["W002"]),
         ("TICKWHEEL", {"COMMANDS": ["runscheduler"]}, ["W003"]),
+        ("TICKWHEEL", {"QUEUES": {"mail": {"rate": "fast"}}}, ["E001"]),
+        ("TICKWHEEL", {"MIDDLEWARE": ["shop.nothing.Tenant"]}, ["E010"]),
+        ("TICKWHEEL", {"MIDDLEWARE": ["builtins.dict"]}, ["E010"]),
         ("TIME_ZONE", "localtime", ["W004"]),
     ],
 )
@@ -60,6 +64,42 @@ def test_settings(settings, name, value, expected):
 def test_a_listed_function_that_does_not_exist():
     discover(functions=["shop.nothing"])
     assert "shop.nothing" in found()["E002"]
+
+
+@pytest.mark.parametrize(
+    ("defaults", "cause"),
+    [
+        ({"queue": "mial"}, "bad queue. There is no queue named 'mial'."),
+        ({"priority": 101}, "bad priority. Give a number from -100 to 100."),
+        ({"misfire_grace": "5m"}, "bad misfire_grace."),
+        ({"routing": {"queue": "mail"}}, "bad routing."),
+    ],
+)
+def test_bad_defaults_of_a_function(monkeypatch, settings, defaults, cause):
+    settings.TICKWHEEL = {"QUEUES": ["mail"]}
+    function = registry.resolve(send_report)
+    monkeypatch.setattr(function, "defaults", {"queue": "Mail", "timeout": "1m"})
+    assert found() == {}
+    function.defaults |= defaults
+    assert f"{function.path} has a {cause}" in found()["E011"]
+
+
+def test_a_bad_setting_is_reported_and_not_raised_where_code_names_a_queue(settings):
+    periodic(cron="@daily", queue="mail")(work)
+    settings.TICKWHEEL = {"QUEUES": {"mail": {"limit": "many"}}}
+    assert list(found()) == ["E001"]
+
+
+def test_work_in_a_queue_that_is_no_longer_declared(settings, db):
+    settings.TICKWHEEL = {"QUEUES": ["mail", "pdf", "sms"]}
+    scheduler.add_many({"key": key, "function": work, "cron": "@daily", "queue": "mail"} for key in "ab")
+    scheduler.enqueue(work, queue="pdf", delay="1d")
+    scheduler.cancel(scheduler.enqueue(work, queue="sms").id)
+    assert found_in_database() == {}
+    settings.TICKWHEEL = {}
+    messages = found_in_database()
+    assert messages["W014"].startswith("2 tasks, such as 'a', are in the queue 'mail'")
+    assert messages["W015"].startswith("Runs are waiting in the queue 'pdf'")
 
 
 def test_a_bad_declaration_is_named_with_its_place():
@@ -123,7 +163,7 @@ def test_routers(settings, router, expected):
         (SQLITE | {"AUTOCOMMIT": False}, ["W009"]),
         (SQLITE | {"NAME": ":memory:"}, ["W010"]),
         (SQLITE | {"OPTIONS": {"transaction_mode": "deferred"}}, ["W011"]),
-        (POSTGRES | {"OPTIONS": {"pool": True}}, ["W013"]),
+        (POSTGRES | {"OPTIONS": {"pool": {"min_size": 1, "max_size": 3}}}, ["W013"]),
         (POSTGRES | {"OPTIONS": {"pool": {"min_size": 2, "max_size": 16}}}, []),
     ],
 )
@@ -132,6 +172,18 @@ def test_connections(monkeypatch, settings, database, expected):
     assert list(found()) == expected
     settings.TICKWHEEL = {"STORAGE": "memory"}
     assert found() == {}
+
+
+@pytest.mark.parametrize(
+    ("processes", "cores", "share"),
+    [(None, 8, 0), (None, 1, 16), (0, 8, 16), (3, 8, 6), (4, 1, 0), (99, 1, 0)],
+)
+def test_the_pool_is_compared_with_the_workers_of_one_process(monkeypatch, settings, processes, cores, share):
+    handler = ConnectionHandler({"default": POSTGRES | {"OPTIONS": {"pool": True}}})
+    monkeypatch.setattr(checks, "connections", handler)
+    monkeypatch.setattr(choice, "usable_cores", lambda: cores)
+    settings.TICKWHEEL = {"PROCESSES": processes}
+    assert f"4 connections for the {share} workers" in found()["W013"] if share else found() == {}
 
 
 @pytest.mark.parametrize(("vendor", "expected"), [("oracle", "E007"), ("mysql", "W012")])
