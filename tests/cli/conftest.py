@@ -1,4 +1,5 @@
 import json
+import time
 from io import StringIO
 from typing import NamedTuple
 
@@ -68,6 +69,13 @@ def cli(db_rig):
         return Answer(status, out.getvalue(), err.getvalue())
 
     return run
+
+
+@pytest.fixture
+def node_while_waiting(db_rig, monkeypatch):
+    """Each of the command's pauses is five seconds on a node."""
+    db_rig.start_node()
+    monkeypatch.setattr(time, "sleep", lambda seconds: db_rig.advance("5s"))
 
 
 @pytest.fixture(scope="package")

@@ -1,5 +1,4 @@
 import io
-import time
 
 import pytest
 
@@ -13,13 +12,6 @@ MORNING = ("2027-03-01 08:00Z", "2027-03-01 11:00Z")
 @pytest.fixture(autouse=True)
 def tasks(db_rig):
     scheduler.add_many({"key": key, "function": WORK, "cron": "0 * * * *"} for key in "ab")
-
-
-@pytest.fixture
-def node_while_waiting(db_rig, monkeypatch):
-    """Each of the command's pauses is five seconds on a node."""
-    db_rig.start_node()
-    monkeypatch.setattr(time, "sleep", lambda seconds: db_rig.advance("5s"))
 
 
 def test_pause_resume_and_remove(cli):

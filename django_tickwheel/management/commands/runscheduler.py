@@ -49,8 +49,8 @@ class Command(BaseCommand):
             metavar="N",
             help="the most worker processes; 0 runs functions in this one (default: PROCESSES)",
         )
-        option("--queues", metavar="A,B", help="serve only these queues (default: all)")
-        option("--exclude-queues", metavar="A,B", help="serve all queues but these")
+        option("--queues", action="append", metavar="A,B", help="serve only these queues (default: all)")
+        option("--exclude-queues", action="append", metavar="A,B", help="serve all queues but these")
         option("--storage", type=checked(READERS["storage"]), help="database, or memory to use none")
         option("--reload", action="store_true", help="restart when code changes; for development")
 
@@ -186,7 +186,8 @@ class Command(BaseCommand):
 
 
 def _names(given: str | list[str] | None) -> list[str] | None:
-    """`call_command` may give a list."""
-    if isinstance(given, str):
-        return [name for name in given.split(",") if name.strip()]
-    return given
+    """The flags may be repeated, and `call_command` may give text or a list."""
+    if given is None:
+        return None
+    text = given if isinstance(given, str) else ",".join(given)
+    return [name for name in text.split(",") if name.strip()]

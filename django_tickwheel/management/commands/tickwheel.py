@@ -9,7 +9,7 @@ from django.core.management.base import BaseCommand, CommandParser
 
 from django_tickwheel import acting_as, scheduler
 from django_tickwheel.management.failures import Exit, Failure, plain_failures
-from django_tickwheel.management.subcommands import defining, looking, operating, running
+from django_tickwheel.management.subcommands import defining, looking, operating, queues, running
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.terminal import Console
 
@@ -34,14 +34,17 @@ class Import(Subcommand):
 
 SUBCOMMANDS: dict[str, type[Subcommand]] = {
     "list": looking.List,
+    "runs": looking.Runs,
     "show": looking.Show,
     "add": defining.Add,
+    "enqueue": defining.Enqueue,
     "pause": operating.Pause,
     "resume": operating.Resume,
     "run": running.Run,
     "cancel": running.Cancel,
     "remove": operating.Remove,
     "stats": looking.Stats,
+    "queues": queues.Queues,
     "limit": operating.Limit,
     "preview": defining.Preview,
     "health": looking.Health,
@@ -52,7 +55,7 @@ SUBCOMMANDS: dict[str, type[Subcommand]] = {
 
 
 class Command(BaseCommand):
-    help = "Looks at and manages scheduled tasks."
+    help = "Looks at and manages scheduled tasks, jobs and queues."
     # A probe runs this every few seconds, and a bad declaration must not keep anyone from pausing a task.
     requires_system_checks = []
 

@@ -1,13 +1,14 @@
-"""`add` and `preview`. Values go to the scheduler as typed, and it says what is wrong with them."""
+"""`add`, `enqueue` and `preview`. Values go to the scheduler as typed, and it says what is wrong."""
 
 import json
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django_tickwheel import scheduler, triggers, values
 from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.subcommands.records import task_record
+from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options
 from django_tickwheel.management.terminal import cell, printable
 
 _SCHEDULE = {
@@ -30,17 +31,31 @@ _POLICIES = {
     "overlap": "skip (default), queue, queue_one or replace",
     "misfire": "once (default), skip or all",
     "misfire_grace": "with --misfire skip (default: 60s)",
+    "alert_after": "failures in a row that raise an alert",
+}
+_EACH_RUN = {
+    "queue": "a declared queue (default: default)",
+    "priority": "from -100 to 100; higher starts first (default: 0)",
     "retries": "further attempts after a failure",
     "retry_delay": "before the first retry (default: 10s)",
     "timeout": "kill a run after this long",
-    "alert_after": "failures in a row that raise an alert",
 }
+_SWITCHES = {
+    "isolated": "run in a process of its own",
+    "fresh_process": "run in a new process each time",
+    "critical": "alert when it keeps failing",
+}
+_JOB_TIME = {"at": "not before this time", "delay": "not before this long from now"}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _add_options(parser: ArgumentParser, title: str, helps: Mapping[str, str]) -> None:
     group = parser.add_argument_group(title)
     for name, text in helps.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=text)
+        group.add_argument(_flag(name), metavar="VALUE", help=text)
 
 
 def _given(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -61,41 +76,64 @@ def _pair(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def _add_call_options(parser: ArgumentParser) -> None:
+    """What tasks and jobs have in common."""
+    option, as_json = parser.add_argument, checked(_json)
+    option("function", help="a registered function's path; its @register defaults apply to flags left out")
+    # Django takes the name `args` for itself.
+    args = parser.add_mutually_exclusive_group().add_argument
+    args("--arg", dest="positional", action="append", metavar="VALUE", help="an argument; repeatable")
+    args("--args", dest="positional", type=as_json, metavar="JSON", help="all of them, as a list")
+    kwargs = parser.add_mutually_exclusive_group().add_argument
+    kwargs("--kwarg", type=checked(_pair), action="append", metavar="NAME=VALUE", help="repeatable")
+    kwargs("--kwargs", type=as_json, metavar="JSON", help="all keyword arguments, as an object")
+    option("--routing", type=as_json, metavar="JSON", help="for Celery and django.tasks")
+    for name, text in _SWITCHES.items():
+        option(_flag(name), action=BooleanOptionalAction, help=text)
+    _add_options(parser, "each run", _EACH_RUN)
+
+
+def _given_call(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag that was left out is not passed on, so that the function's own default applies."""
+    return {
+        "args": options["positional"],
+        "kwargs": dict(options["kwarg"]) if options["kwarg"] else options["kwargs"],
+        **_given(options, ["function", "routing", *_SWITCHES, *_EACH_RUN]),
+    }
+
+
 class Add(Subcommand):
     """Add a task."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        option, as_json = parser.add_argument, checked(_json)
-        option("key")
-        option("function", help="a registered function's path")
-        option("--replace", action="store_true", help="redefine the task if the key is taken")
-        # Django takes the name `args` for itself.
-        args = parser.add_mutually_exclusive_group().add_argument
-        args("--arg", dest="positional", action="append", metavar="VALUE", help="an argument; repeatable")
-        args("--args", dest="positional", type=as_json, metavar="JSON", help="all of them, as a list")
-        kwargs = parser.add_mutually_exclusive_group().add_argument
-        kwargs("--kwarg", type=checked(_pair), action="append", metavar="NAME=VALUE", help="repeatable")
-        kwargs("--kwargs", type=as_json, metavar="JSON", help="all keyword arguments, as an object")
-        option("--routing", type=as_json, metavar="JSON", help="for Celery and django.tasks")
-        option("--isolated", action="store_true", help="run in a process of its own")
-        option("--fresh-process", action="store_true", help="run in a new process each time")
-        option("--critical", action="store_true", help="alert when it keeps failing")
+        parser.add_argument("key")
+        parser.add_argument("--replace", action="store_true", help="redefine the task if the key is taken")
+        _add_call_options(parser)
         _add_options(parser, "schedule", _SCHEDULE)
         _add_options(parser, "policies", _POLICIES)
 
     def handle(self) -> None:
         options = self.options
         store = scheduler.reset if options["replace"] else scheduler.add
-        task = store(
-            options["key"],
-            options["function"],
-            args=options["positional"],
-            kwargs=dict(options["kwarg"]) if options["kwarg"] else options["kwargs"],
-            **_given(options, [*_SCHEDULE, *_POLICIES, "routing", "isolated", "fresh_process", "critical"]),
-        )
+        task = store(options["key"], **_given_call(options), **_given(options, [*_SCHEDULE, *_POLICIES]))
         next_run = f"Next run: {cell(task.next_run_at)}." if task.next_run_at else f"It is {task.state}."
         self.console.answer(task_record(task), printable(f"Saved {task.key}: {task.schedule}. {next_run}"))
+
+
+class Enqueue(QueuesOneRun):
+    """Queue a job: one run of a function, with no task."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        _add_call_options(parser)
+        _add_options(parser, "when", _JOB_TIME)
+        add_wait_options(parser)
+
+    def handle(self) -> None:
+        job = scheduler.enqueue(**_given_call(self.options), **_given(self.options, _JOB_TIME))
+        due = f" It is due at {cell(job.scheduled_for)}." if _given(self.options, _JOB_TIME) else ""
+        self.report(job, f"Queued run {job.id} of {job.function} in the queue {job.queue}.{due}")
 
 
 class Preview(Subcommand):

@@ -1,4 +1,4 @@
-"""`list`, `show`, `stats` and `health`."""
+"""`list`, `runs`, `show`, `stats` and `health`."""
 
 import socket
 from argparse import ArgumentParser
@@ -9,14 +9,16 @@ from django.db.models import Q, QuerySet
 
 from django_tickwheel import scheduler, values
 from django_tickwheel.engine.editing.edit import clean_key
+from django_tickwheel.engine.run import DEFAULT_QUEUE
 from django_tickwheel.engine.task import FINISHED
-from django_tickwheel.instants import to_datetime
+from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.subcommands import records
 from django_tickwheel.management.subcommands.base import Subcommand, checked
+from django_tickwheel.management.subcommands.queues import in_queue
 from django_tickwheel.management.terminal import facts, printable, table
-from django_tickwheel.models import PeriodicTask
-from django_tickwheel.monitoring.health import check_health
+from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.monitoring.health import check_health, overdue_tasks
 from django_tickwheel.snapshots import snapshots_of
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -32,6 +34,7 @@ class List(Subcommand):
         option, states = parser.add_argument, PeriodicTask.State.values
         option("search", nargs="?", type=clean_key, help="part of a key, name or function")
         option("--state", type=checked(values.one_of(*states)), help=", ".join(states))
+        option("--queue", metavar="NAME", help="only those of this queue")
         option("--failing", action="store_true", help="only those whose latest instant failed")
         option("--overdue", action="store_true", help="only those that nobody is serving")
         option("--limit", type=checked(values.whole_number(0)), help="0 for all (default: 100; all in JSON)")
@@ -45,14 +48,19 @@ class List(Subcommand):
         tasks = self._load(ids[: limit or None])
         if self.console.json or not tasks:
             return self.console.answer(tasks, "No tasks.")
-        header = ("KEY", "STATE", "NEXT RUN", "LAST RUN", "SCHEDULE")
+        rows = [("KEY", "STATE", "NEXT RUN", "LAST RUN", "SCHEDULE", "QUEUE"), *map(_row, tasks)]
+        if all(task["queue"] == DEFAULT_QUEUE for task in tasks):
+            rows = [row[:-1] for row in rows]
         more = f"These are the first {limit:,}. Search, or add --limit 0." if len(ids) > len(tasks) else ""
-        self.console.answer(tasks, table([header, *map(_row, tasks)]), more)
+        self.console.answer(tasks, table(rows), more)
 
     def _matching(self) -> QuerySet[Any]:
-        tasks = PeriodicTask.objects.using(write_alias())
+        tasks: QuerySet[Any] = PeriodicTask.objects.using(write_alias())
+        if self.options["queue"] is not None:
+            tasks = in_queue(tasks, self.options["queue"])
         if self.options["overdue"]:
-            tasks = tasks.overdue(to_datetime(scheduler.storage.now()))
+            now = scheduler.storage.now()
+            tasks &= overdue_tasks(now, scheduler.storage.nodes.live(now))
         if self.options["state"]:
             tasks = tasks.filter(state=self.options["state"])
         if self.options["failing"]:
@@ -80,7 +88,49 @@ def _row(task: records.Record) -> tuple[Any, ...]:
     elif task["consecutive_failures"]:
         state += f", {task['consecutive_failures']:,} failed"
     last_run = "running" if task["running"] else task["last_run"] and task["last_run"]["status"]
-    return task["key"], state, task["next_run_at"], last_run, task["schedule"]
+    return task["key"], state, task["next_run_at"], last_run, task["schedule"], task["queue"]
+
+
+class Runs(Subcommand):
+    """List runs of tasks and jobs, the newest first."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        option, statuses = parser.add_argument, TaskRun.Status.values
+        which = parser.add_mutually_exclusive_group().add_argument
+        which("key", nargs="?", help="only this task's")
+        which("--jobs", action="store_true", help="only jobs")
+        option("--queue", metavar="NAME", help="only those of this queue")
+        option("--function", type=clean_key, metavar="TEXT", help="a function's path, or part of it")
+        option("--status", type=checked(values.one_of(*statuses)), help=", ".join(statuses))
+        count = checked(values.whole_number(1, 100_000))
+        option("--last", type=count, default=20, metavar="N", help="how many (default: 20)")
+
+    def handle(self) -> None:
+        last = self.options["last"]
+        found = records.run_records(self._matching()[: last + 1])
+        if self.console.json or not found:
+            return self.console.answer(found[:last], "No runs.")
+        header = ("RUN", "OF", "QUEUE", "STATUS", "ATTEMPT", "DUE", "TOOK", "REASON")
+        more = f"These are the last {last:,}. Filter them, or raise --last." if len(found) > last else ""
+        self.console.answer(found, table([header, *map(_run_row, found[:last])]), more)
+
+    def _matching(self) -> QuerySet[Any]:
+        options, stored = self.options, records.stored_runs().order_by("-pk")
+        runs: QuerySet[Any] = stored.jobs() if options["jobs"] else stored
+        if options["queue"] is not None:
+            runs = in_queue(runs, options["queue"])
+        if options["key"] is not None:
+            runs = runs.filter(task=scheduler.get(options["key"]).id).order_by("-task_id", "-pk")
+        if options["function"]:
+            runs = runs.filter(function__icontains=clean_path(options["function"]))
+        return runs.filter(status=options["status"]) if options["status"] else runs
+
+
+def _run_row(run: records.Record) -> tuple[Any, ...]:
+    which = str(run["id"]), records.name_of(run), run["queue"]
+    due = run["ready_at"] or run["scheduled_for"]
+    return *which, run["status"], run["attempt"], due, records.duration_of(run), run["reason"]
 
 
 class Show(Subcommand):
@@ -138,11 +188,11 @@ class Stats(Subcommand):
 
 
 class Health(Subcommand):
-    """Exit with 1 if no node is live, a node hangs or tasks are overdue."""
+    """Exit with 1 if no node is live, a node hangs or work is overdue."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("--local", action="store_true", help="only this host's nodes, and no tasks")
+        parser.add_argument("--local", action="store_true", help="only this host's nodes, and no work")
 
     def handle(self) -> None:
         health = check_health(socket.gethostname() if self.options["local"] else None)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from django_tickwheel import scheduler
 from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.management.subcommands.base import Subcommand
+from django_tickwheel.management.subcommands.queues import declared_queue
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.terminal import cell, printable
 
@@ -64,14 +65,31 @@ class Remove(_ForKeys):
 
 
 class Limit(Subcommand):
-    """Show or set how many runs may be running over all nodes."""
+    """Show or set how many runs may be running over all nodes, in all or in one queue."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("runs", nargs="?", help="a number; 0 or none lifts the limit")
-        parser.add_argument("--policy", help="at the limit: block (queue the run) or skip")
+        option = parser.add_mutually_exclusive_group().add_argument
+        option("--policy", help="at the global limit: block (queue the run) or skip")
+        option("--queue", metavar="NAME", help="this queue's limit, and not the global one")
 
     def handle(self) -> None:
+        if self.options["queue"] is None:
+            self._handle_global()
+        else:
+            self._handle_queue(declared_queue(self.options["queue"]))
+
+    def _handle_queue(self, name: str) -> None:
+        if self.options["runs"] is not None:
+            scheduler.set_queue_limit(name, self.options["runs"])
+        limit, declared = scheduler.queues()[name].limit, scheduler.storage.config.queues[name].limit
+        text = f"At most {limit:,} at once in {name}." if limit else f"The queue {name} has no limit."
+        if limit != declared:
+            text += f" The settings have {declared or 'none'}; set that to let them apply again."
+        self.console.answer({"queue": name, "limit": limit, "declared_limit": declared}, printable(text))
+
+    def _handle_global(self) -> None:
         read_limit = scheduler.storage.nodes.read_limit
         runs, policy = self.options["runs"], self.options["policy"]
         if runs is not None or policy is not None:

@@ -7,11 +7,13 @@ from django.db.models import QuerySet
 from django.db.models.functions import Right
 
 from django_tickwheel import values
+from django_tickwheel.engine.run import JOB
 from django_tickwheel.errors import RunNotFound
 from django_tickwheel.instants import in_utc, span_to_micros
 from django_tickwheel.management.subcommands.base import checked
-from django_tickwheel.management.terminal import brief_duration, facts
+from django_tickwheel.management.terminal import brief_duration, facts, table
 from django_tickwheel.models import TaskRun
+from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.snapshots import RunSnapshot, TaskSnapshot
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -22,11 +24,17 @@ run_id = checked(values.whole_number(1, 10**18))
 _TASK_FIELDS = (
     *("key", "name", "function", "schedule", "state", "next_run_at", "running", "queued"),
     *("consecutive_failures", "critical", "alerting", "pause_note", "declared_in", "problem"),
+    *("queue", "priority"),
 )
 _LAST_RUN_FIELDS = [field.name for field in fields(RunSnapshot)]  # asdict() would double the cost of `list`
-_RUN_TIMES = ("scheduled_for", "started_at", "finished_at")
-_RUN_FIELDS = ("id", "task_key", "status", "origin", *_RUN_TIMES, "attempt", "instants", "node", "reason")
-_RUN_DETAILS = ("progress", "result", "output", "error")
+_RUN_TIMES = ("scheduled_for", "ready_at", "started_at", "finished_at")
+_RUN_FIELDS = (
+    *("id", "task_key", "function", "queue", "priority", "status", "origin"),
+    *(*_RUN_TIMES, "attempt", "instants", "node", "reason"),
+)
+_JOB_DETAILS = ("args", "kwargs", "options", "meta")
+_RUN_DETAILS = (*_JOB_DETAILS, "checkpoint", "progress", "result", "output", "error")
+_MOST_ATTEMPTS = 20
 
 
 def task_record(task: TaskSnapshot) -> Record:
@@ -35,7 +43,7 @@ def task_record(task: TaskSnapshot) -> Record:
     return record
 
 
-def stored_runs() -> QuerySet[Any]:
+def stored_runs() -> RunQuerySet:
     return TaskRun.objects.using(write_alias())
 
 
@@ -51,7 +59,8 @@ def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
 
 def full_run_record(number: int) -> Record:
     for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS):
-        return record
+        latest = run_records(stored_runs().attempts_of(number).reverse()[:_MOST_ATTEMPTS])
+        return record | {"attempts": latest[::-1]}
     raise RunNotFound(f"There is no run {number}.")
 
 
@@ -61,10 +70,30 @@ def duration_of(run: Record) -> str | None:
     return None
 
 
+def name_of(run: Record) -> str:
+    """A job has its function's path where a task's run has the key."""
+    return f"{run['task_key']} (job)" if run["origin"] == JOB else str(run["task_key"])
+
+
 def run_paragraphs(run: Record) -> list[str]:
     texts = {name: run[name] for name in ("output", "error")}
-    short = {name: value for name, value in run.items() if name not in texts}
+    hidden = {*texts, "attempts", *(name for name in _JOB_DETAILS if not run[name])}
+    if run["origin"] == JOB:
+        hidden.add("task_key")
+    short = {name: value for name, value in run.items() if name not in hidden}
+    attempts = [
+        (
+            each["attempt"],
+            str(each["id"]),
+            each["status"],
+            each["ready_at"],
+            duration_of(each),
+            each["reason"],
+        )
+        for each in run["attempts"]
+    ]
     return [
         facts(short | {"id": str(run["id"]), "duration": duration_of(run)}),
+        table([("ATTEMPT", "RUN", "STATUS", "DUE", "TOOK", "REASON"), *attempts]) if attempts[1:] else "",
         *(f"{name.upper()}\n{text}" for name, text in texts.items() if text),
     ]
