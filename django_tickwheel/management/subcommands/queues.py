@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Lower
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.editing.edit import clean_key
@@ -26,7 +27,9 @@ def in_queue(rows: QuerySet[Any], typed: str) -> QuerySet[Any]:
     try:
         return rows.filter(queue=declared_queue(typed))
     except InvalidTask:
-        if (found := rows.filter(queue__iexact=clean_key(typed))).exists():
+        # MySQL's `iexact` would follow the column, which is compared exactly.
+        found: QuerySet[Any] = rows.alias(folded=Lower("queue")).filter(folded=Lower(Value(clean_key(typed))))
+        if found.exists():
             return found
         raise
 
