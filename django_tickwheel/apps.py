@@ -14,7 +14,7 @@ class TickwheelConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_tickwheel import checks  # noqa: F401 - importing registers them
+        from django_tickwheel import checks, integrations  # noqa: F401 - importing registers the checks
         from django_tickwheel.monitoring import mail
         from django_tickwheel.storage.database import connections, fixtures
 
@@ -23,3 +23,4 @@ class TickwheelConfig(AppConfig):
         mail.connect()
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)
+        integrations.connect()

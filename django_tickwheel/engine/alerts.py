@@ -4,11 +4,12 @@ import logging
 
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.events import Event, run_event
+from django_tickwheel.engine.middleware import Failure
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.task import CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
 
 
-def failed(run: Run, cursor: TaskCursor | None) -> Event:
+def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = None) -> Event:
     error, will_retry = run.error or run.reason, run.will_retry
     outcome = run.status.replace("_", " ")
     message = f"{outcome}{' and will be retried' if will_retry else ''}: {run.summary}"
@@ -25,12 +26,12 @@ def failed(run: Run, cursor: TaskCursor | None) -> Event:
         error=error,
         will_retry=will_retry,
         consecutive_failures=cursor.failures if cursor else 0,
-    )
+    )._replace(failure=Failure(run, definition))
 
 
 def count_failure(definition: Definition, cursor: TaskCursor, run: Run) -> list[Event]:
     cursor.failures += 1
-    events = [failed(run, cursor)]
+    events = [failed(run, cursor, definition)]
     if (
         definition.critical
         and cursor.failures >= definition.failures_before_alert
@@ -46,7 +47,7 @@ def count_failure(definition: Definition, cursor: TaskCursor, run: Run) -> list[
 def job_failed(definition: Definition, run: Run) -> list[Event]:
     """A job has no next instant that could mend things, so its first final failure is an incident."""
     if not definition.critical:
-        return [failed(run, None)]
+        return [failed(run, None, definition)]
     return count_failure(definition._replace(alert_after=1), TaskCursor(), run)
 
 

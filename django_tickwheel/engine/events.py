@@ -10,6 +10,7 @@ from django.dispatch import Signal
 from django_tickwheel import signals
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.flood_log import FloodLog
+from django_tickwheel.engine.middleware import Failure, in_force
 from django_tickwheel.engine.run import SUCCEEDED, Run
 from django_tickwheel.instants import to_datetime, to_timedelta
 
@@ -28,6 +29,7 @@ class Event(NamedTuple):
     details: dict[str, Any]
     level: int = logging.INFO
     exception: BaseException | None = None
+    failure: Failure | None = None
 
 
 def run_event(
@@ -67,6 +69,10 @@ class Events:
 
     def send(self, event: Event) -> None:
         signal: Signal = getattr(signals, event.name)
+        if event.failure:
+            for each in in_force():
+                if hasattr(each, "after_failure"):
+                    self._deliver("integrations", partial(each.after_failure, event.failure))
         # An outage makes every task overdue at once, and its end makes every task recover.
         held_back = event.name in _FLOODS and not self._floods.lets_through(event.name, event.level)
         if audit_log.isEnabledFor(event.level) and not held_back:

@@ -12,6 +12,7 @@ from django_tickwheel.engine.output import Output
 from django_tickwheel.engine.run import DEFAULT_QUEUE, Outcome
 from django_tickwheel.functions import Function
 from django_tickwheel.instants import MILLISECOND, Micros
+from django_tickwheel.triggers import ScheduleSpec
 
 # The kinds of executor for local functions. Celery and django.tasks have one each, by `Function.runs_on`.
 THREAD: Final = "thread"
@@ -32,6 +33,8 @@ class Details(NamedTuple):
     meta: str | None = None  # This and the checkpoint are JSON text.
     first_attempt_id: int | None = None
     checkpoint: str | None = None
+    repeats: bool = False  # Its task has more instants than one.
+    schedule: ScheduleSpec | None = None  # It is here only if some middleware needs it.
 
 
 class Call:

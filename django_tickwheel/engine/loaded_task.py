@@ -10,11 +10,12 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import MISFIRE_POLICIES, OVERLAP_POLICIES, Definition
 from django_tickwheel.engine.executor import Details
+from django_tickwheel.engine.middleware import needs_schedules
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, Task, TaskCursor
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, UnknownTrigger
+from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, ScheduleSpec, UnknownTrigger
 
 
 class UnknownCalendar(BrokenTrigger):
@@ -57,7 +58,9 @@ class LoadedTask:
         self.revision = task.cursor.revision
         self.definition = definition = task.definition
         self.key = definition.key
-        self.group, self.details = definition.group, _details(definition.queue, task.meta)
+        self.group, spec = definition.group, definition.schedule
+        shown = spec._replace(injected=None) if needs_schedules() else None
+        self.details = _details(definition.queue, task.meta, spec.trigger != "date", shown)
         # Large arguments are read for each run, and not kept.
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
@@ -97,8 +100,8 @@ def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> N
 
 
 @lru_cache(maxsize=256)
-def _details(queue: str, meta: str | None) -> Details:
-    return Details(queue, meta=meta)
+def _details(queue: str, meta: str | None, repeats: bool, schedule: ScheduleSpec | None) -> Details:
+    return Details(queue, meta=meta, repeats=repeats, schedule=schedule)
 
 
 def _period(schedule: Schedule, first: Micros | None) -> Micros | None:

@@ -1,9 +1,9 @@
 """The classes that `MIDDLEWARE` lists: they carry something from the caller to the run, or wrap each call."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
@@ -11,8 +11,36 @@ from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from django_tickwheel.conf import get_config
+from django_tickwheel.engine.definition import Definition
+from django_tickwheel.engine.run import Run
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.limits import json_text
+
+# Each gives middleware that needs no listing, or `None` while its library is not in use.
+automatic: list[Callable[[], Any]] = []
+
+
+class Failure(NamedTuple):
+    """What a node passes to `after_failure`. With that, an integration learns of timeouts and crashes."""
+
+    run: Run
+    definition: Definition | None = None  # It is known once no retry follows.
+
+    @property
+    def reported(self) -> bool:
+        return isinstance(self.run.error, ReportedTraceback)
+
+
+class ReportedTraceback(str):
+    """That of an exception which middleware reported where it was raised. The type reaches the node."""
+
+
+def mark_reported(error: BaseException) -> None:
+    vars(error)["_tickwheel_reported"] = True
+
+
+def is_reported(error: BaseException) -> bool:
+    return "_tickwheel_reported" in vars(error)
 
 
 @cache
@@ -21,16 +49,24 @@ def load_middleware() -> tuple[Any, ...]:
     return tuple(map(_load, get_config().middleware))
 
 
-@cache
-def wrappers() -> tuple[Callable[[Any], AbstractContextManager[Any]], ...]:
-    """Their `around` methods, the outermost first."""
-    return tuple(each.around for each in load_middleware() if hasattr(each, "around"))
+def in_force() -> tuple[Any, ...]:
+    """The outermost comes first. Automatic middleware is outside, and so sees what the rest lets out."""
+    chain = load_middleware()
+    for find in automatic:
+        if found := find():
+            chain = (found, *chain)
+    return chain
+
+
+def needs_schedules() -> bool:
+    """A schedule is sent to a worker with each call only if some middleware has a use for it."""
+    return any(getattr(each, "needs_schedule", False) for each in load_middleware())
 
 
 def capture_meta() -> str | None:
     """What they want the run to know about this caller, as JSON text."""
     meta: dict[str, Any] = {}
-    for each in load_middleware():
+    for each in in_force():
         if hasattr(each, "capture") and (captured := each.capture()) is not None:
             if not isinstance(captured, dict):
                 raise InvalidTask({"meta": f"{type(each).__name__}.capture() must return a dict."})
@@ -42,13 +78,17 @@ def capture_meta() -> str | None:
 
 
 def _load(path: str) -> Any:
+    listed = f'TICKWHEEL["MIDDLEWARE"] lists {path!r}'
     try:
         middleware = import_string(path)()
     except Exception as error:
-        message = f'TICKWHEEL["MIDDLEWARE"] lists {path!r}, which cannot be used: {error}'
-        raise ImproperlyConfigured(message) from error
-    if not (hasattr(middleware, "capture") or hasattr(middleware, "around")):
-        raise ImproperlyConfigured(f'TICKWHEEL["MIDDLEWARE"] lists {path!r}, which has no capture or around.')
+        raise ImproperlyConfigured(f"{listed}, which cannot be used: {error}") from error
+    if not any(hasattr(middleware, name) for name in ("capture", "around", "aaround")):
+        raise ImproperlyConfigured(f"{listed}, which has no capture or around.")
+    for name, decorator in (("around", "contextmanager"), ("aaround", "asynccontextmanager")):
+        method = getattr(middleware, name, None)
+        if isgeneratorfunction(method) or isasyncgenfunction(method) or iscoroutinefunction(method):
+            raise ImproperlyConfigured(f"{listed}, whose {name} needs @contextlib.{decorator}.")
     return middleware
 
 
@@ -56,4 +96,3 @@ def _load(path: str) -> Any:
 def _forget_middleware(*, setting: str, **_: Any) -> None:
     if setting == "TICKWHEEL":
         load_middleware.cache_clear()
-        wrappers.cache_clear()

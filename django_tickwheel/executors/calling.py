@@ -1,29 +1,26 @@
 """The steps of a call that are the same wherever its function runs."""
 
 import os
-import traceback
 from collections.abc import Awaitable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from pathlib import Path
+from contextlib import AsyncExitStack, ExitStack
 from types import CoroutineType
+from typing import Any
 
 from asgiref.sync import async_to_sync
 
 from django_tickwheel.engine.clock import Clock
 from django_tickwheel.engine.executor import Call, Reporter
-from django_tickwheel.engine.middleware import wrappers
+from django_tickwheel.engine.middleware import ReportedTraceback, in_force, is_reported
 from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, LOST, SUCCEEDED, Outcome, Retry
 from django_tickwheel.executors import forks
-from django_tickwheel.executors.context import CurrentRun, active_call
+from django_tickwheel.executors.context import CurrentRun, active_call, is_clean_exit
 from django_tickwheel.executors.control import GiveUp, RetryLater, RunLost
 from django_tickwheel.executors.results import result_text
+from django_tickwheel.executors.tracebacks import OWN_FILES as OWN_FILES
+from django_tickwheel.executors.tracebacks import traceback_text as traceback_text
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
-
-_PACKAGE = Path(__file__).parent.parent
-OWN_FILES = (str(_PACKAGE / "executors"), str(_PACKAGE / "functions"))
-_NO_MIDDLEWARE = nullcontext()
 
 
 def begin(call: Call, reporter: Reporter) -> bool:
@@ -45,27 +42,66 @@ def call_function(call: Call, clock: Clock) -> Outcome:
     variable: that would make a cycle, and the function's locals would not be freed with the outcome.
     """
     active_call.set(call)
-    pid = os.getpid()
     try:
-        value = None  # Middleware may swallow an exception.
-        with middleware_around(call):
-            value = call.function.bind(call.arguments)()
-            if type(value) is CoroutineType:
-                value = async_to_sync(_wait_for)(value)
+        if not (chain := in_force()):
+            value = _call_bare(call)
+        elif call.function.is_async:
+            value = async_to_sync(_wait_for)(await_function(call))
+        else:
+            value = _call_within(chain, call)
     except BaseException as error:
-        forks.exit_if_forked(pid, error)
         return raised(call, error, clock)
-    forks.exit_if_forked(pid, None)
     return returned(call, value, clock)
 
 
-def middleware_around(call: Call) -> AbstractContextManager[object]:
-    if not (around := wrappers()):
-        return _NO_MIDDLEWARE
+async def await_function(call: Call) -> object:
+    """Await an `async def` function, inside the middleware."""
+    if not (chain := in_force()):
+        return await _await_bare(call)
+    value, run = None, CurrentRun(call)  # Middleware may swallow an exception.
+    async with AsyncExitStack() as stack:
+        for each in chain:
+            if hasattr(each, "aaround"):
+                await stack.enter_async_context(each.aaround(run))
+            elif hasattr(each, "around"):
+                stack.enter_context(each.around(run))
+        value = await _await_bare(call)
+    return value
+
+
+def _call_within(chain: tuple[Any, ...], call: Call) -> object:
+    value, run = None, CurrentRun(call)
     with ExitStack() as stack:
-        for each in around:
-            stack.enter_context(each(CurrentRun(call)))
-        return stack.pop_all()
+        for each in chain:
+            if hasattr(each, "around"):
+                stack.enter_context(each.around(run))
+        value = _call_bare(call)
+    return value
+
+
+def _call_bare(call: Call) -> object:
+    """A fork that comes back out of the function ends here, so that middleware sees the run end once."""
+    pid = os.getpid()
+    try:
+        value = call.function.bind(call.arguments)()
+        if type(value) is CoroutineType:
+            value = async_to_sync(_wait_for)(value)
+    except BaseException as error:
+        forks.exit_if_forked(pid, error)
+        raise
+    forks.exit_if_forked(pid, None)
+    return value
+
+
+async def _await_bare(call: Call) -> object:
+    pid = os.getpid()
+    try:
+        value = await call.function.bind(call.arguments)()
+    except BaseException as error:
+        forks.exit_if_forked(pid, error)
+        raise
+    forks.exit_if_forked(pid, None)
+    return value
 
 
 async def _wait_for(awaitable: Awaitable[object]) -> object:
@@ -80,7 +116,7 @@ def returned(call: Call, value: object, clock: Clock) -> Outcome:
 
 
 def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
-    if isinstance(error, SystemExit) and (error.code is None or (type(error.code) is int and not error.code)):
+    if is_clean_exit(error):
         return returned(call, None, clock)
     if isinstance(error, RunLost):
         return call.outcome(LOST, clock.now(), "It had been declared lost when it came to a checkpoint.")
@@ -92,7 +128,8 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
         )
         outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
         return cancelled(outcome) if call.saw_cancel else outcome
-    outcome = call.outcome(FAILED, clock.now(), error=traceback_text(error))
+    text = traceback_text(error)
+    outcome = call.outcome(FAILED, clock.now(), error=ReportedTraceback(text) if is_reported(error) else text)
     if isinstance(error, GiveUp):
         outcome = outcome._replace(retry=Retry.NEVER, reason=storable(str(error), 1000))
     return cancelled(outcome) if call.saw_cancel else outcome._replace(exception=error)
@@ -109,17 +146,3 @@ def with_open_transaction(outcome: Outcome, left_open: bool) -> Outcome:
         error = "The function returned inside a database transaction. Its changes were rolled back."
         outcome = outcome._replace(status=FAILED, result=None, error=error)
     return outcome._replace(reason="Left a transaction open, which was rolled back")
-
-
-def traceback_text(error: BaseException) -> str:
-    try:
-        report = traceback.TracebackException.from_exception(error)
-        ours = [index for index, frame in enumerate(report.stack) if frame.filename.startswith(OWN_FILES)]
-        # What stands between our call and our await is asgiref's.
-        called = max((index for index in ours if report.stack[index].name == "_wait_for"), default=0)
-        report.stack[:] = [
-            frame for index, frame in enumerate(report.stack) if index >= called and index not in ours
-        ]
-        return storable("".join(report.format()))
-    except BaseException:
-        return storable(f"{type(error).__name__}: (its traceback could not be formatted)")

@@ -1,6 +1,7 @@
 """What a function can know about its own run."""
 
 import json
+from asyncio import CancelledError
 from contextvars import ContextVar
 from datetime import datetime
 from operator import index
@@ -9,7 +10,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.executors.control import RunLost
+from django_tickwheel.executors.control import RetryLater, RunLost
 from django_tickwheel.functions.limits import json_text
 from django_tickwheel.instants import to_datetime
 
@@ -83,6 +84,12 @@ class CurrentRun:
             self._call.saw_cancel = True
         return requested
 
+    def is_failure(self, error: BaseException) -> bool:
+        """Whether the run ends as failed if this exception comes out of it. It is meant for middleware."""
+        if isinstance(error, RetryLater | RunLost) or is_clean_exit(error) or self._call.saw_cancel:
+            return False
+        return not (isinstance(error, CancelledError) and self._call.cancel_requested)
+
     def checkpoint(self, value: Any) -> None:
         """Store JSON for later attempts, in the current transaction. Raises `RunLost`."""
         try:
@@ -102,6 +109,12 @@ class CurrentRun:
         if not (0 <= done <= _MAX_PROGRESS and 0 <= (total or 0) <= _MAX_PROGRESS):
             raise ValueError("Progress is counted in whole numbers from 0 to 2**63 - 1.")
         self._call.progress = (done, total)
+
+
+def is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and (
+        error.code is None or (type(error.code) is int and not error.code)
+    )
 
 
 def current_run() -> CurrentRun | None:

@@ -1,7 +1,6 @@
 """Runs `async def` functions on one event loop, which has a thread to itself."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 
 from django_tickwheel.engine.executor import Call, Executor, Reporter
 from django_tickwheel.engine.run import CANCELLED, Outcome
-from django_tickwheel.executors import calling, capture, connections, forks
+from django_tickwheel.executors import calling, capture, connections
 from django_tickwheel.executors.call_queue import CallQueue, SlotTimer
 from django_tickwheel.executors.clean_start import WorkingDirectory
 from django_tickwheel.executors.context import active_call
@@ -133,17 +132,14 @@ class CoroutineExecutor(Executor):
                 self._fill_slots()
 
     async def _call(self, call: Call, task: asyncio.Task[None], lease: Lease) -> Outcome:
-        scope, clock, pid = ThreadSensitiveContext(), self._reporter.clock, os.getpid()
+        scope, clock = ThreadSensitiveContext(), self._reporter.clock
         SyncToAsync.context_to_thread_executor[scope] = lease
         SyncToAsync.thread_sensitive_context.set(scope)
         active_call.set(call)
         self._cancellable[call] = task
         try:
-            value = None  # Middleware may swallow an exception.
-            with calling.middleware_around(call):
-                value = await call.function.bind(call.arguments)()
+            value = await calling.await_function(call)
         except BaseException as error:
-            forks.exit_if_forked(pid, error)
             if self._loop and self._loop.is_closed():  # It was abandoned, and is now being collected.
                 raise
             if isinstance(error, asyncio.CancelledError) and call.cancel_requested:
@@ -151,7 +147,6 @@ class CoroutineExecutor(Executor):
             return calling.raised(call, error, clock)
         finally:
             self._cancellable.pop(call, None)
-        forks.exit_if_forked(pid, None)
         return calling.returned(call, value, clock)
 
     def _end(self, call: Call, outcome: Outcome, left_transaction_open: bool) -> None:

@@ -11,7 +11,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
 from time import monotonic
@@ -20,6 +21,20 @@ from typing import Any, NamedTuple
 from django_tickwheel.executors import connections, forks
 from django_tickwheel.executors.clean_start import WorkingDirectory
 from django_tickwheel.executors.connections import ThreadConnections
+
+Wrapper = Callable[[], AbstractContextManager[object]]
+
+_wrappers: ContextVar[tuple[Wrapper, ...]] = ContextVar("tickwheel_sync_wrappers", default=())
+
+
+def wrap_sync_calls(wrapper: Wrapper) -> None:
+    """Have it around each further call that this run makes on a borrowed thread, which others may share."""
+    _wrappers.set((*_wrappers.get(), wrapper))
+
+
+def _within(wrapper: Wrapper, work: Callable[[], Any]) -> Any:
+    with wrapper():
+        return work()
 
 
 class _Request(NamedTuple):
@@ -124,7 +139,10 @@ class Lease(Executor):
         if self.ended:
             raise RuntimeError("The run has ended. Await the tasks that it creates before it returns.")
         self.thread = self.thread or self._sync_threads.borrow()
-        return self._send(self.thread, partial(fn, *args, **kwargs))
+        work = partial(fn, *args, **kwargs)
+        for wrapper in reversed(_wrappers.get()):
+            work = partial(_within, wrapper, work)
+        return self._send(self.thread, work)
 
     async def end(self) -> bool:
         """Wait for the calls under way, and say whether they left a transaction open."""

@@ -1,0 +1,82 @@
+"""With django-tenants, a run gets the tenant that it was added or enqueued under."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+from django_tenants.postgresql_backend.base import FakeTenant
+from django_tenants.utils import (
+    get_public_schema_name,
+    get_tenant_database_alias,
+    get_tenant_model,
+    schema_exists,
+)
+
+from django_tickwheel.executors.context import CurrentRun
+from django_tickwheel.executors.control import GiveUp
+from django_tickwheel.executors.sync_threads import wrap_sync_calls
+
+
+class Tenants:
+    def capture(self) -> dict[str, Any]:
+        connection = _connection()
+        if connection.schema_name == get_public_schema_name():
+            return {}
+        pk = getattr(connection.tenant, "pk", None)  # `schema_context` gives only a name.
+        return {"tenant": {"schema": connection.schema_name, "pk": None if pk is None else str(pk)}}
+
+    @contextmanager
+    def around(self, run: CurrentRun) -> Iterator[Any]:
+        with _Selection().applied():
+            if stored := run.meta.get("tenant"):
+                _connection().set_tenant(_find_tenant(stored["schema"], stored["pk"]))
+            yield _connection().tenant
+
+    @asynccontextmanager
+    async def aaround(self, run: CurrentRun) -> AsyncIterator[None]:
+        """Its queries are made on another thread, which has its own connection and may serve other runs."""
+        wrap_sync_calls(_Selection().applied)
+        on_thread = ExitStack()
+        try:
+            tenant = await sync_to_async(on_thread.enter_context)(self.around(run))
+            with _Selection(tenant).applied():  # The coroutine itself may read `connection.tenant`.
+                yield
+        finally:
+            await sync_to_async(on_thread.close)()
+
+
+class _Selection:
+    """A run's tenant. If the run picks another, that is the one which is applied the next time."""
+
+    def __init__(self, tenant: Any = None) -> None:
+        self._state = tenant or FakeTenant(get_public_schema_name()), True
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        connection = _connection()
+        before = connection.tenant, connection.include_public_schema
+        connection.set_tenant(*self._state)
+        try:
+            yield
+        finally:
+            self._state = connection.tenant, connection.include_public_schema
+            connection.set_tenant(*before)
+
+
+def _connection() -> Any:
+    return connections[get_tenant_database_alias()]
+
+
+def _find_tenant(schema: str, pk: str | None) -> Any:
+    """By its id where that is known, as a new tenant may have taken the name of a deleted one."""
+    alias = get_tenant_database_alias()
+    tenants = get_tenant_model()._base_manager.using(alias)
+    tenant = (tenants.filter(schema_name=schema) if pk is None else tenants.filter(pk=pk)).first()
+    if tenant is None:
+        raise GiveUp(f"Its tenant {schema!r} no longer exists.")
+    # PostgreSQL passes over a missing schema in the search path, and would use the public tables.
+    if not schema_exists(tenant.schema_name, alias):
+        raise LookupError(f"The tenant {tenant.schema_name!r} has no schema.")
+    return tenant

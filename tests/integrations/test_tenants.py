@@ -1,0 +1,136 @@
+import json
+
+import pytest
+
+from tests.processes.test_tenants import FILES, SETTINGS
+from tests.support.servers import Postgres
+from tests.support.site import Site
+from tests.support.tools import require
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+MIDDLEWARE = 'TICKWHEEL = {"WORKERS": 1, "MIDDLEWARE": ["django_tickwheel.integrations.tenants.Tenants"]}'
+
+TASKS = """
+import asyncio
+
+from asgiref.sync import sync_to_async
+from django.db import connection
+
+from django_tickwheel import current_run, register, scheduler
+from orgs.models import Org
+from shop.models import Note
+
+
+@register
+def write(text):
+    current_run().checkpoint(text)
+    Note.objects.create(text=text)
+    return isinstance(connection.tenant, Org) and connection.tenant.schema_name
+
+
+@register
+async def write_from_loop(text):
+    for _ in range(3):
+        await Note.objects.acreate(text=text)
+        await asyncio.sleep(0.02)
+    return isinstance(connection.tenant, Org) and connection.tenant.schema_name
+
+
+@register
+async def move_south():
+    await sync_to_async(lambda: connection.set_schema("south"))()
+    await write_from_loop("south")
+
+
+@register
+def fan_out(text):
+    scheduler.enqueue(write, [text])
+"""
+
+PREPARE = """
+from django.core.management import call_command
+from django.db import connection
+from django_tenants.utils import schema_context, tenant_context
+from django_tickwheel import scheduler
+from django_tickwheel.testing import Simulation
+from orgs.models import Org
+from shop.models import Note
+from shop.tasks import *
+
+call_command("makemigrations", "orgs", "shop")
+call_command("migrate")
+orgs = {name: Org(schema_name=name) for name in ("north", "south", "deleted", "reused", "dropped")}
+for org in orgs.values():
+    org.save(verbosity=0)
+
+with Simulation() as simulation:
+    with tenant_context(orgs["north"]):
+        scheduler.enqueue_many([{"function": each, "args": ["north"]} for each in (write, write_from_loop)])
+    with tenant_context(orgs["south"]):
+        assert [run.result for run in simulation.advance()] == ["north", "north"]
+        assert connection.tenant is orgs["south"] and not Note.objects.exists()
+
+# There are more coroutines than threads for their queries, so runs of different tenants share threads.
+for _ in range(8):
+    for name in ("north", "public", "south"):
+        with schema_context(name):
+            scheduler.enqueue(write_from_loop, [name])
+for name in ("north", "public", "south"):
+    with schema_context(name):
+        scheduler.add(name, write, args=[name], at="2020-01-01")
+        scheduler.enqueue(fan_out, [name])
+        for function in (write, write_from_loop):
+            scheduler.enqueue(function, [name], isolated=True)
+scheduler.enqueue(move_south)
+
+for name in ("deleted", "reused", "dropped"):
+    with tenant_context(orgs[name]):
+        for function in (write, write_from_loop):
+            scheduler.enqueue(function, [name], retries=int(name != "dropped"))
+orgs["deleted"].delete()
+orgs["reused"].delete(force_drop=True)
+Org(schema_name="reused").save(verbosity=0)
+connection.cursor().execute("DROP SCHEMA dropped CASCADE")
+"""
+
+
+@pytest.fixture(scope="module")
+def site():
+    require(Postgres)
+    with (
+        Postgres() as server,
+        Site(
+            TASKS, settings=SETTINGS + MIDDLEWARE, files=FILES, database_url=server.url, migrate=False
+        ) as site,
+    ):
+        site.python(PREPARE)
+        node = site.start_node("--processes", "1")
+        waiting = "SELECT count(*) FROM tickwheel_taskrun WHERE finished_at IS NULL"
+        tasks_run = "SELECT count(*) FROM tickwheel_taskrun WHERE task_id IS NOT NULL"
+        wait_until(lambda: site.sql(tasks_run) + site.sql(waiting) == [(3,), (0,)], 60, explain=node.output)
+        assert node.stop() == 0
+        yield site
+
+
+def test_each_run_writes_to_its_own_tenant(site):
+    for schema, count in {"public": 30, "north": 34, "south": 33}.items():
+        assert site.sql(f"SELECT text, count(*) FROM {schema}.shop_note GROUP BY text") == [(schema, count)]
+
+
+def test_a_function_has_the_tenant_itself(site):
+    rows = site.sql("SELECT args::text, result::text FROM tickwheel_taskrun WHERE task_key LIKE '%.write%'")
+    results = {(json.loads(args)[0], json.loads(result)) for args, result in rows if result}
+    assert results == {("north", "north"), ("south", "south"), ("public", False)}
+
+
+def test_a_run_whose_tenant_is_gone_fails(site):
+    errors = site.sql("SELECT error FROM tickwheel_taskrun WHERE finished_at IS NOT NULL AND error <> ''")
+    assert sorted(error.strip().rpartition(": ")[2] for (error,) in errors) == [
+        *["Its tenant 'deleted' no longer exists."] * 2,
+        *["Its tenant 'reused' no longer exists."] * 2,
+        *["The tenant 'dropped' has no schema."] * 2,
+    ]
+    for schema in ("deleted", "reused"):
+        assert site.sql(f"SELECT * FROM {schema}.shop_note") == []
