@@ -20,7 +20,7 @@ from django_tickwheel.engine.editing.declarations import read_declarations
 from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.engine.task import ACTIVE, PAUSED
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.executors.choice import Executors
+from django_tickwheel.executors.choice import process_count
 from django_tickwheel.functions import registry
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.storage.database.connections import write_alias
@@ -170,22 +170,14 @@ def check_connection(config: Config, databases: Collection[str]) -> Messages:
         yield Warning(message, "Use utf8mb4.", id="tickwheel.W012")
     if connection.vendor == "postgresql" and (pool := options.get("pool")):
         sizes = pool if isinstance(pool, dict) else {}
-        if (size := sizes.get("max_size") or sizes.get("min_size", 4)) < (threads := _threads_each(config)):
+        threads = ceil(config.workers / (process_count(config) or 1))
+        if (size := sizes.get("max_size") or sizes.get("min_size", 4)) < threads:
             message = (
                 f"{which} pools {size} connections for the {threads} workers of a process, "
                 "so runs may wait for one."
             )
             hint = f"Set the pool's max_size to {threads} or more, or lower TICKWHEEL['WORKERS']."
             yield Warning(message, hint, id="tickwheel.W013")
-
-
-def _threads_each(config: Config) -> int:
-    """The largest share of `WORKERS` that one process of `runscheduler` would have on this machine."""
-    if os.name != "posix":
-        return config.workers
-    from django_tickwheel.executors.workers.template import Template  # It needs POSIX.
-
-    return ceil(config.workers / (Executors(config, Template(), write_alias()).processes or 1))
 
 
 @_check(Tags.database)

@@ -84,7 +84,9 @@ class Events:
     def sum_up_floods(self) -> None:
         """Log one line for each kind of event that was too frequent to log in full since the last call."""
         for (name, level), count in self._floods.take_counts().items():
-            event = Event(name, f"{count:,} more tasks {_FLOODS[name]}", {"count": count}, level)
+            event = Event(
+                "flood", f"{count:,} more tasks {_FLOODS[name]}", {"of": name, "count": count}, level
+            )
             self._deliver("log", partial(_log, event))
 
     def run_started(self, call: Call) -> None:

@@ -28,11 +28,7 @@ class Failure(NamedTuple):
 
     @property
     def reported(self) -> bool:
-        return isinstance(self.run.error, ReportedTraceback)
-
-
-class ReportedTraceback(str):
-    """That of an exception which middleware reported where it was raised. The type reaches the node."""
+        return bool(self.run.outcome and self.run.outcome.reported)
 
 
 def mark_reported(error: BaseException) -> None:

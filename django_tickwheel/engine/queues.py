@@ -1,7 +1,7 @@
 """Queues: their names, the rules in force, and the record of starts that a rate is held by."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -40,6 +40,17 @@ def rules_in_force(config: Config, live_limits: Mapping[str, int | None]) -> dic
         name: rules._replace(limit=live_limits.get(name, rules.limit))
         for name, rules in config.queues.items()
     }
+
+
+def paced_queues(
+    config: Config, live_limits: Mapping[str, int | None], served: Iterable[Collection[str]]
+) -> list[str]:
+    """Those that a node serves under a limit or rate. A run that waits its turn in one is not overdue.
+
+    `served` has each live node's queues, and is read only if it matters.
+    """
+    limited = {name for name, rules in rules_in_force(config, live_limits).items() if any(rules)}
+    return sorted(limited and {name for queues in served for name in queues} & limited)
 
 
 class RecentStarts:

@@ -10,14 +10,13 @@ from asgiref.sync import async_to_sync
 
 from django_tickwheel.engine.clock import Clock
 from django_tickwheel.engine.executor import Call, Reporter
-from django_tickwheel.engine.middleware import ReportedTraceback, in_force, is_reported
+from django_tickwheel.engine.middleware import in_force, is_reported
 from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, LOST, SUCCEEDED, Outcome, Retry
 from django_tickwheel.executors import forks
 from django_tickwheel.executors.context import CurrentRun, active_call, is_clean_exit
 from django_tickwheel.executors.control import GiveUp, RetryLater, RunLost
 from django_tickwheel.executors.results import result_text
-from django_tickwheel.executors.tracebacks import OWN_FILES as OWN_FILES
-from django_tickwheel.executors.tracebacks import traceback_text as traceback_text
+from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
@@ -128,8 +127,9 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
         )
         outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
         return cancelled(outcome) if call.saw_cancel else outcome
-    text = traceback_text(error)
-    outcome = call.outcome(FAILED, clock.now(), error=ReportedTraceback(text) if is_reported(error) else text)
+    outcome = call.outcome(FAILED, clock.now(), error=traceback_text(error))._replace(
+        reported=is_reported(error)
+    )
     if isinstance(error, GiveUp):
         outcome = outcome._replace(retry=Retry.NEVER, reason=storable(str(error), 1000))
     return cancelled(outcome) if call.saw_cancel else outcome._replace(exception=error)

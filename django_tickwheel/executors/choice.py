@@ -30,10 +30,7 @@ class Executors:
         self._template = template
         self._supervisor: Supervisor | None = None
         # With none, plain functions and coroutines run in this process.
-        self.processes = 0
-        if template and config.storage != "memory":
-            wanted = min(usable_cores(), _MOST_BY_DEFAULT) if config.processes is None else config.processes
-            self.processes = min(wanted, config.workers)
+        self.processes = process_count(config) if template else 0
 
     def make(self, kind: str, reporter: Reporter) -> Executor:
         if kind in _HANDOFFS:
@@ -56,6 +53,14 @@ class Executors:
         return Supervisor(
             template, reporter, self.processes, config.workers, config.process_memory, self._alias
         )
+
+
+def process_count(config: Config) -> int:
+    """How many shared worker processes `runscheduler` may have on this machine."""
+    if config.storage == "memory" or not hasattr(os, "fork"):
+        return 0
+    wanted = min(usable_cores(), _MOST_BY_DEFAULT) if config.processes is None else config.processes
+    return min(wanted, config.workers)
 
 
 def usable_cores() -> int:

@@ -1,6 +1,5 @@
 """Questions about tasks."""
 
-from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Self
 
@@ -9,9 +8,11 @@ from django.db.models import Exists, Expression, OuterRef, Subquery
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
+from django_tickwheel.engine.queues import paced_queues
 from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import span_to_micros, to_micros
+from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.triggers import parse_duration
 
@@ -26,10 +27,10 @@ class _Materialized(Subquery):
 
 
 class TaskReports(models.QuerySet[Any]):
-    def overdue(self, now: datetime | None = None, *, may_wait_in: Collection[str] = ()) -> Self:
+    def overdue(self, now: datetime | None = None) -> Self:
         """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`.
 
-        Runs that wait in the queues `may_wait_in` do not count.
+        A run that waits its turn under its queue's limit or rate is being served.
         """
         since = (to_micros(now) if now else current_time()) - get_config().overdue_after
         tasks, runs = self.model._base_manager, self._runs
@@ -37,7 +38,7 @@ class TaskReports(models.QuerySet[Any]):
         unstarted = runs.filter(status=QUEUED, task__isnull=False, claimable_at__lt=since).exclude(
             task__in=busy
         )
-        unstarted = unstarted.exclude(queue__in=may_wait_in)
+        unstarted = unstarted.exclude(queue__in=self._paced_queues(now))
         # Each part has an index of its own, which one condition with OR could not use.
         ids = (
             tasks.filter(due_at__lt=since)
@@ -68,6 +69,11 @@ class TaskReports(models.QuerySet[Any]):
             self._runs.filter(task=OuterRef("pk"), status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
         )
         return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+
+    def _paced_queues(self, now: datetime | None) -> list[str]:
+        live_limits = Cluster.objects.using(self.db).values_list("queue_limits", flat=True).first()
+        served = Node.objects.using(self.db).live(now).values_list("queues", flat=True)
+        return paced_queues(get_config(), live_limits or {}, served)
 
     @property
     def _runs(self) -> Any:

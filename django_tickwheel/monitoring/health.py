@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
-
-from django.db.models import QuerySet
 
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.queues import rules_in_force
 from django_tickwheel.engine.storage import NodeInfo
 from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime
@@ -58,21 +54,13 @@ def check_health(host: str | None = None) -> Health:
         problems.append(f"No node is running{where}. Start one with `manage.py runscheduler`.")
     if host is not None:
         return Health(problems, nodes)
-    live = storage.nodes.live(instant)
-    keys = list(overdue_tasks(instant, live).values_list("key", flat=True)[:MOST_COUNTED])
+    overdue = PeriodicTask.objects.using(write_alias()).overdue(now)
+    keys = list(overdue.values_list("key", flat=True)[:MOST_COUNTED])
     if keys:
         count = f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''}"
         named = ", ".join(sorted(keys)[:_NAMED]) + (", ..." if len(keys) > _NAMED else "")
         problems.append(f"Overdue tasks: {count} ({named}).")
-    return Health(problems + _unserved_work(instant, live), nodes, len(keys))
-
-
-def overdue_tasks(now: Micros, nodes: Sequence[NodeInfo]) -> QuerySet[Any]:
-    """A run that waits its turn under its queue's limit or rate is being served, however long that takes."""
-    storage = scheduler.storage
-    rules = rules_in_force(storage.config, storage.nodes.read_limit().queues)
-    paced = [name for name in rules if any(rules[name]) and any(name in node.queues for node in nodes)]
-    return PeriodicTask.objects.using(write_alias()).overdue(to_datetime(now), may_wait_in=paced)
+    return Health(problems + _unserved_work(instant, storage.nodes.live(instant)), nodes, len(keys))
 
 
 def _unserved_work(now: Micros, nodes: Sequence[NodeInfo]) -> list[str]:

@@ -164,6 +164,15 @@ def test_work_that_no_node_serves_is_overdue_and_runs_when_one_does(rig, events)
     assert sorted(run.status for run in rig.runs()) == ["missed", "succeeded", "succeeded", "succeeded"]
 
 
+def test_a_task_that_waits_its_turn_is_not_overdue(rig, events):
+    start_nodes(rig)
+    enqueue(rig, 5, 100, queue="payments")
+    rig.scheduler.add("task", work, at=after("1s"), queue="payments")
+    rig.advance("102s")
+    assert rig.history("task") == [("succeeded", after("1s"))]
+    assert "task_overdue" not in [name for name, _ in events]
+
+
 def test_the_work_of_a_queue_that_is_no_longer_declared_is_kept(rig, events):
     rig.configure(queues={"default": get_config().queues["default"]})
     enqueue(rig, 1, queue="pdf")

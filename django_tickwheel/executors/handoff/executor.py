@@ -8,12 +8,13 @@ from typing import Any
 from django_tickwheel.engine.executor import Call, Reporter
 from django_tickwheel.engine.run import FAILED
 from django_tickwheel.executors.call_queue import SlotTimer
-from django_tickwheel.executors.calling import begin, traceback_text
+from django_tickwheel.executors.calling import begin
 from django_tickwheel.executors.clean_start import thread_context
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.executors.handoff.follower import Follower, conclude
 from django_tickwheel.executors.handoff.remote import NotSent, Receipt, Remote, RemoteStatus, describe
 from django_tickwheel.executors.pool import Habit, Pool
+from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.routing import read_routing
 from django_tickwheel.instants import MILLISECOND, Micros
 

@@ -13,7 +13,7 @@ from typing import Any
 from django_tickwheel.engine.clock import Monotonic
 from django_tickwheel.engine.executor import COROUTINE, FULL_SLOT, THREAD, Call, Reporter
 from django_tickwheel.engine.run import CANCELLED, FAILED, TIMED_OUT, Outcome
-from django_tickwheel.executors.calling import OWN_FILES
+from django_tickwheel.executors.tracebacks import OWN_FILES
 from django_tickwheel.executors.workers import guard, pipes
 from django_tickwheel.executors.workers.template import Template
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros

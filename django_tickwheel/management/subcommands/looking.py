@@ -12,13 +12,14 @@ from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.engine.run import DEFAULT_QUEUE
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.functions.catalogue import clean_path
+from django_tickwheel.instants import to_datetime
 from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.subcommands import records
 from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.subcommands.queues import in_queue
 from django_tickwheel.management.terminal import facts, printable, table
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.monitoring.health import check_health, overdue_tasks
+from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.snapshots import snapshots_of
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -59,8 +60,7 @@ class List(Subcommand):
         if self.options["queue"] is not None:
             tasks = in_queue(tasks, self.options["queue"])
         if self.options["overdue"]:
-            now = scheduler.storage.now()
-            tasks &= overdue_tasks(now, scheduler.storage.nodes.live(now))
+            tasks = tasks.overdue(to_datetime(scheduler.storage.now()))  # type: ignore[attr-defined]
         if self.options["state"]:
             tasks = tasks.filter(state=self.options["state"])
         if self.options["failing"]:

@@ -145,9 +145,10 @@ class MemoryRuns(RunStore):
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         return {task_id: len(runs) for task_id in task_ids if (runs := self._by_task.lists.get(task_id))}
 
-    def tasks_with_unstarted_run(self, since: Micros) -> set[int | None]:
-        """Those that have had a ready run since before then, and have none running."""
-        ready = {run.task_id for run in list(self._queued.values()) if (run.claimable_at or since) < since}
+    def tasks_with_unstarted_run(self, since: Micros, but: Collection[str]) -> set[int | None]:
+        """Those that have had a ready run since before then, outside those queues, and have none running."""
+        waiting = (run for run in list(self._queued.values()) if run.group.queue not in but)
+        ready = {run.task_id for run in waiting if (run.claimable_at or since) < since}
         return ready - {run.task_id for run in list(self._running.values())}
 
     def forget_task(self, task_id: int) -> None:

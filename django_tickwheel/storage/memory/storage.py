@@ -5,6 +5,7 @@ from typing import Any
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.queues import paced_queues
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import (
     Audit,
@@ -92,7 +93,7 @@ class MemoryStorage(Storage):
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         super().__init__(config, clock)
         self.runs = runs = MemoryRuns()
-        self.tasks = MemoryTasks(runs, config.overdue_after)
+        self.tasks = MemoryTasks(runs, config.overdue_after, self._paced_queues)
         self.nodes = MemoryNodes(Limit(config.max_concurrency, config.concurrency_policy))
         self.calendars = MemoryCalendars()
         self._lock = RLock()
@@ -143,6 +144,10 @@ class MemoryStorage(Storage):
 
     def is_lock_timeout(self, error: BaseException) -> bool:
         return False
+
+    def _paced_queues(self) -> list[str]:
+        served = [node.queues for node in self.nodes.live(self.clock.now())]
+        return paced_queues(self.config, self.nodes.read_limit().queues, served)
 
     def prune(self) -> Iterator[tuple[str, int]]:
         if self.config.keep_finished is None:

@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count
 
 from django_tickwheel.engine.storage import DueRow, Locking, TaskStore
@@ -12,7 +12,10 @@ from django_tickwheel.storage.memory.runs import MemoryRuns
 class MemoryTasks(TaskStore):
     """Edits work on copies, so one that fails leaves nothing behind. The engine moves the originals."""
 
-    def __init__(self, runs: MemoryRuns, overdue_after: Micros) -> None:
+    def __init__(
+        self, runs: MemoryRuns, overdue_after: Micros, paced_queues: Callable[[], list[str]]
+    ) -> None:
+        self._paced_queues = paced_queues
         self._runs = runs
         self._overdue_after = overdue_after
         self._ids = count(1)
@@ -94,7 +97,7 @@ class MemoryTasks(TaskStore):
 
     def newly_overdue(self, now: Micros, limit: int) -> list[int]:
         since, found = now - self._overdue_after, []
-        unstarted = self._runs.tasks_with_unstarted_run(since)
+        unstarted = self._runs.tasks_with_unstarted_run(since, self._paced_queues())
         for task in list(self._by_id.values()):
             at = task.cursor
             instant = at.next_at if at.parked else at.due_at
