@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from tests.support.servers import MariaDB, PgBouncer, Postgres
 
-OLD = "VENV=.venv-old"  # Python 3.11, Django 5.2
-NEW = "VENV=.venv-new"  # Python 3.13, Django 6.1
+OLD = "VENV=.venv-old"  # Python 3.11, Django 5.2, Sentry 3
+NEW = "VENV=.venv-new"  # Python 3.13, Django 6.1, Sentry 2
 
 MAIN = "not slow"
 DATABASE_ONLY = "database and not slow and not browser"

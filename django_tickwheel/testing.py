@@ -24,6 +24,7 @@ from django_tickwheel.engine.run import FAILURES, SUCCEEDED, Outcome, Run
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.executors.inline import InlineExecutor
 from django_tickwheel.functions import Function
+from django_tickwheel.functions.django_tasks import VIA
 from django_tickwheel.functions.targets import CELERY, TASKS, path_of
 from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import parse_duration, parse_moment
@@ -68,7 +69,7 @@ class Runs(list[SimulatedRun]):
         """The runs under this key. For a function, they are those of all its tasks and jobs."""
         if isinstance(key, str):
             return Runs(run for run in self if run.task_key == key)
-        return Runs(run for run in self if run.function == path_of(key))
+        return Runs(run for run in self if run.function.partition(VIA)[0] == path_of(key))
 
     @property
     def succeeded(self) -> "Runs":

@@ -165,6 +165,13 @@ class RunStore(ABC):
     def payloads(self, ids: Collection[int]) -> dict[int, Payload]: ...
 
     @abstractmethod
+    def attempts(self, first_id: int) -> list[Run]:
+        """That first attempt and those that followed it, in order, as far as they are kept.
+
+        Each has its payload, and an outcome with its result and error.
+        """
+
+    @abstractmethod
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
         """Its function calls this, in its own transaction. False if the run is no longer running."""
 

@@ -1,13 +1,23 @@
-"""The registry. A path is looked up here and never imported, so only registered code can run."""
+"""The registry. Only registered code can run, and django.tasks tasks where Tickwheel is a backend."""
 
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions.django_tasks import VIA, TaskFunction, own_backends
 from django_tickwheel.functions.function import Function
-from django_tickwheel.functions.targets import CELERY, engine_of, path_of, why_not_nameable, why_not_runnable
+from django_tickwheel.functions.targets import (
+    CELERY,
+    TASKS,
+    engine_of,
+    path_of,
+    why_not_nameable,
+    why_not_runnable,
+)
+from django_tickwheel.functions.task_lookup import TaskLookup, load_task
 from django_tickwheel.text import storable
 
 
@@ -20,12 +30,14 @@ class Registry:
         self.problems: list[str] = []  # for a system check to report
         self._by_path: dict[str, Function] = {}  # aliases too
         self._by_target: dict[int, Function] = {}  # by id, as hashing would evaluate a Celery proxy
+        self._tasks: dict[str, TaskFunction] = {}  # These were found on demand, and are offered nowhere.
+        self._lookup = TaskLookup()
 
     def add(self, function: Function) -> None:
         path = function.path
         if (earlier := self._by_path.get(path)) and earlier.path == path:
             function.aliases = tuple(dict.fromkeys(earlier.aliases + function.aliases))
-            function.defaults = earlier.defaults | function.defaults
+            function.registered_defaults = earlier.registered_defaults | function.registered_defaults
         for name in (path, *function.aliases):
             holder = self._by_path.get(name, function)
             if holder.path != path:
@@ -42,8 +54,39 @@ class Registry:
         return self._by_path.get(path)
 
     def find_stored(self, path: str) -> Function | None:
-        """The function of a stored run."""
-        return self._by_path.get(path)
+        """The function of a stored run. It may import an installed app's module, to look for a task."""
+        if known := self._by_path.get(path):
+            return known
+        task = self._find_task(path, self._lookup.find)
+        return self._by_path.get(path) or task  # The import may have registered it.
+
+    def find_imported_task(self, path: str) -> TaskFunction | None:
+        """For a worker, which has imported the module that its node named. No earlier miss counts."""
+        try:
+            return self._find_task(path, load_task)
+        except LookupError:
+            return None
+
+    def resolve_task(self, task: Any, backend: str) -> TaskFunction:
+        """What `find_stored` will give for a task that is enqueued on that backend. Raises `InvalidTask`."""
+        name = path_of(task)
+        for path in (name, f"{name}{VIA}{backend}"):
+            known = self._by_path.get(path) or self._tasks.get(path)
+            if (
+                isinstance(known, TaskFunction)
+                and known.backend == backend
+                and known.target.func is task.func
+            ):
+                return known
+        try:
+            declared = self._registered_task(name) or load_task(name)
+        except LookupError as error:
+            raise InvalidTask({"function": _("No node could find it. %(why)s") % {"why": error}}) from None
+        if declared.func is not task.func:
+            raise InvalidTask({"function": _("Its import path leads to another task.")})
+        # The bare path may stand for sending the task to another backend, or for a plain function.
+        is_free = declared.backend == backend and name not in self._by_path
+        return self._adopt(name if is_free else f"{name}{VIA}{backend}", declared)
 
     def resolve_stored(self, path: str) -> Function:
         return self.find_stored(path) or self.resolve(path)
@@ -73,6 +116,28 @@ class Registry:
             return found
         message = _("This is not the object registered as %(path)s. Put @register above other decorators.")
         raise InvalidTask({"function": message % {"path": path}})
+
+    def _find_task(self, path: str, load: Callable[[str], Any]) -> TaskFunction | None:
+        if not own_backends():
+            return None
+        if path not in self._tasks:
+            name = path.partition(VIA)[0]
+            if (task := self._registered_task(name) or load(name)) is not None:
+                self._adopt(path, task)
+        return self._tasks.get(path)
+
+    def _registered_task(self, path: str) -> Any:
+        known = self._by_path.get(path)
+        return known.target if known and engine_of(known.target) == TASKS else None
+
+    def _adopt(self, path: str, task: Any) -> TaskFunction:
+        name, _via, backend = path.partition(VIA)
+        function = self._tasks[path] = TaskFunction(path, task, backend=backend)
+        if known := self._by_path.get(name):
+            function.registered_defaults = {
+                n: v for n, v in known.registered_defaults.items() if n != "routing"
+            }
+        return function
 
     def _unknown(self, path: str) -> str:
         path = storable(path, 200)

@@ -8,7 +8,8 @@ from typing import Any, Never, TypeVar, overload
 
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.catalogue import clean_path, registry
-from django_tickwheel.functions.function import DEFAULT_OPTIONS, Function
+from django_tickwheel.functions.django_tasks import function_for
+from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.functions.targets import definition_of, path_of, why_not_nameable, why_not_runnable
 
 Target = TypeVar("Target")
@@ -48,8 +49,8 @@ def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: A
     if fault := why_not_runnable(target) or why_not_nameable(target):
         raise InvalidTask({"function": fault})
     old_paths = [aliases] if isinstance(aliases, str) else aliases
-    function = Function(path_of(target), target, tuple(map(clean_path, old_paths)))
-    function.defaults |= defaults
+    function = function_for(path_of(target), target, tuple(map(clean_path, old_paths)))
+    function.registered_defaults |= defaults
     registry.add(function)
     return target
 

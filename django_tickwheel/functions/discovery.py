@@ -8,6 +8,7 @@ from django.utils.module_loading import autodiscover_modules, import_string
 
 from django_tickwheel.functions.catalogue import clean_path, registry
 from django_tickwheel.functions.commands import PREFIX, Command
+from django_tickwheel.functions.django_tasks import function_for
 from django_tickwheel.functions.function import Function
 from django_tickwheel.functions.targets import LOCAL, engine_of, why_not_runnable
 
@@ -38,7 +39,7 @@ def add_listed(path: str) -> None:
     target = import_string(path)
     if fault := why_not_runnable(target):
         raise TypeError(fault)
-    registry.add(Function(path, target))
+    registry.add(function_for(path, target))
 
 
 def add_command(name: str) -> None:

@@ -47,13 +47,18 @@ class Function:
         self.path = path
         self.target = target
         self.aliases = aliases
-        self.defaults: dict[str, Any] = {}  # They are as `@register` was given them.
+        self.registered_defaults: dict[str, Any] = {}  # They are as `@register` was given them.
         self.runs_on = engine_of(target)
         self.module: str = getattr(definition_of(target), "__module__", None) or ""
         self.is_async: bool = self.runs_on == LOCAL and iscoroutinefunction(target)
 
     def __repr__(self) -> str:
         return f"<Function {self.path}>"
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Options for its tasks and jobs."""
+        return self.registered_defaults
 
     @cached_property
     def call(self) -> Callable[..., Any]:
@@ -67,7 +72,7 @@ class Function:
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        takes_context = self.runs_on == TASKS and self.target.takes_context
+        takes_context = engine_of(self.target) == TASKS and self.target.takes_context
         return parameters_of(self.call)[1 if takes_context else 0 :]
 
     @cached_property

@@ -9,6 +9,9 @@ LOCAL: Final = ""
 CELERY: Final = "celery"
 TASKS: Final = "tasks"
 
+BUILT_IN: Final = "django.tasks"
+BACKPORT: Final = "django_tasks"
+
 _ENGINES = {
     "celery.local.Proxy": CELERY,
     "celery.app.task.Task": CELERY,
@@ -21,6 +24,12 @@ def engine_of(target: object) -> str:
     # isinstance() reads __class__, which evaluates a proxy; type() does not.
     names = (f"{base.__module__}.{base.__name__}" for base in type(target).__mro__)
     return next((_ENGINES[name] for name in names if name in _ENGINES), LOCAL)
+
+
+def tasks_package_of(task: object) -> str:
+    """Which of the two packages a django.tasks task belongs to."""
+    built_in = any(base.__module__ == f"{BUILT_IN}.base" for base in type(task).__mro__)
+    return BUILT_IN if built_in else BACKPORT
 
 
 def definition_of(target: Any) -> Any:

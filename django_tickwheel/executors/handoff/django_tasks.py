@@ -15,6 +15,7 @@ from django_tickwheel.engine.run import FAILED, LOST, QUEUED, RUNNING, SENT, SUC
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
 from django_tickwheel.executors.handoff.remote import Awaited, Receipt, Remote, RemoteStatus
 from django_tickwheel.functions.routing import routed
+from django_tickwheel.functions.targets import tasks_package_of
 
 _STATUSES = {"READY": QUEUED, "RUNNING": RUNNING, "SUCCESSFUL": SUCCEEDED, "FAILED": FAILED}
 _DELETED = RemoteStatus(LOST, "Its entry in django.tasks was deleted before an outcome was seen.")
@@ -99,8 +100,7 @@ def _checked_arguments(call: Call) -> tuple[list[Any], dict[str, Any]]:
 
 def _module(call: Call, name: str) -> ModuleType:
     """Of whichever of the two packages the task belongs to."""
-    built_in = any(base.__module__ == "django.tasks.base" for base in type(call.function.target).__mro__)
-    return import_module(f"{'django.tasks' if built_in else 'django_tasks'}.{name}")
+    return import_module(f"{tasks_package_of(call.function.target)}.{name}")
 
 
 def _backend_of(awaited: Awaited) -> Any:

@@ -213,7 +213,7 @@ class _IsolatedWorker(_Worker):
 
 
 class _Unimported(Function):
-    """A function that the node has registered since the template was made. Its first run imports it."""
+    """A function that the node has come to know since the template was made. Its first run imports it."""
 
     def __init__(self, path: str, module: str) -> None:
         super().__init__(path, None)
@@ -229,8 +229,9 @@ def find_function(path: str, module: str) -> Function:
         if module == "__main__":
             raise LookupError(f"{path} is defined in the main script. Move it to a module to isolate it.")
         import_module(module)
-    if not registry.find(path):
-        (add_command if path.startswith(PREFIX) else add_listed)(path)
+    if known := registry.find(path) or registry.find_imported_task(path):
+        return known
+    (add_command if path.startswith(PREFIX) else add_listed)(path)
     return registry.resolve(path)
 
 

@@ -79,6 +79,17 @@ class DatabaseRuns(RunStore):
         rows = self._table.select_among(self._payload, "id", ids)
         return {row[0]: Payload._make(row[1:]) for row in rows}
 
+    def attempts(self, first_id: int) -> list[Run]:
+        # It is one statement, so that a failure is never seen without the retry that follows it.
+        columns = [*self._table.reading("result", "error", *Payload._fields), *self._run]
+        wheres = [f"id = {first_id:d} AND first_attempt_id IS NULL", f"first_attempt_id = {first_id:d}"]
+        runs, width = [], len(Payload._fields)
+        for result, error, *rest in self._table.select_each(columns, wheres):
+            runs.append(run := run_rows.read(rest[width:]))
+            run.payload = Payload._make(rest[:width])
+            run.outcome = Outcome(run.status, run.started_at, run.finished_at or 0, result, error=error)
+        return sorted(runs, key=lambda run: run.attempt)
+
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
         """The row stays locked until the function commits, so it cannot be declared lost in between."""
         table = self._table

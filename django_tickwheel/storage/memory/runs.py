@@ -96,6 +96,19 @@ class MemoryRuns(RunStore):
         runs = (self._get(i) or self._just_ended.get(i) for i in ids)
         return {run.id: run.payload or Payload() for run in runs if run}
 
+    def attempts(self, first_id: int) -> list[Run]:
+        first = [run for run in self.find([first_id]).values() if not run.first_attempt_id]
+        if first and first[0].state in (BLOCKED, READY, RUNNING):
+            return first
+        places = (self._ended_jobs, self._latest, self._running, self._queued)
+        later = {
+            run.attempt: run.copy()
+            for place in places
+            for run in list(place.values())
+            if run.first_attempt_id == first_id
+        }
+        return first + [later[attempt] for attempt in sorted(later)]
+
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
         if run := self._running.get(run_id):
             run.payload = (run.payload or Payload())._replace(checkpoint=checkpoint)

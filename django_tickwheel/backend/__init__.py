@@ -1,0 +1,6 @@
+"""Tickwheel as a backend of django.tasks and of its backport, django-tasks."""
+
+from django_tickwheel.backend.backend import Backend
+from django_tickwheel.backend.errors import RunCancelled, RunFailed, RunTimedOut, UnstorableResult
+
+__all__ = ["Backend", "RunCancelled", "RunFailed", "RunTimedOut", "UnstorableResult"]
