@@ -32,6 +32,7 @@ from django_tickwheel.triggers import parse_duration, parse_moment
 __all__ = ["Runs", "SimulatedRun", "Simulation"]
 
 _HANDOFFS = {CELERY: "celery", TASKS: "django_tasks"}
+_MOST_ATTEMPTS = 10_001  # No number of retries leads to more.
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,13 +182,21 @@ class Simulation:
             self._clock.advance(self._next_stop(now, target) - now)
 
     def _run_what_is_due(self) -> None:
-        dispatcher = self._node.dispatcher
+        dispatcher, first = self._node.dispatcher, len(self.runs)
         while True:
             dispatcher.request_poll()  # A function may have changed a task.
             wait = dispatcher.step()
             self._node.parking.park_requested()
             if wait:
                 break
+            if (
+                (last := self.runs[-1] if self.runs else None)
+                and last.attempt > _MOST_ATTEMPTS
+                and len(self.runs) - first > _MOST_ATTEMPTS
+            ):
+                raise RuntimeError(
+                    f"{last.task_key} keeps raising RetryLater while no time passes. Give it `after`."
+                )
         if dispatcher.progress().dispatched_at != self._clock.now():
             raise RuntimeError("The scheduler could not dispatch. The logger django_tickwheel has the cause.")
         exceptions, self._exceptions = self._exceptions, []

@@ -67,7 +67,7 @@ def test_a_listed_function_that_does_not_exist():
 
 
 @pytest.mark.parametrize(
-    ("defaults", "cause"),
+    ("registered_defaults", "cause"),
     [
         ({"queue": "mial"}, "bad queue. There is no queue named 'mial'."),
         ({"priority": 101}, "bad priority. Give a number from -100 to 100."),
@@ -78,7 +78,7 @@ def test_a_listed_function_that_does_not_exist():
 def test_bad_defaults_of_a_function(monkeypatch, settings, defaults, cause):
     settings.TICKWHEEL = {"QUEUES": ["mail"]}
     function = registry.resolve(send_report)
-    monkeypatch.setattr(function, "defaults", {"queue": "Mail", "timeout": "1m"})
+    monkeypatch.setattr(function, "registered_defaults", {"queue": "Mail", "timeout": "1m"})
     assert found() == {}
     function.defaults |= defaults
     assert f"{function.path} has a {cause}" in found()["E011"]

@@ -10,7 +10,7 @@ from django.test import TestCase
 from django.utils import timezone
 from django.utils.timezone import now as imported_now
 
-from django_tickwheel import TaskNotFound, current_run, periodic, register, scheduler
+from django_tickwheel import RetryLater, Scheduler, TaskNotFound, current_run, periodic, register, scheduler
 from django_tickwheel.functions import decorators
 from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import Node, PeriodicTask, TaskRun
@@ -109,7 +109,7 @@ def test_the_last_attempt_raises_and_time_stops_there(simulation):
     assert after("61m") <= second <= after("61m6s")
     assert after("63m") <= third == simulation.now <= after("63m18s")
     simulation.raise_exceptions = False
-    runs = simulation.advance("1h")
+    runs = simulation.advance("61m")
     assert [(run.attempt, type(run.exception)) for run in runs] == [(n, ValueError) for n in (1, 2, 3)]
     assert scheduler.get("a").consecutive_failures == 2
 
@@ -207,3 +207,15 @@ class InATestCase(TestCase):
         with self.assertRaises(IntegrityError):
             self.simulation.advance("1h")
         self.assertEqual((Group.objects.count(), TaskRun.objects.failures().count()), (1, 1))
+
+
+@register
+def never_ready():
+    raise RetryLater
+
+
+def test_a_function_that_defers_for_ever_does_not_hang_the_test():
+    with Simulation(scheduler=Scheduler("memory")) as simulation:
+        simulation.scheduler.enqueue(never_ready)
+        with pytest.raises(RuntimeError, match="never_ready keeps raising RetryLater"):
+            simulation.advance()

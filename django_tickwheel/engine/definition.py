@@ -242,7 +242,7 @@ def check_placement(function: Function, clean: dict[str, Any], errors: dict[str,
     if routing := clean.get("routing"):
         try:
             if not runs_on:
-                raise ValueError(_("Routing applies only to Celery and django.tasks tasks."))
+                raise ValueError(_("Routing applies only to Celery and django.tasks tasks sent elsewhere."))
             check_routing(runs_on, function.target, routing)
         except ValueError as error:
             errors["routing"] = str(error)

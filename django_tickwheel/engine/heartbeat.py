@@ -23,6 +23,7 @@ class Heartbeat:
         self.interval: Micros = min(SECOND, storage.config.lost_after // 8)
         self._trying_since: Monotonic | None = None
         self._error: object = ""
+        self._written_at = LONG_AGO
         # The rest belongs to the dispatch loop.
         self._stood_in_at = LONG_AGO
         self._faults = FaultLog(
@@ -61,5 +62,12 @@ class Heartbeat:
             self._stood_in_at = self._clock.monotonic()
             self._faults.failed(self._error)
 
+    def renew_if_stale(self) -> None:
+        """After a freeze the dispatch loop may wake first. What it claimed then would be declared lost."""
+        if self._clock.since(self._written_at) > self._storage.config.lost_after // 2:
+            self._write()
+
     def _write(self) -> None:
+        began = self._clock.monotonic()
         self._storage.nodes.beat(self.node, self._clock.now(), self._progress())
+        self._written_at = began

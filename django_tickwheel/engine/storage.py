@@ -230,7 +230,8 @@ class NodeStore(ABC):
         """Record that the node lives, whether or not it is known."""
 
     @abstractmethod
-    def mark_stopped(self, name: str, now: Micros) -> None: ...
+    def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
+        """With `last_beat`, only if it has not beaten since."""
 
     @abstractmethod
     def heartbeats(self) -> dict[str, Micros]:

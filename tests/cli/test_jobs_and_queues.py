@@ -48,7 +48,7 @@ def test_a_bad_job_has_every_fault_named_and_is_not_stored(cli):
 
 def test_flags_that_are_left_out_leave_the_functions_defaults(cli, monkeypatch):
     defaults = {"queue": "mail", "priority": 9, "critical": True, "isolated": True, "retry_delay": "1m"}
-    monkeypatch.setattr(registry.find(WORK), "defaults", defaults)
+    monkeypatch.setattr(registry.find(WORK), "registered_defaults", defaults)
     cli("add", "plain", WORK, "--interval", "1h")
     options = scheduler.get("plain").options
     assert {name: options[name] for name in defaults} == defaults | {"retry_delay": timedelta(minutes=1)}

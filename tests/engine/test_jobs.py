@@ -151,6 +151,18 @@ def test_a_dead_nodes_job_is_lost(db_rig, retries, statuses):
     assert [status for status, _ in db_rig.history()] == statuses
 
 
+def test_a_node_that_was_taken_for_dead_beats_before_it_claims(db_rig):
+    thawed, other = db_rig.start_node(), db_rig.start_node()
+    db_rig.kill(thawed)
+    db_rig.advance("35s")
+    db_rig.kill(other)
+    assert thawed.name not in db_rig.storage.nodes.heartbeats()
+    db_rig.scheduler.enqueue(work, kwargs={"seconds": 5})
+    thawed.engine.dispatcher.step()
+    assert [run.node for run in db_rig.storage.runs.running()] == [thawed.name]
+    assert thawed.name in db_rig.storage.nodes.heartbeats()
+
+
 def test_a_damaged_job_fails_alone(db_rig):
     damaged, _ = db_rig.scheduler.enqueue_many([{"function": work}] * 2)
     TaskRun.objects.filter(pk=damaged.id).update(options={"retries": "many"})

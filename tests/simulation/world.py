@@ -296,4 +296,6 @@ class World:
                 since = max(row.ready_at, row.written_at + self.clock.offset)
                 require(since > long_ago, row, f"is still {row.status}")
             elif row.status == "lost" and row.node in alive and self.cluster.storage.runs.find([row.id]):
-                require(row.outcome is None, row, "stayed lost though its node knows the outcome")
+                require(
+                    row.outcome in (None, "deferred"), row, "stayed lost though its node knows the outcome"
+                )

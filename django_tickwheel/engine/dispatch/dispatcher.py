@@ -201,6 +201,8 @@ class Dispatcher:
 
     def _transact(self, selection: Selection, reports: list[Report]) -> None:
         began = self._clock.monotonic()
+        if self._storage.shared and self._takes_work and not self.is_simulated:
+            self._heartbeat.renew_if_stale()
         with self._storage.dispatching():
             changes = Changes(self._storage, self._node)
             admission = Admission(changes, selection, self._limits, self._own_runs, self._queues)

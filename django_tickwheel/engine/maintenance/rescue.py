@@ -44,7 +44,7 @@ class Rescuer:
             heard_at = heard_at if heartbeat == last else monotonic
             if name != self._node and monotonic - max(heard_at, self._connected_since) >= self._lost_after:
                 logger.warning("Node %s has fallen silent.", name)
-                nodes.mark_stopped(name, self._clock.now())
+                nodes.mark_stopped(name, self._clock.now(), last_beat=heartbeat)
             else:
                 heard[name] = heartbeat, heard_at
         self._heard = heard

@@ -37,8 +37,9 @@ class DatabaseNodes(NodeStore):
             described = {name: getattr(node, name) for name in _DESCRIBED}
             self._rows.create(**described, **pulse, started_at=to_datetime(node.started_at))
 
-    def mark_stopped(self, name: str, now: Micros) -> None:
-        self._rows.filter(name=name).update(stopped_at=to_datetime(now), running=0)
+    def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
+        unchanged = {} if last_beat is None else {"heartbeat_at": to_datetime(last_beat)}
+        self._rows.filter(name=name, **unchanged).update(stopped_at=to_datetime(now), running=0)
 
     def heartbeats(self) -> dict[str, Micros]:
         return dict(self._table.select(self._table.reading("name", "heartbeat_at"), "stopped_at IS NULL"))

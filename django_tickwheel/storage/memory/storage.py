@@ -35,7 +35,7 @@ class MemoryNodes(NodeStore):
     def beat(self, node: NodeInfo, now: Micros, progress: NodeProgress) -> None:
         self._heartbeats[node.name], self._nodes = now, {node.name: node}
 
-    def mark_stopped(self, name: str, now: Micros) -> None:
+    def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
         self._heartbeats.pop(name, None)
 
     def heartbeats(self) -> dict[str, Micros]:
