@@ -67,7 +67,7 @@ def test_a_listed_function_that_does_not_exist():
 
 
 @pytest.mark.parametrize(
-    ("registered_defaults", "cause"),
+    ("defaults", "cause"),
     [
         ({"queue": "mial"}, "bad queue. There is no queue named 'mial'."),
         ({"priority": 101}, "bad priority. Give a number from -100 to 100."),
