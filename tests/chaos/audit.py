@@ -5,15 +5,21 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from tests.chaos.job_audit import Rules, audit_jobs, audit_queues
+
 # An instant this near an edit may have been claimed just before it.
 CLAIM_AHEAD = 100_000
 # A key begins with the name of its function, and only this one is given a timeout.
 WITH_TIMEOUT = "hang-"
+NO_RULES = Rules({}, {})
 
 ROWS = """
-SELECT id, task_key, (extract(epoch FROM scheduled_for) * 1000000)::bigint, attempt, instants, status, origin,
+SELECT id, CASE WHEN origin = 'job' THEN args ->> 0 ELSE task_key END,
+    (extract(epoch FROM scheduled_for) * 1000000)::bigint, attempt, instants, status, origin,
     CASE WHEN status = 'lost' OR strpos(reason, 'fell silent') > 0 THEN node END,
-    node, status = 'failed' AND strpos(reason, 'Its process') > 0
+    node, status = 'failed' AND strpos(reason, 'Its process') > 0,
+    queue, (extract(epoch FROM started_at) * 1000000)::bigint,
+    status = 'lost' AND strpos(reason, 'fell silent') = 0
 FROM tickwheel_taskrun
 """
 EDITS = "SELECT key, origin, step, began, ended FROM journal ORDER BY id"
@@ -30,6 +36,9 @@ class Row(NamedTuple):
     lost_on: str | None  # also if that node thawed, and corrected the row
     node: str = ""
     died: bool = False  # It failed because its process ended.
+    queue: str = "default"
+    started_at: int | None = None
+    cut_off: bool = False  # It was lost to an orderly shutdown.
 
 
 class Edit(NamedTuple):
@@ -54,10 +63,12 @@ class Findings:
             self.problems[kind].append(example)
 
 
-def audit(edits, rows, log, end, harmed_pids):
+def audit(edits, rows, log, end, harmed_pids, *, enqueued=(), ends=(), rules=NO_RULES):
     """`harmed_pids` are the nodes and workers that were struck, and the workers that a function crashed."""
     findings, rows = Findings(), {row[0]: Row(*row) for row in rows}
-    started_in = _audit_starts(findings, rows, log)
+    started_in, began, keys = _audit_starts(findings, rows, log)
+    audit_jobs(findings, dict(enqueued), rows.values(), keys)
+    audit_queues(findings, rules, rows.values(), began, dict(map(int, line.split()) for line in ends))
     _audit_outcomes(findings, rows, started_in, harmed_pids)
     edits_of, rows_of = defaultdict(list), defaultdict(list)
     for edit in edits:
@@ -80,23 +91,23 @@ def _pid(node):
 
 
 def _audit_starts(findings, rows, log):
-    """Returns the pid in which each run started."""
-    started_in, seen = {}, set()
+    """Returns the pid in which each run started, the time at which it did, and the keys that started."""
+    started_in, began, seen = {}, {}, set()
     for line in log:
         run_id, key, instant, attempt, at, pid = line.split()
         row, start = rows.get(int(run_id)), (key, int(instant), int(attempt))
         if row is None or (row.key, row.instant, row.attempt) != start:
             findings.add("starts without a row", [line])
-        elif row.status not in ("succeeded", "failed", "timed_out", "lost", "running"):
+        elif row.status not in ("succeeded", "failed", "timed_out", "deferred", "lost", "running"):
             findings.add("starts that their row denies", [row])
         if int(at) < int(instant):
             findings.add("early starts", [line])
         if start in seen:
             findings.add("duplicates", [line])
         seen.add(start)
-        started_in[int(run_id)] = int(pid)
+        started_in[int(run_id)], began[int(run_id)] = int(pid), int(at)
         findings.counts["starts"] += 1
-    return started_in
+    return started_in, began, {key for key, _, _ in seen}
 
 
 def _audit_outcomes(findings, rows, started_in, harmed_pids):
@@ -112,7 +123,7 @@ def _audit_outcomes(findings, rows, started_in, harmed_pids):
                 findings.add("deaths of a healthy worker", [row])
         elif (row.died or timed_out) and (row.node in troubled or _pid(row.node) in harmed_pids):
             findings.counts["cut off before the first line"] += 1
-        elif row.status in ("succeeded", "failed", "timed_out"):
+        elif row.status in ("succeeded", "failed", "timed_out", "deferred"):
             findings.add("outcomes without a start", [row])
 
 

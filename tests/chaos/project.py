@@ -23,9 +23,9 @@ LOG = os.open("starts.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 CRASHES = os.open("crashes.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
-def note():
+def note(key=None):
     run, now = current_run(), time.time_ns() // 1000
-    line = f"{run.id} {run.key} {to_micros(run.scheduled_for)} {run.attempt} {now} {os.getpid()}\\n"
+    line = f"{run.id} {key or run.key} {to_micros(run.scheduled_for)} {run.attempt} {now} {os.getpid()}\\n"
     os.write(LOG, line.encode())
     return run
 

@@ -18,6 +18,11 @@ def test_no_instant_is_repeated_or_unaccounted_for_under_every_kind_of_fault():
     assert findings.counts["edits"]
     assert findings.counts["died"]
     assert findings.counts["timed_out"]
+    assert findings.counts["jobs"] > 50
+    assert findings.counts["jobs rolled back"]
+    assert findings.counts["deferred"]
+    assert findings.counts["most at once under a limit"] > 1
+    assert findings.counts["starts under a rate"] > 10
 
 
 def test_the_audit_fails_without_the_guard():
@@ -25,3 +30,5 @@ def test_the_audit_fails_without_the_guard():
     findings, _ = play(800, 0, seed=1, rate=400, guard=False, patience=0)
     assert findings.problems["duplicates"]
     assert findings.problems["instants on two rows"]
+    assert findings.problems["limits exceeded"]
+    assert findings.problems["rates exceeded"]
