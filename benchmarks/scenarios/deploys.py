@@ -30,7 +30,9 @@ def billing(bench, database):
     dues = sorted((poll.key, poll.due) for poll in seen.polls)
     assert all(a[0] != b[0] or round(b[1] - a[1]) == 10 for a, b in pairwise(dues)), "A poll was left out."
     work = f"Billing {customers:,} customers through three deploys"
-    yield Row(f"{work}: most at once", "runs", seen.at_once, under=6, note=f"each once, in {seen.seconds:.0f} s")
+    yield Row(
+        f"{work}: most at once", "runs", seen.at_once, under=6, note=f"each once, in {seen.seconds:.0f} s"
+    )
     latest = max(poll.began - poll.due for poll in seen.polls)
     yield Row(f"{work}: latest 10 s poll", "ms", latest * 1000, under=1000, note=f"of {len(seen.polls)}")
 

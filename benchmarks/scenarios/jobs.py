@@ -76,7 +76,9 @@ def jobs(bench, database):
     ours, theirs = both(lambda project, program: project.call("enqueue_singly", program, count=1000))
     yield Row("One `enqueue`, committed", "ms", 1000 / ours, PEER, 1000 / theirs)
     for count in map(bench.size, (10_000, 100_000)):
-        ours, theirs = both(lambda project, program, n=count: project.call("enqueue_together", program, count=n))
+        ours, theirs = both(
+            lambda project, program, n=count: project.call("enqueue_together", program, count=n)
+        )
         yield Row(f"`enqueue_many` of {count:,}", "s", ours, f"{PEER}, in one transaction", theirs)
 
     def pick_up(project, program):
@@ -85,7 +87,9 @@ def jobs(bench, database):
 
     ours, theirs = both(pick_up)
     for name, share in [("median", 0.5), ("p99", 0.99)]:
-        yield Row(f"Pick-up of a job, {name}", "ms", percentile(ours, share), WORKERS, percentile(theirs, share))
+        yield Row(
+            f"Pick-up of a job, {name}", "ms", percentile(ours, share), WORKERS, percentile(theirs, share)
+        )
 
     seconds = bench.seconds(8)
     with bench.project(database) as project:
@@ -125,5 +129,7 @@ def full_queue(bench, database):
         assert len(project.starts()) == 5, "The full queue let another job start."
     work = f"With {waiting:,} jobs in a full queue"
     for name, share in [("median", 0.5), ("p99", 0.99)]:
-        yield Row(f"{work}: pick-up, {name}", "ms", percentile(after, share), "with none", percentile(before, share))
+        yield Row(
+            f"{work}: pick-up, {name}", "ms", percentile(after, share), "with none", percentile(before, share)
+        )
     yield Row(f"{work}: the node's most memory", "MB", max(sizes), "with none", small, times=0.9)

@@ -43,7 +43,9 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
 
         with suppress(AssertionError):  # the audit names whatever is left
             wait_until(
-                lambda: fleet.tend() or not (editor.running or enqueuer.running or site.sql(UNFINISHED)), patience, interval=0.3
+                lambda: fleet.tend() or not (editor.running or enqueuer.running or site.sql(UNFINISHED)),
+                patience,
+                interval=0.3,
             )
         crashed = [node for node in fleet.joined() if not node.running and node.pid not in fleet.harmed]
         assert editor.wait() == 0, editor.output()
@@ -51,7 +53,16 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
         survivors = fleet.close()
         harmed = fleet.harmed | set(map(int, site.lines("crashes.log")))
         with (site.root / "starts.log").open() as log:
-            findings = audit.audit(site.sql(audit.EDITS), site.sql(audit.ROWS), log, end, harmed, enqueued=site.sql(job_audit.ENQUEUED), ends=site.lines("ends.log"), rules=jobs.RULES)
+            findings = audit.audit(
+                site.sql(audit.EDITS),
+                site.sql(audit.ROWS),
+                log,
+                end,
+                harmed,
+                enqueued=site.sql(job_audit.ENQUEUED),
+                ends=site.lines("ends.log"),
+                rules=jobs.RULES,
+            )
         findings.add("processes that outlived their node", survivors)
         findings.add("nodes that ended by themselves", (node.output()[-2000:] for node in crashed))
         findings.counts["edits"] = editor.output().count("edited")

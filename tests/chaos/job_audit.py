@@ -65,14 +65,16 @@ def audit_queues(findings, rules, rows, began, ended):
         if most > limit:
             findings.add("limits exceeded", [(queue, most)])
     for queue, rate in rules.rates.items():
-        # A process can be held up between the start that its row records and the function's first line.
-        starts = sorted(
-            (min(row.started_at or began[row.id], began[row.id]), began[row.id], row.id)
-            for row in started
-            if row.queue == queue
-        )
+        starts = [(row.started_at or began[row.id], began[row.id]) for row in started if row.queue == queue]
         findings.counts["starts under a rate"] += len(starts)
-        for first in range(len(starts) - rate):
-            crowd = starts[first : first + rate + 1]
-            if max(latest for _, latest, _ in crowd) - crowd[0][0] < 1_000_000 - CLOCK_ERROR:
-                findings.add("rates exceeded", [(queue, crowd)])
+        findings.add("rates exceeded", ((queue, crowd) for crowd in crowds(starts, rate)))
+
+
+def crowds(starts, rate):
+    """The groups of more than `rate` starts that certainly fell within one second.
+
+    A start is two times, its row's and its function's, as a process can be held up between them.
+    """
+    starts = sorted(map(sorted, starts))
+    groups = (starts[first : first + rate + 1] for first in range(len(starts) - rate))
+    return [group for group in groups if max(map(max, group)) - group[0][0] < 1_000_000 - CLOCK_ERROR]

@@ -56,8 +56,10 @@ class Saas:
     def start_nodes(self, count):
         started = [self.site.start_node() for _ in range(count)]
         self.nodes += started
-        pids = {(node.pid,) for node in started}
-        self.until(lambda: pids <= set(self.site.sql("SELECT pid FROM tickwheel_node")))
+        self.until(lambda: {node.pid for node in started} <= self.live_pids())
+
+    def live_pids(self):
+        return {pid for (pid,) in self.site.sql("SELECT pid FROM tickwheel_node WHERE stopped_at IS NULL")}
 
     def deploy(self):
         """Replace the nodes one by one, each once its successor is up."""
@@ -86,11 +88,11 @@ class Saas:
             family = [node, *descendants(node)]
             for process in family:
                 send(process, signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            for process in family:
-                send(process, signal.SIGCONT)
+            try:
+                yield
+            finally:
+                for process in family:
+                    send(process, signal.SIGCONT)
 
     def finish_jobs(self):
         self.until(lambda: not self.site.sql(OPEN_RUNS), 600)
@@ -142,7 +144,7 @@ def bill(saas, customers, *, pace, poll_every, polls=1, hurry=False):
 
 
 def write_statements(saas, customers, function, *, pace, batch_size, freezes=(), **options):
-    """Take a long job through three deploys and these freezes. Returns the seconds that each freeze cost."""
+    """Take a long job through three deploys and these freezes. Returns the seconds to each takeover."""
     saas.add_customers(customers)
     saas.set_pace(pace)
     saas.start_nodes(2)
@@ -157,16 +159,15 @@ def write_statements(saas, customers, function, *, pace, batch_size, freezes=(),
         with saas.frozen(where):
             began = time.monotonic()
             if where == "after the checkpoint":
-                # Its transaction holds the run's row, so nobody may take over, even once its node is given up.
-                silent = "SELECT count(*) FROM tickwheel_node WHERE stopped_at IS NULL"
-                saas.until(lambda silent=silent: saas.site.sql(silent) == [(1,)])
+                # Its transaction holds the run's row, so nobody may take over from the silent node.
+                saas.until(lambda: len(saas.live_pids()) == 1)
                 time.sleep(saas.lost_after / 2)
                 assert len(saas.job_statuses()) == attempts
             else:
                 saas.until(lambda attempts=attempts: len(saas.job_statuses()) > attempts)
                 saas.writes_on()
                 pauses[where] = time.monotonic() - began
-        saas.until(lambda: len(saas.site.sql("SELECT 1 FROM tickwheel_node WHERE stopped_at IS NULL")) == 2)
+        saas.until(lambda: len(saas.live_pids()) == 2)
     saas.set_pace(0)
     saas.finish_jobs()
     # A thawed attempt may still have a transaction open, and could commit it until its node has gone.

@@ -40,7 +40,7 @@ from django_tickwheel import current_run, register
 from shop.models import Customer, Statement
 
 
-def write(name, **details):
+def write(name, /, **details):
     with open(name, "a") as file:
         file.write(json.dumps(details) + "\n")
 

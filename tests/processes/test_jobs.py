@@ -1,8 +1,8 @@
-"""Jobs, rates, checkpoints and debouncing on real nodes, with the how-tos' own examples where they have one."""
+"""Jobs, rates, checkpoints and debouncing on real nodes."""
 
 import pytest
 
-from tests.chaos.job_audit import most_at_once
+from tests.chaos.job_audit import crowds
 from tests.processes.saas import open_saas
 from tests.support.databases import scratch_database
 
@@ -14,7 +14,7 @@ import asyncio
 
 @register(queue="mail")
 def metered():
-    write("metered", began=time.time())
+    write("metered", run=current_run().id, began=time.time_ns() // 1000)
 
 
 @register
@@ -97,10 +97,11 @@ def test_a_rate_holds_over_two_nodes(saas):
     saas.do("scheduler.enqueue_many([{'function': metered}] * 25)")
     saas.finish_jobs()
 
-    starts = [line.began for line in saas.written("metered")]
+    started = "(extract(epoch FROM started_at) * 1000000)::bigint"
+    recorded = dict(saas.site.sql(f"SELECT id, {started} FROM tickwheel_taskrun"))
+    starts = [(recorded[line.run], line.began) for line in saas.written("metered")]
     assert len(starts) == 25
-    # The margin is for the way from a start to the function's first line.
-    assert most_at_once((began, began + 0.9) for began in starts) <= 10
+    assert crowds(starts, 10) == []
 
 
 def test_a_job_commits_with_its_caller_and_keeps_its_idempotency_key(saas):
