@@ -66,7 +66,7 @@ class Findings:
 def audit(edits, rows, log, end, harmed_pids, *, enqueued=(), ends=(), rules=NO_RULES):
     """`harmed_pids` are the nodes and workers that were struck, and the workers that a function crashed."""
     findings, rows = Findings(), {row[0]: Row(*row) for row in rows}
-    started_in, began, keys = _audit_starts(findings, rows, log)
+    started_in, began, keys = _audit_starts(findings, rows, log, harmed_pids)
     audit_jobs(findings, dict(enqueued), rows.values(), keys)
     audit_queues(findings, rules, rows.values(), began, dict(map(int, line.split()) for line in ends))
     _audit_outcomes(findings, rows, started_in, harmed_pids)
@@ -90,7 +90,7 @@ def _pid(node):
     return int(node.split(":")[1]) if node else None
 
 
-def _audit_starts(findings, rows, log):
+def _audit_starts(findings, rows, log, harmed_pids):
     """Returns the pid in which each run started, the time at which it did, and the keys that started."""
     started_in, began, seen = {}, {}, set()
     for line in log:
@@ -98,6 +98,8 @@ def _audit_starts(findings, rows, log):
         row, start = rows.get(int(run_id)), (key, int(instant), int(attempt))
         if row is None or (row.key, row.instant, row.attempt) != start:
             findings.add("starts without a row", [line])
+        elif row.status == "cancelled" and row.started_at and int(pid) in harmed_pids:
+            pass  # It had been asked to make way for a newer instant when its worker died.
         elif row.status not in ("succeeded", "failed", "timed_out", "deferred", "lost", "running"):
             findings.add("starts that their row denies", [row])
         if int(at) < int(instant):

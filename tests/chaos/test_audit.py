@@ -11,6 +11,7 @@ RAN = Row(1, "a", 10 * S, 1, 1, "succeeded", "schedule", None)
 MISSED = Row(2, "a", 11 * S, 1, 3, "missed", "schedule", None)
 START = f"1 a {10 * S} 1 {10 * S + 7} 20"
 DIED = RAN._replace(status="failed", node="host:8:x", died=True)
+CANCELLED = RAN._replace(status="cancelled", started_at=10 * S)
 HARMED = {7, 21}  # a node and a worker
 
 
@@ -40,6 +41,8 @@ HARMED = {7, 21}  # a node and a worker
             set(),
         ),
         ([DIED, MISSED], [START.replace(" 20", " 21")], set()),
+        ([CANCELLED, MISSED], [START.replace(" 20", " 21")], set()),
+        ([CANCELLED, MISSED], [START], {"starts that their row denies"}),
         ([DIED, MISSED], [START], {"deaths of a healthy worker"}),
         ([DIED, MISSED], [], {"outcomes without a start"}),
         ([DIED._replace(node="host:7:x"), MISSED], [], set()),

@@ -38,7 +38,7 @@ class Saas:
 
     def until(self, predicate, timeout=120):
         def explain():
-            return "\n".join(node.output()[-2000:] for node in self.nodes)
+            return "\n".join(f"Running: {node.running}\n{node.output()[-2000:]}" for node in self.nodes)
 
         return wait_until(predicate, timeout, interval=0.05, explain=explain)
 
