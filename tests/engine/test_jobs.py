@@ -140,6 +140,16 @@ def test_cancelling_and_running_again(rig, calls):
     assert (rig.runs()[-1].id, rig.runs()[-1].duration, len(calls)) == (again.id, micros(5), 2)
 
 
+@pytest.mark.parametrize("step", ["later 1m", "fail"])
+def test_its_first_id_cancels_a_later_attempt(rig, step):
+    rig.start_node()
+    job = rig.scheduler.enqueue(follow_script, ["later", step, "done"])
+    rig.advance("1s")
+    cancelled = rig.scheduler.cancel(job.id)
+    rig.advance("2m")
+    assert (cancelled.status, cancelled.attempt, len(rig.runs())) == ("cancelled", 3, 2)
+
+
 @pytest.mark.parametrize(("retries", "statuses"), [(0, ["lost"]), (1, ["lost", "succeeded"])])
 def test_a_dead_nodes_job_is_lost(db_rig, retries, statuses):
     first = db_rig.start_node()

@@ -83,7 +83,13 @@ class World:
         if kind != "at":
             steps = [1000, 2000, 3000] if kind == "cron" else [130, 400, 1000, 2500]
             return Trigger(kind, choose(steps) * MILLISECOND)
-        if task and task.owed.accounted and choose([True, False]):
+        # While the clock is behind, a pruned instant may run again. The manual states that limit.
+        if (
+            task
+            and task.owed.accounted
+            and self.clock.now() >= self.oracle.latest_time
+            and choose([True, False])
+        ):
             return Trigger(kind, choose(sorted(task.owed.accounted)))
         return Trigger(kind, self.clock.now() + self.random.randrange(-SECOND, 3 * SECOND))
 
@@ -273,11 +279,11 @@ class World:
             cluster.run_for(SECOND)
             if all(node.stop_by is not None for node in cluster.nodes):
                 self.join()
-        for _ in range(300):  # Jobs cannot be made quicker.
-            if any(
-                not row.task_id and row.status in ("queued", "running") for row in self.oracle.rows.values()
-            ):
-                cluster.run_for(SECOND)
+        for _ in range(300):  # Jobs cannot be made quicker, and tasks may have queued up behind them.
+            rows = [row for row in self.oracle.rows.values() if row.status in ("queued", "running")]
+            if len(rows) <= 20 and all(row.task_id for row in rows):
+                break
+            cluster.run_for(SECOND)
         calm_since = self.clock.monotonic()
         cluster.run_for(5 * SECOND)
         return calm_since

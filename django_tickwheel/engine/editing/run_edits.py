@@ -11,6 +11,7 @@ from django_tickwheel.engine.editing.rescheduling import reschedule
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
+    DEFERRED,
     JOB,
     MANUAL,
     QUEUED,
@@ -97,7 +98,7 @@ def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
 
 
 def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
-    run = edit.storage.runs.find([run.id], lock="wait").get(run.id, run)
+    run = _lock_attempt(edit, run)
     if run.state == RUNNING:
         run.cancel_requested = edit.urgent = True
         edit.runs.save_flags(run)
@@ -109,6 +110,21 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
         return run
     edit.audit("cancelled", run.key, {"run": [run.id, None]})
     return run
+
+
+def _lock_attempt(edit: Edit, run: Run) -> Run:
+    """Whoever enqueued a job knows only its first id, so any of its attempts stands for the latest."""
+    store = edit.storage.runs
+    while True:
+        run = store.find([run.id], lock="wait").get(run.id, run)
+        if run.status in (QUEUED, RUNNING) or not (run.origin == JOB or run.state == DEFERRED):
+            return run
+        later = [
+            each for each in store.attempts(run.first_attempt_id or run.id) if each.attempt > run.attempt
+        ]
+        if not later:
+            return run
+        run = later[-1]
 
 
 def _go_on_without(edit: Edit, task: Task, run: Run) -> None:
