@@ -12,10 +12,10 @@ from django_tickwheel.backend.packages import package_of_task
 from django_tickwheel.backend.results import moment, overwrite, read_attempts, result_of
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import RUNNING, Run, RunGroup
-from django_tickwheel.executors.calling import traceback_text
-from django_tickwheel.executors.context import active_call
+from django_tickwheel.executors.context import active_call, is_clean_exit
 from django_tickwheel.executors.control import RetryLater
 from django_tickwheel.executors.results import result_text
+from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.django_tasks import TaskFunction, own_backends
 from django_tickwheel.text import TEXT_LIMIT
 
@@ -99,7 +99,7 @@ class _Attempt:
             error = RunCancelled("Cancelled")
         elif isinstance(error, RetryLater):
             return
-        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        if error is None or is_clean_exit(error):
             overwrite(result, status=base.TaskResultStatus.SUCCESSFUL, _return_value=value)
         else:
             overwrite(result, status=base.TaskResultStatus.FAILED)

@@ -1,20 +1,31 @@
 """These pass on versions 2 and 3 of the SDK."""
 
+import logging
 from datetime import UTC, datetime
 
 import pytest
 import sentry_sdk
 from cronsim import CronSim
+from sentry_sdk.integrations.dedupe import DedupeIntegration
 from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
-from django_tickwheel import scheduler
+from django_tickwheel import register, scheduler
 from django_tickwheel.integrations.sentry_crons import CronMonitors, monitor_config
 from django_tickwheel.triggers import read_schedule
 from tests.integrations.samples import plain
 from tests.shop.tasks import work
 
 MONITORS = "django_tickwheel.integrations.sentry_crons.CronMonitors"
+
+
+@register
+def log_and_raise():
+    try:
+        raise ValueError("It broke.")
+    except ValueError:
+        logging.getLogger("django.tasks").exception("It failed.")
+        raise
 
 
 class Outbox(Transport):
@@ -38,11 +49,13 @@ class Outbox(Transport):
 
 @pytest.fixture
 def start_sentry():
-    def start(**options):
+    def start(*integrations, **options):
         outbox = Outbox()
         # The default integrations would patch Django and threads for the rest of the suite.
         logs = LoggingIntegration(event_level=40)
-        sentry_sdk.init(transport=outbox, default_integrations=False, integrations=[logs], **options)
+        sentry_sdk.init(
+            transport=outbox, default_integrations=False, integrations=[logs, *integrations], **options
+        )
         return outbox
 
     yield start
@@ -63,6 +76,14 @@ def test_each_failed_attempt_is_one_event(sentry, run):
     assert [event["contexts"]["tickwheel"]["run_id"] for event in events] == [runs[0].id, runs[2].id]
     assert {frame["function"] for frame in errors[0]["stacktrace"]["frames"]} <= {"plain", "coroutine"}
     assert errors[0]["mechanism"]["handled"] is False
+
+
+def test_so_is_one_that_is_also_logged_as_django_tasks_does(start_sentry, simulation):
+    sentry = start_sentry(DedupeIntegration())
+    scheduler.enqueue(log_and_raise)
+    simulation.advance()
+    (event,) = sentry.of("event")
+    assert event["tags"]["tickwheel.key"].endswith("log_and_raise")
 
 
 def test_what_is_no_failure_gives_no_event(use, sentry, run):

@@ -158,8 +158,8 @@ def write_statements(saas, customers, function, *, pace, batch_size, freezes=(),
         attempts = len(saas.job_statuses())
         with saas.frozen(where):
             began = time.monotonic()
-            if where == "after the checkpoint":
-                # Its transaction holds the run's row, so nobody may take over from the silent node.
+            if where == "after the checkpoint" and not saas.site.database_url.startswith("postgres"):
+                # Its transaction holds the run's row, and only PostgreSQL lets another node end it.
                 saas.until(lambda: len(saas.live_pids()) == 1)
                 time.sleep(saas.lost_after / 2)
                 assert len(saas.job_statuses()) == attempts
