@@ -80,7 +80,7 @@ def test_bad_defaults_of_a_function(monkeypatch, settings, defaults, cause):
     function = registry.resolve(send_report)
     monkeypatch.setattr(function, "registered_defaults", {"queue": "Mail", "timeout": "1m"})
     assert found() == {}
-    function.defaults |= defaults
+    function.registered_defaults |= defaults
     assert f"{function.path} has a {cause}" in found()["E011"]
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Self
 
-from django.db import models
+from django.db import models, router
 from django.db.models import Exists, Expression, OuterRef, Subquery
 
 from django_tickwheel.conf import get_config
@@ -71,8 +71,9 @@ class TaskReports(models.QuerySet[Any]):
         return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
 
     def _paced_queues(self, now: datetime | None) -> list[str]:
-        live_limits = Cluster.objects.using(self.db).values_list("queue_limits", flat=True).first()
-        served = Node.objects.using(self.db).live(now).values_list("queues", flat=True)
+        alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
+        live_limits = Cluster.objects.using(alias).values_list("queue_limits", flat=True).first()
+        served = Node.objects.using(alias).live(now).values_list("queues", flat=True)
         return paced_queues(get_config(), live_limits or {}, served)
 
     @property

@@ -164,11 +164,13 @@ def test_work_that_no_node_serves_is_overdue_and_runs_when_one_does(rig, events)
     assert sorted(run.status for run in rig.runs()) == ["missed", "succeeded", "succeeded", "succeeded"]
 
 
-def test_a_task_that_waits_its_turn_is_not_overdue(rig, events):
+def test_a_task_that_waits_its_turn_is_not_overdue(rig, events, settings):
+    settings.TICKWHEEL = settings.TICKWHEEL | {"OVERDUE_AFTER": 2}
+    rig.scheduler.configure(storage=rig.scheduler.mode)
     start_nodes(rig)
-    enqueue(rig, 5, 100, queue="payments")
+    enqueue(rig, 5, 8, queue="payments")
     rig.scheduler.add("task", work, at=after("1s"), queue="payments")
-    rig.advance("102s")
+    rig.advance("9s")
     assert rig.history("task") == [("succeeded", after("1s"))]
     assert "task_overdue" not in [name for name, _ in events]
 
