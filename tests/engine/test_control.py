@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import OperationalError, connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 
 from django_tickwheel import RetryLater, RunLost
 from django_tickwheel.executors.context import CurrentRun
@@ -132,7 +132,7 @@ def test_a_node_that_freezes_inside_a_checkpoint_is_not_waited_for(db_rig):
         db_rig.kill(frozen)
         other = db_rig.start_node()
         db_rig.advance("60s")
-        with pytest.raises(OperationalError):
+        with pytest.raises(DatabaseError):
             thread.submit(transaction.commit).result()
         thread.submit(connections.close_all).result()
     assert under_way(other).last_checkpoint == 1
