@@ -82,9 +82,12 @@ class Rate(NamedTuple):
 
 
 def rate(value: Any) -> Rate:
-    match = re.fullmatch(r"(\d{1,9}) ?(?:/|per) ?(.{1,30})", " ".join(str(value).lower().split()))
+    text = re.sub(r"(?<=\d)[,_](?=\d{3}\b)", "", " ".join(str(value).lower().split()))
+    match = re.fullmatch(r"(\d{1,9}) ?(?:/|per) ?(.{1,30})", text)
     if not match or not int(match[1]):
-        raise ValueError(_('Give a rate as starts in a period, such as "100/m", "5/s" or "10/30s".'))
+        raise ValueError(
+            _('Give a rate as a whole number of starts in a period, such as "100/m", "5/s" or "10/30s".')
+        )
     try:
         return Rate(int(match[1]), span(SECOND // 10)(match[2] if match[2][0].isdigit() else f"1{match[2]}"))
     except ValueError as error:

@@ -166,6 +166,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "queue": read_queue,
     "priority": values.whole_number(-100, 100),
 }
+_MAY_BE_NONE = frozenset({"max_instances", "timeout", "misfire_grace", "alert_after"})
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
 
 _OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "interval", "crontab": "cron"}
@@ -178,7 +179,7 @@ def define(options: Mapping[str, Any]) -> Definition:
     function = None
     try:
         function = registry.resolve(options.get("function"))
-        clean["function"], options = function.path, _with_defaults(function, options)
+        clean["function"], options = function.path, with_defaults(function, options)
         clean["args"], clean["kwargs"] = function.check(options.get("args"), options.get("kwargs"))
     except InvalidTask as error:
         errors.update(error.error_dict)
@@ -203,12 +204,14 @@ def define(options: Mapping[str, Any]) -> Definition:
     return Definition(**clean)
 
 
-def _with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not function.defaults:
+def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`None` counts as not given, but for the options of which it is a value."""
+    if not (defaults := function.defaults):
         return options
+    given = {name: value for name, value in options.items() if value is not None or name in _MAY_BE_NONE}
     # The function's grace belongs to its own policy.
-    left_out = ("misfire_grace",) if "misfire" in options else ()
-    return {**{name: value for name, value in function.defaults.items() if name not in left_out}, **options}
+    left_out = ("misfire_grace",) if "misfire" in given else ()
+    return {name: value for name, value in defaults.items() if name not in left_out} | given
 
 
 def read_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:

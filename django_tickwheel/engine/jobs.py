@@ -1,9 +1,8 @@
 """A job is a run with no task. Its own row holds its arguments and options."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -17,6 +16,7 @@ from django_tickwheel.engine.definition import (
     check_placement,
     is_task_option,
     read_options,
+    with_defaults,
 )
 from django_tickwheel.engine.run import DEFAULT_QUEUE, JOB, Payload, Run, RunGroup
 from django_tickwheel.errors import InvalidTask
@@ -68,11 +68,11 @@ def define_job(given: Mapping[str, Any], function: Function | None = None) -> Jo
         args, kwargs = function.check(given.get("args"), given.get("kwargs"))
     except InvalidTask as error:
         errors.update(error.error_dict)
-    options = {name: value for name, value in given.items() if name not in _OWN_NAMES}
+    options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in _OWN_NAMES}
     for name in options.keys() - JOB_OPTIONS:
         errors[str(name)] = _not_an_option(str(name))
     if function:
-        options = function.defaults | options
+        options = with_defaults(function, options)
     clean = read_options({name: options[name] for name in JOB_OPTIONS if name in options}, errors)
     if function:
         check_placement(function, clean, errors)
@@ -93,12 +93,13 @@ def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
         raise InvalidTask({"specs": _("Give a list of dicts of enqueue()'s arguments.")})
     too_large = _("One batch is limited to %(jobs)s jobs and %(size)d MB of arguments. Split it.")
     refusal = InvalidTask({"specs": too_large % {"jobs": f"{MOST_JOBS:,}", "size": _MOST_MEGABYTES}})
-    if len(specs := list(islice(specs, MOST_JOBS + 1))) > MOST_JOBS:
+    if isinstance(specs, Sized) and len(specs) > MOST_JOBS:
         raise refusal
     jobs, size = [], 0
-    for index, spec in enumerate(specs):
+    for index, spec in enumerate(specs):  # A generator may reuse its objects, so each is read as it comes.
         jobs.append(job := _define_item(index, spec))
-        if (size := size + len(job.args) + len(job.kwargs)) > _MOST_MEGABYTES * 1024**2:
+        size += len(job.args.encode()) + len(job.kwargs.encode())
+        if index >= MOST_JOBS or size > _MOST_MEGABYTES * 1024**2:
             raise refusal
     return jobs
 

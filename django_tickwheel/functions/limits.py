@@ -50,13 +50,25 @@ def json_text(value: object) -> str:
     """Plain JSON that every database stores and gives back as it was. Raises `Refused`."""
     try:
         measure(value, MAX_ARGUMENT_BYTES)
-        return json.dumps(value, ensure_ascii=False)
+        _refuse_other_keys(value)
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) > MAX_ARGUMENT_BYTES:
+            raise TooLarge
+        return text
     except TooLarge:
         raise Refused(
             _("The limit is %(limit)d kB of JSON.") % {"limit": MAX_ARGUMENT_BYTES // 1024}
         ) from None
     except TypeError as error:
         raise Refused(_("%(error)s. Convert it to text or a number.") % {"error": error}) from None
+
+
+def _refuse_other_keys(value: object) -> None:
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        raise Refused(_("A dict's keys must be text, or they would not come back the same from JSON."))
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_other_keys(item)
 
 
 def _is_unicode(text: str) -> bool:

@@ -139,7 +139,13 @@ def test_a_node_that_freezes_inside_a_checkpoint_is_not_waited_for(db_rig):
 
 
 @pytest.mark.parametrize(
-    ("value", "words"), [(object(), "not JSON serializable"), ("\0", "NUL"), ("x" * 300_000, "256 kB")]
+    ("value", "words"),
+    [
+        (object(), "not JSON serializable"),
+        ("\0", "NUL"),
+        ("ü" * 200_000, "256 kB"),
+        ([{1: 2}], "keys must be text"),
+    ],
 )
 def test_a_checkpoint_that_cannot_be_stored_says_why(rig, value, words):
     node = rig.start_node()

@@ -1,7 +1,6 @@
 """Jobs: runs with no task."""
 
 from datetime import date
-from itertools import repeat
 
 import pytest
 from django.db import connection, transaction
@@ -79,7 +78,7 @@ def test_one_bad_item_stores_nothing(rig, spec, field, words):
 
 
 @pytest.mark.parametrize(
-    "specs", [repeat({"function": work}), [{"function": follow_script, "args": ["x" * 250_000]}] * 500]
+    "specs", [[{"function": work}] * 100_001, [{"function": follow_script, "args": ["x" * 250_000]}] * 500]
 )
 def test_an_oversized_batch_is_refused(rig, specs):
     with pytest.raises(InvalidTask, match="limited to 100,000 jobs and 100 MB"):
@@ -97,6 +96,29 @@ def test_a_functions_defaults_apply_to_its_tasks_and_jobs(rig):
     assert (options["priority"], options["retries"]) == (5, 0)
     with pytest.raises(TypeError, match="takes no 'interval'"):
         register(interval="1h")
+
+
+def test_none_leaves_them_in_force(rig):
+    assert rig.scheduler.enqueue(follow_script, priority=None).priority == 5
+    assert rig.scheduler.add("task", follow_script, interval="1h", retries=None).options["retries"] == 2
+
+
+def test_a_generator_may_reuse_its_objects(db_rig):
+    def specs(spec):
+        for team in range(3):
+            spec["args"][:] = [team]
+            yield spec
+
+    db_rig.scheduler.enqueue_many(specs({"function": send_report, "args": []}))
+    assert [run.args for run in TaskRun.objects.order_by("pk")] == [[0], [1], [2]]
+
+
+def test_the_id_of_a_pruned_attempt_still_cancels(db_rig):
+    db_rig.start_node()
+    job = db_rig.scheduler.enqueue(follow_script, ["later 90d"])
+    db_rig.advance("1s")
+    TaskRun.objects.filter(pk=job.id).delete()
+    assert db_rig.scheduler.cancel(job.id).status == "cancelled"
 
 
 def test_they_apply_to_what_a_model_was_not_given(db_rig):

@@ -145,6 +145,16 @@ def test_a_flood_of_hung_jobs_leaves_room_for_another_function(rig):
     assert [run.status for run in rig.runs()] == ["succeeded"]
 
 
+@pytest.mark.parametrize("queue", ["payments", "sms"])
+def test_functions_take_turns_at_a_queues_last_slot(rig, queue):
+    start_nodes(rig)
+    rig.scheduler.set_queue_limit(queue, 1)
+    enqueue(rig, 100, 0.2, queue=queue)
+    rig.scheduler.add("poll", follow_script, args=["done"], interval="2s", queue=queue, priority=0)
+    rig.advance("7.5s")
+    assert len(rig.runs("poll")) == 3
+
+
 def test_work_that_no_node_serves_is_overdue_and_runs_when_one_does(rig, events):
     rig.configure(queues=get_config().queues)
     node = rig.start_node(queues=choose_queues(None, ["PDF"]))
@@ -205,6 +215,7 @@ def test_a_tasks_waiting_runs_move_with_it(rig):
         ("10/30s", 10, "30s"),
         ("9 per hour", 9, "1h"),
         ("1/min", 1, "1m"),
+        ("1,000/day", 1000, "1d"),
     ],
 )
 def test_a_rate_as_people_type_it(settings, typed, starts, period):

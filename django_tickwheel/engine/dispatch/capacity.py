@@ -4,9 +4,9 @@ Work is counted in time. Each slot may be promised `FULL_SLOT`, and a run is exp
 it as the recent runs of its function did.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from sys import maxsize
 
 from django_tickwheel.engine.executor import FULL_SLOT, Call, Executor, kind_of, reserved_slots
@@ -44,6 +44,7 @@ class FunctionLoad:
         self.expected_time: Micros = FULL_SLOT
         self.taken: Micros = 0
         self.runs = 0
+        self.last_turn = 0  # This is its place in the order in which functions were last given room.
         self._samples = 0
 
     @property
@@ -84,6 +85,7 @@ class Capacity:
         self._make_executor = make_executor
         self._executors: dict[str, ExecutorLoad] = {}
         self._functions: dict[tuple[str, str], FunctionLoad] = {}
+        self.turns = itertools.count(1)
         self._by_group: dict[RunGroup, FunctionLoad] = {}
 
     def load_of(self, group: RunGroup) -> FunctionLoad:
@@ -132,16 +134,20 @@ class Room:
         self._promised[load] += count * load.expected_time
         self._promised[load.shared] += count * load.expected_time
         self._runs_left -= count
+        if count:
+            load.last_turn = next(self._capacity.turns)
         if group.queue in self._in_queues:
             self._in_queues[group.queue] -= count
         return count
 
     def share(self, demands: Sequence[tuple[RunGroup, int]]) -> list[int]:
-        """How many runs each demand gets: by priority, then in equal parts, the least busy function first."""
+        """How many runs each demand gets: by priority, then in equal parts, and last slots in turns."""
         granted = [0] * len(demands)
         loads = [self._capacity.load_of(group) for group, _ in demands]
-        order = sorted(range(len(demands)), key=lambda i: (-demands[i][0].priority, loads[i].taken))
-        for _, level in groupby(order, key=lambda i: demands[i][0].priority):
+        order = sorted(
+            range(len(demands)), key=lambda i: (-demands[i][0].priority, loads[i].taken, loads[i].last_turn)
+        )
+        for _, level in itertools.groupby(order, key=lambda i: demands[i][0].priority):
             wanting = list(level)
             while wanting:
                 parts = {i: max(1, self.fits(demands[i][0]) // len(wanting)) for i in wanting}

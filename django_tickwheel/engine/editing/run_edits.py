@@ -92,7 +92,9 @@ def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     """The run, and its task under lock."""
     text = str(typed_id).strip()
     run_id = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
-    if (run := edit.storage.runs.find([run_id]).get(run_id)) is None:
+    store = edit.storage.runs
+    # A first attempt may have been pruned while a later one waits.
+    if (run := store.find([run_id]).get(run_id) or next(reversed(store.attempts(run_id)), None)) is None:
         raise RunNotFound(_("There is no run %(id)s.") % {"id": text[:100]})
     return run, next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
 

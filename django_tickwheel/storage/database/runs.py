@@ -12,7 +12,8 @@ from django_tickwheel.storage.database.table import Table
 
 _IN_ORDER = "ORDER BY ready_at, id"
 _FEW_TASKS, _MOST_TASKS = 3, 5000
-_PAGE = 1000
+_PAGE = 200
+_MOST_DEPTH = 16  # Down to here, one query reads the heads of many tasks' queues.
 _MOST_QUERIES = 200  # SQLite allows 500 in one union.
 
 
@@ -127,7 +128,7 @@ class DatabaseRuns(RunStore):
         return {run.task_id: run for run in self.find(self.latest_ids(task_ids)).values() if run.task_id}
 
     def latest_ids(self, task_ids: Collection[int]) -> list[int]:
-        return list(self._one_of_each(task_ids, "ORDER BY task_id DESC, id DESC").values())
+        return self._first_ids(task_ids, "ORDER BY task_id DESC, id DESC", 1)
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
@@ -169,17 +170,24 @@ class DatabaseRuns(RunStore):
         runs = self._select_each([f"{queued} LIMIT {_PAGE}", running], params * 2)
         if sum(run.state != RUNNING for run in runs) < _PAGE:
             return runs
-        heads, runs = _heads(self._one_of_each(ids, f"AND status = '{QUEUED}' {_IN_ORDER}"), depth), []
-        for start in range(0, len(heads), _MOST_QUERIES):
-            runs += self._select_each(heads[start : start + _MOST_QUERIES])
+        if depth <= _MOST_DEPTH:
+            runs = list(
+                self.find(self._first_ids(ids, f"AND status = '{QUEUED}' {_IN_ORDER}", depth)).values()
+            )
+        else:
+            heads, runs = _heads(ids, depth), []
+            for start in range(0, len(heads), _MOST_QUERIES):
+                runs += self._select_each(heads[start : start + _MOST_QUERIES])
         # Running runs are read last, so that one which is being claimed is not missed in both states.
         return list({run.id: run for run in runs + self.running(ids)}.values())
 
-    def _one_of_each(self, task_ids: Collection[int], rest: str) -> dict[int, int]:
-        """The id of each task's first run by that condition and order. MariaDB has no lateral join."""
-        first = f"(SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id {rest} LIMIT 1)"
-        rows = self._tasks.select_among(["id", first], "id", task_ids)
-        return {task_id: run_id for task_id, run_id in rows if run_id}
+    def _first_ids(self, task_ids: Collection[int], rest: str, count: int) -> list[int]:
+        """The ids of each task's first runs by that condition and order. MariaDB has no lateral join."""
+        runs = f"SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id {rest}"
+        places = [f"({runs} LIMIT 1 OFFSET {place})" for place in range(count)]
+        return [
+            run_id for row in self._tasks.select_among(places, "id", task_ids) for run_id in row if run_id
+        ]
 
     def _select(self, where: str, params: Sequence[Any] = ()) -> list[Run]:
         return [run_rows.read(row) for row in self._table.select(self._run, where, params)]
