@@ -14,7 +14,7 @@ from django_tickwheel.engine.dispatch.overlap import Overlap
 from django_tickwheel.engine.dispatch.timers import LONGEST_LEAD
 from django_tickwheel.engine.loaded_task import LoadedTask, restart_delay
 from django_tickwheel.engine.misfire import DueInstants, missed_run
-from django_tickwheel.engine.run import SKIPPED, Run
+from django_tickwheel.engine.run import SCHEDULE, SKIPPED, Run
 from django_tickwheel.engine.task import ACTIVE, MAX_QUEUED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
@@ -22,6 +22,8 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 # What another node does reaches this one only by asking again.
 _RETRY_UNKNOWN_OVERLAP: Micros = 100 * MILLISECOND
 _RETRY_HELD_RUN: Micros = 10 * MILLISECOND
+_LARGE_BATCH = 100
+_LONGEST_PUT_OFF: Micros = 5 * SECOND
 
 
 class Scheduling:
@@ -61,6 +63,16 @@ class Scheduling:
                 runs = busy[cursor.id] if cursor.id in busy else TaskRuns(cursor, due.task.definition)
                 if retry_at := self._serve(due.task, instants, runs) if runs else self._when_free(due):
                     self.postponed.append((due, retry_at))
+                elif runs and len(batch) >= _LARGE_BATCH:
+                    self._put_off_if_behind(due.task, runs)
+
+    def _put_off_if_behind(self, task: LoadedTask, runs: TaskRuns) -> None:
+        """Its next instants will only join its queue. A busy node adds them several at a time."""
+        cursor, definition, now = runs.cursor, task.definition, self._changes.now
+        if cursor.due_at and runs.queued and (definition.overlap, definition.misfire) == ("queue", "all"):
+            at = now + min(_LONGEST_PUT_OFF, (now - runs.queued[0].scheduled_for) // 2)
+            if at > cursor.due_at and runs.queued[0].origin == SCHEDULE:
+                self.postponed.append((Due(task, cursor.next_at, cursor.due_at), at))
 
     def _when_free(self, due: Due) -> Micros:
         """A function that checkpoints holds its run until it commits, which may be a long time."""
