@@ -49,9 +49,9 @@ class FunctionLoad:
 
     @property
     def time_to_free_first(self) -> Micros:
-        """Topping up after each quick run would cost more than the run, so it waits for half the room."""
+        """Topping up after each quick run would cost more than the run, so it waits for most of the room."""
         shared = self.shared
-        return max(0, shared.taken - shared.total // 2) if self.runs > shared.executor.slots else 0
+        return max(0, shared.taken - shared.total // 3) if self.runs > shared.executor.slots else 0
 
     def take(self, time: Micros) -> None:
         self.runs += 1
