@@ -31,13 +31,15 @@ def test_billing_keeps_to_its_limit_and_charges_each_customer_once(url):
 
 def test_a_long_job_does_each_item_once_through_deploys_and_freezes(url):
     with open_saas(url, LOST_AFTER=2) as saas:
-        write_statements(saas, 600, "write_statements", pace=0.1, batch_size=2, freezes=FREEZES)
+        write_statements(saas, 2000, "write_statements", pace=0.1, batch_size=2, freezes=FREEZES, retries=10)
 
-        assert [customer for customer, _ in saas.statements()] == list(range(1, 601))
+        assert [customer for customer, _ in saas.statements()] == list(range(1, 2001))
         statuses = Counter(saas.job_statuses())
         assert statuses["deferred"] >= 3
         assert statuses["lost"] >= 2
         assert statuses["succeeded"] == 1
+        # The attempt whose transaction was ended for it finds its connection gone, and fails.
+        assert statuses.pop("failed", 0) <= 1
         assert statuses.keys() == {"deferred", "lost", "succeeded"}
 
 
