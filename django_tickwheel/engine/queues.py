@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel import values
 from django_tickwheel.conf import Config, QueueRules, get_config
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import MINUTE, Micros
 
 
@@ -24,6 +25,14 @@ def read_queue(value: Any) -> str:
     if guess := get_close_matches(name.casefold(), by_folded, n=1):
         message += " " + _("Did you mean %(guess)s?") % {"guess": by_folded[guess[0]]}
     raise ValueError(message)
+
+
+def declared_queue(value: Any) -> str:
+    """As `read_queue`, but it raises `InvalidTask`."""
+    try:
+        return read_queue(value)
+    except ValueError as error:
+        raise InvalidTask({"queue": str(error)}) from None
 
 
 def choose_queues(only: Collection[str] | None, but: Collection[str]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from django_tickwheel import values
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.queues import read_queue
+from django_tickwheel.engine.queues import declared_queue
 from django_tickwheel.errors import InvalidTask
 
 
@@ -17,10 +17,7 @@ def set_global_limit(edit: Edit, runs: int | None, policy: str | None) -> None:
 
 def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
     """Setting the limit that the settings have lets them apply again."""
-    try:
-        name = read_queue(name)
-    except ValueError as error:
-        raise InvalidTask({"queue": str(error)}) from None
+    name = declared_queue(name)
     try:
         limit = values.limit(limit)
     except ValueError as error:

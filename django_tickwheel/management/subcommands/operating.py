@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.editing.edit import clean_key
+from django_tickwheel.engine.queues import declared_queue
 from django_tickwheel.management.subcommands.base import Subcommand
-from django_tickwheel.management.subcommands.queues import declared_queue
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.terminal import cell, printable
 

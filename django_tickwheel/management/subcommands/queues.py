@@ -8,18 +8,11 @@ from django.db.models.functions import Lower
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.editing.edit import clean_key
-from django_tickwheel.engine.queues import read_queue
+from django_tickwheel.engine.queues import declared_queue
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.terminal import printable, table
 from django_tickwheel.snapshots import MOST_COUNTED, QueueSnapshot
-
-
-def declared_queue(typed: str) -> str:
-    try:
-        return read_queue(typed)
-    except ValueError as error:
-        raise InvalidTask({"queue": str(error)}) from None
 
 
 def in_queue(rows: QuerySet[Any], typed: str) -> QuerySet[Any]:
