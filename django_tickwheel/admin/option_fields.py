@@ -61,6 +61,7 @@ class OptionFields(forms.Form):
         required=False,
         widget=forms.CheckboxSelectMultiple,
     )
+    on_excluded = _policy("on_excluded", _("For a run that falls on such a day."))
     start_time = _moment(_("Start time"), _("No instant is earlier. An interval counts from here."))
     end_time = _moment(_("End time"), _("After it, the task is finished."))
     jitter = _text(_("Jitter"), _("Put off each start by up to this long, to spread load."), _("None"))
@@ -83,8 +84,11 @@ class OptionFields(forms.Form):
     fresh_process = _flag(_("Fresh process"), _("Give each run a new process, as cron does."))
     critical = _flag(_("Critical"), _("Mail the admins when it keeps failing or is overdue."))
     alert_after = _text(
-        _("Failures before an alert"), _("By default 3 in a row, or 1 for a one-off."), inputmode="numeric"
+        _("Failures before an alert"),
+        _("By default 3 in a row, or the first if the third could not come within an hour."),
+        inputmode="numeric",
     )
+    warn_after = _text(_("Warn after"), _("A run that goes on longer is reported, but not stopped."), "1h")
     routing = PairsField(
         label=_("Routing"), help_text=_("One on each line, such as queue = reports."), required=False
     )
@@ -99,11 +103,20 @@ CONFIG_FIELDS = {
     "rrule": "rrule",
 }
 SECTIONS = [
-    (_("Start, end and jitter"), ["start_time", "end_time", "jitter"]),
+    (_("Start, end and jitter"), ["start_time", "end_time", "jitter", "on_excluded"]),
     (_("Queue and priority"), ["queue", "priority"]),
     (_("Overlap and misfires"), ["max_instances", "overlap", "misfire", "misfire_grace"]),
     (
         _("Retries, timeout and alerts"),
-        ["retries", "retry_delay", "timeout", "isolated", "fresh_process", "critical", "alert_after"],
+        [
+            "retries",
+            "retry_delay",
+            "timeout",
+            "isolated",
+            "fresh_process",
+            "critical",
+            "alert_after",
+            "warn_after",
+        ],
     ),
 ]

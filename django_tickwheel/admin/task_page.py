@@ -24,7 +24,7 @@ _ROWS = 10
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
 _SHOWN_IF_SET = (
     *("queue", "priority", "exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
-    *("timeout", "isolated", "fresh_process", "critical", "alert_after", "routing"),
+    *("timeout", "isolated", "fresh_process", "critical", "alert_after", "warn_after", "routing"),
 )
 
 

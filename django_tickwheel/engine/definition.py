@@ -51,6 +51,7 @@ class Definition(NamedTuple):
     fresh_process: bool = False
     critical: bool = False
     alert_after: int | None = None
+    warn_after: Micros | None = None
     routing: dict[str, Any] = {}
     queue: str = DEFAULT_QUEUE
     priority: int = 0
@@ -99,7 +100,7 @@ STORED_OPTIONS = tuple(
 _stored_values = itemgetter(*STORED_OPTIONS)
 _schedule_values = itemgetter(*ScheduleSpec._fields)
 _definition_values = itemgetter(*Definition._fields)
-_SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout"})
+_SPANS = frozenset({"jitter", "misfire_grace", "retry_delay", "timeout", "warn_after"})
 _MOMENTS = frozenset({"start_time", "end_time"})
 NO_SCHEDULE = ScheduleSpec("", "", None, None, "", 0, ())
 _DEFAULTS = Definition("", "", "", [], {}, NO_SCHEDULE).stored()
@@ -162,11 +163,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "fresh_process": values.flag,
     "critical": values.flag,
     "alert_after": values.whole_number(1),
+    "warn_after": values.span(MILLISECOND),
     "routing": _routing,
     "queue": read_queue,
     "priority": values.whole_number(-100, 100),
 }
-_MAY_BE_NONE = frozenset({"max_instances", "timeout", "misfire_grace", "alert_after"})
+_MAY_BE_NONE = frozenset({"max_instances", "timeout", "misfire_grace", "alert_after", "warn_after"})
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
 
 _OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "interval", "crontab": "cron"}

@@ -33,6 +33,7 @@ JOB_OPTIONS = (
     "isolated",
     "fresh_process",
     "critical",
+    "warn_after",
     "routing",
 )
 DEFAULT_OPTIONS = (*JOB_OPTIONS, "max_instances", "overlap", "misfire", "misfire_grace", "alert_after")

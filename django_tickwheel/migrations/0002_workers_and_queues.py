@@ -31,6 +31,43 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Alert",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", django_tickwheel.models.fields.InstantField(verbose_name="time")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("task_critical", "Failing"),
+                            ("task_overdue", "Overdue"),
+                            ("task_recovered", "Recovered"),
+                        ],
+                        max_length=20,
+                        verbose_name="kind",
+                    ),
+                ),
+                (
+                    "task_key",
+                    django_tickwheel.models.fields.KeyField(max_length=200, verbose_name="task key"),
+                ),
+                ("run_id", models.BigIntegerField(blank=True, null=True, verbose_name="run")),
+                ("reason", models.TextField(blank=True, verbose_name="reason")),
+                ("details", models.JSONField(blank=True, default=dict, verbose_name="details")),
+                ("unsent", models.BooleanField(default=False, verbose_name="waiting to be mailed")),
+            ],
+            options={
+                "verbose_name": "alert",
+                "verbose_name_plural": "alerts",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Lock",
             fields=[
                 (
@@ -45,14 +82,48 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
+        migrations.CreateModel(
+            name="Submission",
+            fields=[
+                (
+                    "token",
+                    django_tickwheel.models.fields.KeyField(max_length=64, primary_key=True, serialize=False),
+                ),
+                ("created_at", django_tickwheel.models.fields.InstantField(db_index=True)),
+                ("redirect", models.TextField(blank=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
         migrations.RemoveIndex(
             model_name="periodictask",
             name="tickwheel_task_waiting",
         ),
         AddColumn(
             model_name="cluster",
+            name="environment",
+            field=models.CharField(blank=True, db_default="", default="", max_length=100),
+        ),
+        AddColumn(
+            model_name="cluster",
+            name="holds",
+            field=models.JSONField(null=True),
+        ),
+        AddColumn(
+            model_name="cluster",
             name="queue_limits",
             field=models.JSONField(null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="all_stuck",
+            field=models.BooleanField(default=False, editable=False),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="lost",
+            field=models.BooleanField(default=False, verbose_name="lost"),
         ),
         migrations.AddField(
             model_name="node",
@@ -64,6 +135,11 @@ class Migration(migrations.Migration):
             name="recorded_until",
             field=models.BigIntegerField(db_default=0, default=0, editable=False),
         ),
+        migrations.AddField(
+            model_name="node",
+            name="stuck",
+            field=models.JSONField(default=list, editable=False),
+        ),
         AddColumn(
             model_name="periodictask",
             name="fresh_process",
@@ -73,6 +149,22 @@ class Migration(migrations.Migration):
             model_name="periodictask",
             name="meta",
             field=models.JSONField(editable=False, null=True, verbose_name="captured by middleware"),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="on_excluded",
+            field=models.CharField(
+                choices=[
+                    ("skip", "Leave it out"),
+                    ("next", "Move it to the next working day"),
+                    ("previous", "Move it to the previous working day"),
+                    ("recount", "Count only the days that are left"),
+                ],
+                db_default="skip",
+                default="skip",
+                max_length=10,
+                verbose_name="on an excluded day",
+            ),
         ),
         AddColumn(
             model_name="periodictask",
@@ -90,6 +182,11 @@ class Migration(migrations.Migration):
             field=django_tickwheel.models.fields.KeyField(
                 db_default="default", default="default", max_length=100, verbose_name="queue"
             ),
+        ),
+        AddColumn(
+            model_name="periodictask",
+            name="warn_after",
+            field=models.DurationField(blank=True, null=True, verbose_name="warn after"),
         ),
         AddColumn(
             model_name="taskrun",
@@ -175,6 +272,11 @@ class Migration(migrations.Migration):
                     ("cancelled", "Run cancelled"),
                     ("backfilled", "Backfilled"),
                     ("limit", "Limit set"),
+                    ("held", "Put on hold"),
+                    ("released", "Released"),
+                    ("adopted", "Database adopted"),
+                    ("skipped", "Past work skipped"),
+                    ("clock", "Set back to the clock"),
                     ("calendar", "Calendar changed"),
                 ],
                 max_length=10,
@@ -260,6 +362,23 @@ class Migration(migrations.Migration):
                 fields=["first_attempt_id"],
                 name="tickwheel_run_attempts",
                 only=models.Q(("first_attempt_id__isnull", False)),
+                vendors=["postgresql", "sqlite"],
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=models.Index(fields=["task_key", "id"], name="tickwheel_alert_task"),
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=models.Index(fields=["created_at"], name="tickwheel_alert_time"),
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=django_tickwheel.models.fields.SparseIndex(
+                fields=["unsent", "id"],
+                name="tickwheel_alert_unsent",
+                only=models.Q(("unsent", True)),
                 vendors=["postgresql", "sqlite"],
             ),
         ),

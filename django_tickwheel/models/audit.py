@@ -18,6 +18,11 @@ class AuditEntry(models.Model):
         CANCELLED = "cancelled", _("Run cancelled")
         BACKFILLED = "backfilled", _("Backfilled")
         LIMIT = "limit", _("Limit set")
+        HELD = "held", _("Put on hold")
+        RELEASED = "released", _("Released")
+        ADOPTED = "adopted", _("Database adopted")
+        SKIPPED = "skipped", _("Past work skipped")
+        CLOCK = "clock", _("Set back to the clock")
         CALENDAR = "calendar", _("Calendar changed")
 
     class Source(models.TextChoices):

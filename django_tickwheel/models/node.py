@@ -29,7 +29,10 @@ class Node(models.Model):
     dispatched_at = InstantField(_("last dispatch"))  # It stands still when the dispatch loop hangs.
     recorded_until = models.BigIntegerField(default=0, db_default=0, editable=False)  # See `NodeProgress`.
     stopped_at = InstantField(_("stopped"), null=True, blank=True)
+    lost = models.BooleanField(_("lost"), default=False)  # It fell silent, and another node noticed.
     skipped = models.BigIntegerField(_("skipped"), default=0)
+    stuck = models.JSONField(default=list, editable=False)  # These runs of its have outlasted `warn_after`.
+    all_stuck = models.BooleanField(default=False, editable=False)  # They fill its workers.
     # What its code has: function paths, trigger types, and a fingerprint for each declared key.
     functions = models.JSONField(default=list, editable=False)
     triggers = models.JSONField(default=list, editable=False)
@@ -62,6 +65,8 @@ class Cluster(models.Model):
     concurrency_policy = models.CharField(max_length=10, blank=True)  # empty: the settings still apply
     skipped = models.BigIntegerField(default=0)  # by nodes that have been pruned
     queue_limits = models.JSONField(null=True)  # These win over the settings.
+    holds = models.JSONField(null=True)  # See `engine.holds`.
+    environment = models.CharField(max_length=100, blank=True, default="", db_default="")
 
     class Meta:
         # Its page in the admin is the overview.

@@ -50,6 +50,12 @@ class PeriodicTask(models.Model):
         SKIP = "skip", _("Run the latest only within the grace")
         ALL = "all", _("Run each in order")
 
+    class OnExcluded(models.TextChoices):
+        SKIP = "skip", _("Leave it out")
+        NEXT = "next", _("Move it to the next working day")
+        PREVIOUS = "previous", _("Move it to the previous working day")
+        RECOUNT = "recount", _("Count only the days that are left")
+
     key = KeyField(_("key"), max_length=200)
     name = models.CharField(_("name"), max_length=200, blank=True)
     function = models.CharField(_("function"), max_length=255)
@@ -63,6 +69,9 @@ class PeriodicTask(models.Model):
     timezone = models.CharField(_("time zone"), max_length=64, blank=True)
     jitter = models.DurationField(_("jitter"), default=timedelta, blank=True)
     exclude = models.JSONField(_("excluded calendars"), default=list, blank=True)
+    on_excluded = models.CharField(
+        _("on an excluded day"), max_length=10, choices=OnExcluded, default="skip", db_default="skip"
+    )
 
     max_instances = models.IntegerField(_("runs at once"), default=1, null=True, blank=True)
     overlap = models.CharField(_("on overlap"), max_length=10, choices=Overlap, default=Overlap.SKIP)
@@ -75,6 +84,7 @@ class PeriodicTask(models.Model):
     fresh_process = models.BooleanField(_("fresh process"), default=False, db_default=False)
     critical = models.BooleanField(_("critical"), default=False)
     alert_after = models.IntegerField(_("failures before an alert"), null=True, blank=True)
+    warn_after = models.DurationField(_("warn after"), null=True, blank=True)
     routing = models.JSONField(_("routing options"), default=dict, blank=True)
     queue = KeyField(_("queue"), max_length=100, default=DEFAULT_QUEUE, db_default=DEFAULT_QUEUE)
     priority = models.SmallIntegerField(_("priority"), default=0, db_default=0, blank=True)

@@ -27,7 +27,16 @@ MOST_CALENDARS = 50
 
 _TRIGGER_OPTIONS = ("at", "interval", "repeat_after", "cron", "rrule", "trigger")
 SCHEDULE_OPTIONS = frozenset(
-    {*_TRIGGER_OPTIONS, "trigger_config", "start_time", "end_time", "timezone", "jitter", "exclude"}
+    {
+        *_TRIGGER_OPTIONS,
+        "trigger_config",
+        "start_time",
+        "end_time",
+        "timezone",
+        "jitter",
+        "exclude",
+        "on_excluded",
+    }
 )
 
 
@@ -39,6 +48,7 @@ class ScheduleSpec(NamedTuple):
     timezone: str
     jitter: Micros
     exclude: tuple[str, ...]
+    on_excluded: str = "skip"
     injected: custom.Trigger | None = None  # An instance of an unregistered type, which cannot be stored.
 
 
@@ -73,7 +83,9 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
             config = _read_config(kind, value, zone, start, end)
     except ValueError as error:
         raise InvalidTask({option: str(error)}) from error
-    return ScheduleSpec(kind, config, start, end, zone.key, jitter, exclude, injected)
+    return ScheduleSpec(
+        kind, config, start, end, zone.key, jitter, exclude, get("on_excluded") or "skip", injected
+    )
 
 
 def _chosen_trigger(options: Mapping[str, Any]) -> str:

@@ -39,6 +39,7 @@ _EACH_RUN = {
     "retries": "further attempts after a failure",
     "retry_delay": "before the first retry (default: 10s)",
     "timeout": "kill a run after this long",
+    "warn_after": "raise an alert if a run goes on this long (default: 1h)",
 }
 _SWITCHES = {
     "isolated": "run in a process of its own",
