@@ -28,10 +28,12 @@ from django_tickwheel.instants import to_datetime
 from django_tickwheel.live_node import LiveNode, Observer
 from django_tickwheel.snapshots import (
     Backfill,
+    HoldSnapshot,
     QueueSnapshot,
     RunSnapshot,
     Stats,
     TaskSnapshot,
+    holds_of,
     queues_of,
     snapshots_of,
     stats_of,
@@ -224,6 +226,19 @@ class Scheduler:
     def set_queue_limit(self, name: str, n: int | None) -> None:
         with self._editing() as edit:
             limit_edits.set_queue_limit(edit, name, n)
+
+    def hold(self, note: str = "", queue: str | None = None) -> None:
+        """Start nothing new on any node, in all queues or in one. Instants stay owed."""
+        with self._editing() as edit:
+            limit_edits.hold(edit, note, queue)
+
+    def release(self, queue: str | None = None) -> None:
+        """End that hold. Ending the one on all queues leaves those on single queues."""
+        with self._editing() as edit:
+            limit_edits.release(edit, queue)
+
+    def holds(self) -> list[HoldSnapshot]:
+        return holds_of(self.storage)
 
     def set_calendar(self, name: str, *, holidays: Any = (), dates: Any = (), windows: Any = ()) -> None:
         rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)

@@ -15,12 +15,10 @@ class TickwheelConfig(AppConfig):
 
     def ready(self) -> None:
         from django_tickwheel import checks, integrations  # noqa: F401 - importing registers the checks
-        from django_tickwheel.monitoring import mail
         from django_tickwheel.storage.database import connections, fixtures
 
         connection_created.connect(connections.set_up)
         pre_save.connect(fixtures.load)
-        mail.connect()
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)
         integrations.connect()

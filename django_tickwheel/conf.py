@@ -37,12 +37,15 @@ class Config:
     shutdown_grace: Micros = 25 * SECOND
     lost_after: Micros = 30 * SECOND
     overdue_after: Micros = MINUTE
+    warn_after: Micros | None = 60 * MINUTE
     keep_runs: Micros | None = 30 * DAY
     keep_audit: Micros | None = 365 * DAY
     keep_finished: Micros | None = None
     functions: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     monitoring_token: str = ""
+    site_url: str = ""
+    environment: str = ""
     queues: Mapping[str, QueueRules] = field(default_factory=lambda: {"default": QueueRules()}, hash=False)
     middleware: tuple[str, ...] = ()
 
@@ -80,7 +83,9 @@ def _queue_rules(rules: Any) -> QueueRules:
     )
     if given is None or given.keys() - QueueRules._fields:
         raise ValueError('Give a dict with "limit", "rate", both or neither.')
-    return QueueRules(values.limit(given.get("limit")), values.optional(values.rate)(given.get("rate")))
+    return QueueRules(
+        values.positive_limit(given.get("limit")), values.optional(values.rate)(given.get("rate"))
+    )
 
 
 def _implicit_queues() -> dict[str, QueueRules]:
@@ -89,6 +94,11 @@ def _implicit_queues() -> dict[str, QueueRules]:
     return dict.fromkeys(
         ["default", *(name for each in backends for name in each.get("QUEUES", ()))], QueueRules()
     )
+
+
+def _site_url(value: Any) -> str:
+    url = values.line(1000)(value or "")
+    return url if not url or "://" in url else f"https://{url}"
 
 
 _retention = values.optional(values.span(SECOND))
@@ -105,12 +115,15 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "shutdown_grace": values.span(0),
     "lost_after": values.span(SECOND),
     "overdue_after": values.span(SECOND),
+    "warn_after": values.optional(values.span(MILLISECOND)),
     "keep_runs": _retention,
     "keep_audit": _retention,
     "keep_finished": _retention,
     "functions": _names,
     "commands": _names,
     "monitoring_token": lambda token: values.line(1000)(token or ""),
+    "site_url": _site_url,
+    "environment": lambda name: values.line(100)(name or ""),
     "queues": _queues,
     "middleware": _names,
 }

@@ -144,10 +144,18 @@ class LiveNode:
             for helper in helpers:
                 helper.join(_PARTING_SECONDS)
         try:
+            self._mail_last_alerts()
             node.leave()
             node.announce("scheduler_shutdown", "shut down")
         except Exception as error:
             logger.warning("The node could not sign off; the others will find it silent: %s", error)
+
+    def _mail_last_alerts(self) -> None:
+        """No node may come after this one. What cannot be sent now stays stored."""
+        deadline, mailer = self._clock.after(_FINAL_FLUSH), self.node.mailer
+        for _ in range(2):  # A mail may be on its way already, without the latest alerts.
+            while mailer.step(last_chance=True) and self._clock.monotonic() < deadline:
+                time.sleep(0.02)
 
     def _drain(self) -> None:
         self.node.dispatcher.draining = True

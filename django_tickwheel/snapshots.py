@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
 from django_tickwheel.conf import QueueRules
+from django_tickwheel.engine.holds import in_force, is_on_hold
 from django_tickwheel.engine.queues import rules_in_force
 from django_tickwheel.engine.run import JOB, QUEUED, Run
 from django_tickwheel.engine.storage import Storage
@@ -160,6 +164,26 @@ class QueueSnapshot:
     nodes: list[str]  # These live nodes serve it.
     declared: bool
     problem: str  # This says why some of its work is overdue, if no live node would take it.
+    held: bool
+
+
+@dataclass(frozen=True, slots=True)
+class HoldSnapshot:
+    queue: str | None  # With none, it is on all queues.
+    since: datetime
+    note: str
+    actor: str
+
+    def __str__(self) -> str:
+        since = f"{self.since.astimezone(timezone.get_current_timezone()):%Y-%m-%d %H:%M %Z}"
+        if self.queue is None:
+            text = _("Everything has been on hold since %(time)s.") % {"time": since}
+        else:
+            text = _("The queue %(queue)s has been on hold since %(time)s.") % {
+                "queue": self.queue,
+                "time": since,
+            }
+        return f"{text} {self.note}".rstrip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +205,8 @@ def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
 def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:
     """The declared queues, and any other that still has ready runs."""
     now = storage.now()
-    rules = rules_in_force(storage.config, storage.nodes.read_limit().queues)
+    overall = storage.nodes.read_limit()
+    rules = rules_in_force(storage.config, overall.queues)
     nodes, groups = storage.nodes.live(now), storage.runs.ready_groups()
     running = Counter(run.group.queue for run in storage.runs.running())
     problems = {each.group.queue: each.reason for each in find_unserved(storage, now, nodes)}
@@ -199,8 +224,16 @@ def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:
             nodes=[node.name for node in nodes if name in node.queues],
             declared=name in rules,
             problem=problems.get(name, ""),
+            held=is_on_hold(overall.holds, name),
         )
     return queues
+
+
+def holds_of(storage: Storage) -> list[HoldSnapshot]:
+    holds = sorted(in_force(storage.nodes.read_limit().holds).items())
+    return [
+        HoldSnapshot(queue or None, to_datetime(hold.since), hold.note, hold.actor) for queue, hold in holds
+    ]
 
 
 def stats_of(storage: Storage) -> Stats:

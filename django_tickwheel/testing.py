@@ -187,6 +187,8 @@ class Simulation:
             dispatcher.request_poll()  # A function may have changed a task.
             wait = dispatcher.step()
             self._node.parking.park_requested()
+            if self._node.events.has_new_alerts:
+                self._node.mailer.step(last_chance=True)
             if wait:
                 break
             if (

@@ -65,6 +65,13 @@ def limit(value: Any) -> int | None:
     return number if number > 0 else None
 
 
+def positive_limit(value: Any) -> int | None:
+    """As `limit`, but 0 is refused, since people mean by it both "stop" and "no limit"."""
+    if limit(value) is None and re.search(r"\d", str(value)):
+        raise ValueError(_('Give at least 1. To start nothing, use "hold". To lift the limit, give "none".'))
+    return limit(value)
+
+
 def size(value: Any) -> int:
     """An amount of memory, in bytes. As everywhere for memory, a megabyte is 1,024 kilobytes."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())

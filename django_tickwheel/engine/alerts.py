@@ -4,9 +4,15 @@ import logging
 
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.events import Event, run_event
+from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.middleware import Failure
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.task import CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
+from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
+from django_tickwheel.instants import MINUTE, Micros
+from django_tickwheel.triggers import BrokenTrigger
+
+_USUAL_FAILURES = 3
+_LONGEST_WAIT: Micros = 60 * MINUTE
 
 
 def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = None) -> Event:
@@ -29,18 +35,12 @@ def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = 
     )._replace(failure=Failure(run, definition))
 
 
-def count_failure(definition: Definition, cursor: TaskCursor, run: Run) -> list[Event]:
+def count_failure(task: LoadedTask, cursor: TaskCursor, run: Run) -> list[Event]:
     cursor.failures += 1
-    events = [failed(run, cursor, definition)]
-    if (
-        definition.critical
-        and cursor.failures >= definition.failures_before_alert
-        and not cursor.alerts & CRITICAL_ALERT
-    ):
+    events = [failed(run, cursor, task.definition)]
+    if task.definition.critical and not cursor.alerts & CRITICAL_ALERT and _is_incident(task, cursor, run):
         cursor.alerts |= CRITICAL_ALERT
-        message = f"is critical: {cursor.failures} failed in a row. {run.summary}"
-        details = {"consecutive_failures": cursor.failures, "error": run.error or run.reason}
-        events.append(run_event("task_critical", message, run, logging.CRITICAL, None, **details))
+        events.append(_critical(run, cursor.failures))
     return events
 
 
@@ -48,7 +48,7 @@ def job_failed(definition: Definition, run: Run) -> list[Event]:
     """A job has no next instant that could mend things, so its first final failure is an incident."""
     if not definition.critical:
         return [failed(run, None, definition)]
-    return count_failure(definition._replace(alert_after=1), TaskCursor(), run)
+    return [failed(run, TaskCursor(failures=1), definition), _critical(run, 1)]
 
 
 def count_success(definition: Definition, cursor: TaskCursor, run: Run) -> list[Event]:
@@ -59,10 +59,37 @@ def count_success(definition: Definition, cursor: TaskCursor, run: Run) -> list[
     return [run_event("task_recovered", "recovered", run, logging.WARNING, critical=definition.critical)]
 
 
-def raise_overdue(definition: Definition, cursor: TaskCursor, reason: str) -> list[Event]:
+def raise_overdue(
+    definition: Definition, cursor: TaskCursor, reason: str, run_id: int | None = None
+) -> list[Event]:
     if cursor.alerts & OVERDUE_ALERT:
         return []
     cursor.alerts |= OVERDUE_ALERT
     details = {"key": definition.key, "reason": reason, "critical": definition.critical}
+    if run_id:
+        details["run_id"] = run_id
     level = logging.CRITICAL if definition.critical else logging.WARNING
     return [Event("task_overdue", f"Task {definition.key} is overdue: {reason}", details, level)]
+
+
+def _is_incident(task: LoadedTask, cursor: TaskCursor, run: Run) -> bool:
+    """By default it takes three failures in a row, or fewer if the third could not come within an hour."""
+    if task.definition.alert_after:
+        return cursor.failures >= task.definition.alert_after
+    if task.problem or task.schedule.one_off or cursor.state != ACTIVE:
+        return True
+    instant: Micros | None
+    instant = failed_at = run.finished_at or run.scheduled_for
+    try:
+        for _ in range(_USUAL_FAILURES - cursor.failures):
+            if (instant := task.schedule.next_after(instant)) is None or instant > failed_at + _LONGEST_WAIT:
+                return True
+    except BrokenTrigger:
+        return True
+    return cursor.failures >= _USUAL_FAILURES
+
+
+def _critical(run: Run, failures: int) -> Event:
+    message = f"is critical: {failures} failed in a row. {run.summary}"
+    details = {"consecutive_failures": failures, "error": run.error or run.reason}
+    return run_event("task_critical", message, run, logging.CRITICAL, None, **details)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django_tickwheel.engine.events import Event, Events, run_event
+from django_tickwheel.engine.events import ALERTS, Event, Events, run_event
 from django_tickwheel.engine.run import MISSED, READY, SKIPPED, Run, RunGroup
 from django_tickwheel.engine.storage import RunStore, Storage
 from django_tickwheel.engine.task import TaskCursor
@@ -71,6 +71,8 @@ class Changes:
 
     def complete(self) -> None:
         self.flush()
+        if alerts := [event.as_alert(self.now) for event in self.events if event.name in ALERTS]:
+            self.storage.alerts.add(alerts)
         if skipped := sum(run.instants for run in self._passed_over if run.state == SKIPPED):
             self.storage.nodes.add_skipped(self.node, skipped)
 

@@ -61,10 +61,6 @@ class Definition(NamedTuple):
         return _DEFAULT_GRACE if self.misfire_grace is None else self.misfire_grace
 
     @property
-    def failures_before_alert(self) -> int:
-        return self.alert_after or (1 if self.schedule.trigger == "date" else 3)
-
-    @property
     def group(self) -> RunGroup:
         return RunGroup(self.queue, self.priority, self.function, self.isolated)
 

@@ -11,15 +11,17 @@ from django_tickwheel import signals
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.flood_log import FloodLog
 from django_tickwheel.engine.middleware import Failure, in_force
-from django_tickwheel.engine.run import SUCCEEDED, Run
-from django_tickwheel.instants import to_datetime, to_timedelta
+from django_tickwheel.engine.run import SUCCEEDED, Run, summarize
+from django_tickwheel.engine.storage import Alert
+from django_tickwheel.instants import Micros, to_datetime, to_micros, to_timedelta
 
 audit_log = logging.getLogger("django_tickwheel.audit")
 
 # Takes the name of a channel and work to do on it, in order.
 Deliver = Callable[[str, Callable[[], object]], None]
 
-_ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
+ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
+_KEPT_WITH_ALERT = ("attempt", "consecutive_failures", "error")
 _FLOODS = {"task_overdue": "are overdue", "task_recovered": "recovered"}
 
 
@@ -30,6 +32,15 @@ class Event(NamedTuple):
     level: int = logging.INFO
     exception: BaseException | None = None
     failure: Failure | None = None
+
+    def as_alert(self, now: Micros) -> Alert:
+        """Only a critical task's is mailed."""
+        details = {name: self.details[name] for name in _KEPT_WITH_ALERT if name in self.details}
+        if instant := self.details.get("scheduled_for"):
+            details["scheduled_for"] = to_micros(instant)
+        reason = self.details.get("reason") or summarize("", details.get("error", ""))
+        key, run_id = self.details["key"], self.details.get("run_id")
+        return Alert(now, self.name, key, run_id, reason, details, self.details.get("critical", True))
 
 
 def run_event(
@@ -58,10 +69,11 @@ class Events:
 
     def __init__(self, sender: object, deliver: Deliver = deliver_now) -> None:
         self._sender = sender
-        self._deliver = deliver
+        self.deliver = deliver
         # Each is given every batch of runs that ended, were skipped or were missed.
         self.observers: list[Callable[[Sequence[Run]], None]] = []
         self._floods = FloodLog()
+        self.has_new_alerts = False  # The mailer clears this.
 
     def wanted(self, name: str) -> bool:
         """Spares the hot paths from building events that nobody would see."""
@@ -69,17 +81,19 @@ class Events:
 
     def send(self, event: Event) -> None:
         signal: Signal = getattr(signals, event.name)
+        if event.name in ALERTS:
+            self.has_new_alerts = True
         if event.failure:
             for each in in_force():
                 if hasattr(each, "after_failure"):
-                    self._deliver("integrations", partial(each.after_failure, event.failure))
+                    self.deliver("integrations", partial(each.after_failure, event.failure))
         # An outage makes every task overdue at once, and its end makes every task recover.
         held_back = event.name in _FLOODS and not self._floods.lets_through(event.name, event.level)
         if audit_log.isEnabledFor(event.level) and not held_back:
-            self._deliver("log", partial(_log, event))
+            self.deliver("log", partial(_log, event))
         if signal.receivers:
-            channel = "alerts" if event.name in _ALERTS else "signals"
-            self._deliver(channel, partial(signal.send_robust, self._sender, **event.details))
+            channel = "alerts" if event.name in ALERTS else "signals"
+            self.deliver(channel, partial(signal.send_robust, self._sender, **event.details))
 
     def sum_up_floods(self) -> None:
         """Log one line for each kind of event that was too frequent to log in full since the last call."""
@@ -87,7 +101,7 @@ class Events:
             event = Event(
                 "flood", f"{count:,} more tasks {_FLOODS[name]}", {"of": name, "count": count}, level
             )
-            self._deliver("log", partial(_log, event))
+            self.deliver("log", partial(_log, event))
 
     def run_started(self, call: Call) -> None:
         if signals.run_started.receivers or audit_log.isEnabledFor(logging.INFO):
@@ -95,7 +109,7 @@ class Events:
 
     def runs_ended(self, runs: Sequence[Run]) -> None:
         for observer in self.observers:
-            self._deliver("observers", partial(observer, runs))
+            self.deliver("observers", partial(observer, runs))
         if self.wanted("run_succeeded"):
             for run in runs:
                 if run.state == SUCCEEDED:

@@ -11,11 +11,16 @@ from django.utils.translation import gettext as _
 from django_tickwheel.engine.definition import MISFIRE_POLICIES, OVERLAP_POLICIES, Definition
 from django_tickwheel.engine.executor import Details
 from django_tickwheel.engine.middleware import needs_schedules
+from django_tickwheel.engine.run import SCHEDULE, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, Task, TaskCursor
 from django_tickwheel.functions import Function, registry
-from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.instants import MILLISECOND, Micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, ScheduleSpec, UnknownTrigger
+
+# A claim precedes its instant by less than this, even with some error in the clocks.
+CLAIM_LEAD: Micros = 100 * MILLISECOND
+SUPERSEDED = "The task was given another time."
 
 
 class UnknownCalendar(BrokenTrigger):
@@ -56,6 +61,7 @@ class LoadedTask:
     def __init__(self, task: Task, calendars: Mapping[str, CalendarRules]) -> None:
         self.id = task.cursor.id
         self.revision = task.cursor.revision
+        self.anchor = task.anchor
         self.definition = definition = task.definition
         self.key = definition.key
         self.group, spec = definition.group, definition.schedule
@@ -84,6 +90,14 @@ def load_tasks(storage: Storage, ids: Collection[int]) -> list[tuple[Task, Loade
     stored = storage.tasks.load(ids)
     calendars = storage.calendars.find({name for task in stored for name in task.definition.schedule.exclude})
     return [(task, LoadedTask(task, calendars)) for task in stored]
+
+
+def is_superseded(run: Run, task: LoadedTask, cursor: TaskCursor) -> bool:
+    """Whether its task is a one-off that was given another time after this run was claimed."""
+    if run.origin != SCHEDULE or task.problem or not task.schedule.one_off:
+        return False
+    claimed_before = (run.started_at or 0) < task.anchor + CLAIM_LEAD
+    return cursor.next_at is not None or (claimed_before and run.scheduled_for != task.schedule.first(0))
 
 
 def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> None:

@@ -66,12 +66,20 @@ def find_due_instants(
     return DueInstants(first, last, due_at, following, misfire)
 
 
-def missed_run(
-    task_id: int, definition: Definition, first: Micros, count: int, exact: bool, reason: str, now: Micros
+def unrun_instants(
+    task_id: int,
+    definition: Definition,
+    first: Micros,
+    count: int,
+    exact: bool,
+    reason: str,
+    now: Micros,
+    state: str = MISSED,
 ) -> Run:
+    """One row that stands for all of them."""
     run = Run(task_id, definition.key, definition.group, first, first)
     run.instants = count
-    return run.close(MISSED, reason if exact else f"{reason} The count of instants is a lower bound.", now)
+    return run.close(state, reason if exact else f"{reason} The count of instants is a lower bound.", now)
 
 
 def _elapsed(

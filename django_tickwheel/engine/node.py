@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 
 from django.core.exceptions import ImproperlyConfigured
 
+from django_tickwheel.engine import environment
 from django_tickwheel.engine.dispatch.bulk_recorder import BulkRecorder
 from django_tickwheel.engine.dispatch.capacity import Capacity
 from django_tickwheel.engine.dispatch.claims import Claims, Report
@@ -27,11 +28,13 @@ from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.executor import Executor, Reporter
 from django_tickwheel.engine.heartbeat import Heartbeat
 from django_tickwheel.engine.maintenance.live_reports import LiveReports
+from django_tickwheel.engine.maintenance.mailer import Mailer
 from django_tickwheel.engine.maintenance.maintenance import Maintenance
 from django_tickwheel.engine.maintenance.rescue import Rescuer
+from django_tickwheel.engine.maintenance.stuck_runs import StuckRuns
 from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.engine.parking import Parking
-from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.storage import NodeInfo, NodeProgress, Storage
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import Micros
@@ -74,15 +77,27 @@ class Node:
         self.capacity = Capacity(lambda kind: make_executor(kind, reporter))
         self.bulk_recorder = BulkRecorder(storage, self.me.name, events, wake)
         self.parking = Parking(storage, self.me, events)
-        self.heartbeat = Heartbeat(storage, self.me, lambda: self.dispatcher.progress(), wake)
+        self.heartbeat = Heartbeat(storage, self.me, self._progress, wake)
         self.dispatcher: Dispatcher = Dispatcher(
             storage, self.heartbeat, self.capacity, claims, self.bulk_recorder, events, self.parking.request
         )
         live_reports = LiveReports(storage, self.me.name, claims.calls)
-        self.maintenance = Maintenance(storage, self.me, events, live_reports, self.parking, self._reconcile)
+        self._stuck_runs = StuckRuns(storage, self.me.name, events, claims.under_way)
+        self.mailer = Mailer(storage, self.me.name, events)
+        self.maintenance = Maintenance(
+            storage,
+            self.me,
+            events,
+            live_reports,
+            self.parking,
+            self._stuck_runs,
+            self.mailer,
+            self._reconcile,
+        )
         self._rescuer = Rescuer(storage, self.me.name, self._rescue, self.maintenance.request_reconcile)
 
     def join(self) -> None:
+        environment.check_or_name(self.storage)
         self.storage.prepare()
         self.heartbeat.beat()
         try:
@@ -118,6 +133,10 @@ class Node:
             self.events.send(
                 Event(name, f"Scheduler {self.me.name} {verb} with {active} active tasks", details)
             )
+
+    def _progress(self) -> NodeProgress:
+        stuck = self._stuck_runs
+        return self.dispatcher.progress()._replace(stuck=stuck.ids, all_stuck=stuck.fill_workers)
 
     def _rescue(self, reports: list[Report]) -> None:
         self.dispatcher.rescue(reports)

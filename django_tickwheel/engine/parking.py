@@ -145,4 +145,4 @@ def _fail_instant(changes: Changes, request: ParkRequest, cursor: TaskCursor) ->
     cursor.serve(instant)
     changes.save_ended(run.close(FAILED, storable(request.problem), changes.now))
     changes.runs.flush()  # The event needs the run's id.
-    changes.events += alerts.count_failure(task.definition, cursor, run)
+    changes.events += alerts.count_failure(task, cursor, run)

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel import values
 from django_tickwheel.conf import Config, QueueRules, get_config
+from django_tickwheel.engine.holds import Holds, held_until
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import MINUTE, Micros
 
@@ -60,6 +61,11 @@ def paced_queues(
     """
     limited = {name for name, rules in rules_in_force(config, live_limits).items() if any(rules)}
     return sorted(limited and {name for queues in served for name in queues} & limited)
+
+
+def held_queues(config: Config, holds: Holds, since: Micros) -> list[str]:
+    """Those that have been on hold at any time since then."""
+    return [name for name in config.queues if held_until(holds, name) > since]
 
 
 class RecentStarts:

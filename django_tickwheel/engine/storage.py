@@ -11,6 +11,7 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, clock_or_substitute
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.run import Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.instants import Micros
@@ -24,9 +25,13 @@ Locking = Literal["wait", "skip"]
 
 
 class Limit(NamedTuple):
+    """What is set for all nodes."""
+
     runs: int | None
     policy: str
     queues: Mapping[str, int | None] = {}  # These limits were set while running.
+    holds: Holds = {}
+    environment: str = ""
 
 
 class Audit(NamedTuple):
@@ -37,6 +42,16 @@ class Audit(NamedTuple):
     actor: str
     changes: dict[str, Any]
     note: str
+
+
+class Alert(NamedTuple):
+    created_at: Micros
+    kind: str  # This is the name of its signal.
+    task_key: str
+    run_id: int | None
+    reason: str
+    details: dict[str, Any]
+    unsent: bool  # It is yet to be mailed.
 
 
 class StoredCalendar(NamedTuple):
@@ -64,6 +79,8 @@ class NodeProgress(NamedTuple):
     dispatched_at: Micros  # The loop last came round without an error then.
     recorded_until: Micros  # The outcome of every run that ended before this has been written.
     running: int
+    stuck: Sequence[int] = ()  # These runs have outlasted `warn_after`.
+    all_stuck: bool = False
 
 
 class TaskStore(ABC):
@@ -186,6 +203,10 @@ class RunStore(ABC):
         """
 
     @abstractmethod
+    def queued_after(self, since: Mapping[int, Micros], depth: int) -> list[Run]:
+        """Each of these tasks' first queued runs that are ready later than that, but for backfills."""
+
+    @abstractmethod
     def ready_groups(self) -> dict[RunGroup, Micros]:
         """Each group that has a ready run, and when its first may be claimed."""
 
@@ -231,7 +252,7 @@ class NodeStore(ABC):
 
     @abstractmethod
     def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
-        """With `last_beat`, only if it has not beaten since."""
+        """With `last_beat` it is lost, but only if it has not beaten since."""
 
     @abstractmethod
     def heartbeats(self) -> dict[str, Micros]:
@@ -259,6 +280,12 @@ class NodeStore(ABC):
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None: ...
 
     @abstractmethod
+    def write_holds(self, holds: Holds) -> None: ...
+
+    @abstractmethod
+    def write_environment(self, name: str) -> None: ...
+
+    @abstractmethod
     def lock(self, name: str, lock: Locking) -> str | None:
         """Take a lock that only nodes use, so that no open transaction of the project can hold them up.
 
@@ -267,6 +294,18 @@ class NodeStore(ABC):
 
     @abstractmethod
     def write_state(self, lock_name: str, state: str) -> None: ...
+
+
+class AlertStore(ABC):
+    @abstractmethod
+    def add(self, alerts: Sequence[Alert]) -> None: ...
+
+    @abstractmethod
+    def unsent(self, limit: int) -> dict[int, Alert]:
+        """The oldest, by id."""
+
+    @abstractmethod
+    def mark_sent(self, ids: Collection[int]) -> None: ...
 
 
 class CalendarStore(ABC):
@@ -292,6 +331,7 @@ class Storage(ABC):
     runs: RunStore
     nodes: NodeStore
     calendars: CalendarStore
+    alerts: AlertStore
 
     # Other processes may write to a shared storage, so it is polled, and claims are made ahead of time.
     # An unshared one answers `TaskStore.due` with whatever has changed since the last call.
@@ -359,7 +399,7 @@ class Storage(ABC):
         """Whether the error says only that someone else held a lock for too long."""
 
     @abstractmethod
-    def prune(self) -> Iterator[tuple[str, int]]:
+    def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         """Delete what is past its retention. Each item is one small batch: what kind, and how many."""
 
     def now(self) -> Micros:

@@ -1,8 +1,9 @@
 """The unfinished runs of a locked task, and the one rule for which of them are blocked.
 
 The rule: of a task's queued runs, in order, as many are ready as `max_instances` leaves room for beside
-the running ones. The rest are blocked, so that nodes never have to look at them. Whoever adds or ends a
-run, or edits the task, holds the task's lock and applies the rule with `TaskRuns.line_up`.
+the running ones. The rest are blocked, so that nodes never have to look at them. The order is by time, but
+a backfill yields to whatever else is due. Whoever adds or ends a run, or edits the task, holds the task's
+lock and applies the rule with `TaskRuns.line_up`.
 
 Only two things happen without that lock, and neither breaks the rule: a node claims a ready run, or it
 records the success of a routine one. So those two kinds of row are locked here before they are touched.
@@ -14,7 +15,7 @@ from sys import maxsize
 
 from django_tickwheel.engine.changes import Changes, RunChanges
 from django_tickwheel.engine.definition import Definition
-from django_tickwheel.engine.run import BLOCKED, MANUAL, QUEUED, READY, RUNNING, Run
+from django_tickwheel.engine.run import BACKFILL, BLOCKED, MANUAL, QUEUED, READY, RUNNING, Run
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.engine.task import PAUSED, TaskCursor
 from django_tickwheel.instants import Micros
@@ -68,6 +69,7 @@ class TaskRuns:
                     changes.save_flags(run)
         free = (self.definition.max_instances or maxsize) - len(self.running)
         queued, self.queued = sorted(self.queued, key=_in_order), []
+        queued.sort(key=lambda run: run.origin == BACKFILL or run.ready_at > now)
         for run in queued:
             if run.id in self._unlocked:
                 start = None
@@ -108,7 +110,8 @@ def read_task_runs(
         by_depth[None if whole else _depth(cursor, definition)].append(cursor.id)
     runs: dict[int | None, list[Run]] = defaultdict(list)
     for depth, ids in by_depth.items():
-        for run in store.unfinished(ids, depth):
+        heads = store.unfinished(ids, depth)
+        for run in heads + (_behind_backfills(store, heads, depth) if depth else []):
             runs[run.task_id].append(run)
     if not runs:
         return {}
@@ -146,6 +149,16 @@ def line_up_whole(changes: Changes, tasks: Collection[tuple[TaskCursor, Definiti
 def is_held(run: Run, cursor: TaskCursor) -> bool:
     """Whether the task's state keeps the run from starting. A pause lets those of `run_now` through."""
     return cursor.parked or (cursor.state == PAUSED and run.origin != MANUAL)
+
+
+def _behind_backfills(store: RunStore, heads: list[Run], depth: int) -> list[Run]:
+    """The runs that go ahead of a backfill, though they lie behind it in their queues."""
+    since: dict[int, Micros] = {}
+    for run in heads:
+        if run.origin == BACKFILL and run.task_id and run.state != RUNNING:
+            since[run.task_id] = min(run.ready_at, since.get(run.task_id, maxsize))
+    known = {run.id for run in heads} if since else set()
+    return [run for run in store.queued_after(since, depth) if run.id not in known] if since else []
 
 
 def _holds_runs(cursor: TaskCursor) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from django_tickwheel.engine.queues import held_queues
 from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.functions import registry
@@ -17,10 +18,13 @@ class Unserved(NamedTuple):
 
 def find_unserved(storage: Storage, now: Micros, nodes: Sequence[NodeInfo]) -> list[Unserved]:
     """The groups whose first ready run has waited `OVERDUE_AFTER` for one of these nodes, in vain."""
+    cutoff = now - storage.config.overdue_after
+    late = {group: since for group, since in storage.runs.ready_groups().items() if since < cutoff}
+    held = held_queues(storage.config, storage.nodes.read_limit().holds, cutoff) if late else []
     return [
         Unserved(group, since, reason)
-        for group, since in storage.runs.ready_groups().items()
-        if since < now - storage.config.overdue_after and (reason := why_unserved(storage, group, nodes))
+        for group, since in late.items()
+        if group.queue not in held and (reason := why_unserved(storage, group, nodes))
     ]
 
 

@@ -4,16 +4,21 @@ from typing import Any, Self
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.conf import get_config
+from django_tickwheel.conf import Config, get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models.fields import InstantField, KeyField
 
 
 class NodeQuerySet(models.QuerySet[Any]):
-    def live(self, now: datetime | None = None) -> Self:
-        since = (to_micros(now) if now else current_time()) - get_config().lost_after
-        return self.filter(stopped_at=None, heartbeat_at__gte=to_datetime(since))
+    def live(self, now: datetime | None = None, config: Config | None = None) -> Self:
+        """A heartbeat from the future was written by a wrong clock, and says nothing of the present."""
+        instant, config = to_micros(now) if now else current_time(), config or get_config()
+        beats = (instant - config.lost_after, instant + max(config.lost_after, config.overdue_after))
+        return self.filter(stopped_at=None, heartbeat_at__range=list(map(to_datetime, beats)))
+
+    def stuck_run_ids(self) -> list[int]:
+        return [run_id for ids in self.values_list("stuck", flat=True) for run_id in ids]
 
 
 class Node(models.Model):

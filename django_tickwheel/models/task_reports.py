@@ -4,14 +4,15 @@ from datetime import datetime
 from typing import Any, Self
 
 from django.db import models, router
-from django.db.models import Exists, Expression, OuterRef, Subquery
+from django.db.models import Exists, Expression, OuterRef, Q, Subquery
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.queues import paced_queues
+from django_tickwheel.engine.holds import read_holds
+from django_tickwheel.engine.queues import held_queues, paced_queues
 from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
-from django_tickwheel.engine.task import ACTIVE
-from django_tickwheel.instants import span_to_micros, to_micros
+from django_tickwheel.engine.task import ACTIVE, FINISHED, RETIRED
+from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.triggers import parse_duration
@@ -30,7 +31,8 @@ class TaskReports(models.QuerySet[Any]):
     def overdue(self, now: datetime | None = None) -> Self:
         """Tasks with an instant or a waiting run that nobody has served for `OVERDUE_AFTER`.
 
-        A run that waits its turn under its queue's limit or rate is being served.
+        A run that waits its turn under its queue's limit or rate is being served, and time on hold
+        does not count.
         """
         since = (to_micros(now) if now else current_time()) - get_config().overdue_after
         tasks, runs = self.model._base_manager, self._runs
@@ -38,16 +40,28 @@ class TaskReports(models.QuerySet[Any]):
         unstarted = runs.filter(status=QUEUED, task__isnull=False, claimable_at__lt=since).exclude(
             task__in=busy
         )
-        unstarted = unstarted.exclude(queue__in=self._paced_queues(now))
+        paced, held = self._excused_queues(now, since)
+        due = tasks.filter(due_at__lt=since).exclude(queue__in=held)
+        unstarted = unstarted.exclude(queue__in=[*paced, *held])
         # Each part has an index of its own, which one condition with OR could not use.
-        ids = (
-            tasks.filter(due_at__lt=since)
-            .values("pk")
-            .union(
-                tasks.filter(parked=True, next_at__lt=since).values("pk"), unstarted.values("task"), all=True
-            )
+        ids = due.values("pk").union(
+            tasks.filter(parked=True, next_at__lt=since).values("pk"), unstarted.values("task"), all=True
         )
         return self.filter(pk__in=_Materialized(ids))
+
+    def ahead_of_clock(self, now: datetime | None = None) -> Self:
+        """Tasks that wait for a time which a wrong clock took for the present.
+
+        A one-off that ran early is not among them, as it is done.
+        """
+        future = (to_micros(now) if now else current_time()) + get_config().overdue_after
+        ran = Exists(
+            self._runs.filter(
+                task=OuterRef("pk"), started_at__isnull=False, scheduled_for__gt=to_datetime(future)
+            )
+        )
+        ahead = self.filter(Q(served_at__gt=future) | Q(anchor__gt=future)).exclude(state=RETIRED)
+        return ahead.exclude(Q(trigger="date") & (ran | Q(state=FINISHED, served_at__lte=future)))
 
     def failing(self, at_least: int = 1) -> Self:
         """Tasks whose latest instants failed, the longest streak first."""
@@ -70,11 +84,13 @@ class TaskReports(models.QuerySet[Any]):
         )
         return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
 
-    def _paced_queues(self, now: datetime | None) -> list[str]:
+    def _excused_queues(self, now: datetime | None, since: Micros) -> tuple[list[str], list[str]]:
+        """Those that are paced, and those that have been on hold since then."""
         alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
-        live_limits = Cluster.objects.using(alias).values_list("queue_limits", flat=True).first()
+        limits, holds = Cluster.objects.using(alias).values_list("queue_limits", "holds").first() or ({}, {})
         served = Node.objects.using(alias).live(now).values_list("queues", flat=True)
-        return paced_queues(get_config(), live_limits or {}, served)
+        config = get_config()
+        return paced_queues(config, limits or {}, served), held_queues(config, read_holds(holds), since)
 
     @property
     def _runs(self) -> Any:

@@ -2,17 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import QuerySet
 
 from django_tickwheel.api import scheduler
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.engine.run import RUNNING
 from django_tickwheel.engine.storage import NodeInfo
 from django_tickwheel.engine.unserved import find_unserved
-from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime
-from django_tickwheel.models import Node, PeriodicTask
-from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.instants import MINUTE, SECOND, Micros, in_utc, to_datetime
+from django_tickwheel.models import Node, PeriodicTask, TaskRun
+from django_tickwheel.monitoring.write_probe import why_unwritable
 
 MOST_COUNTED = 10_000
 _NAMED = 5
+_RECENT_BEAT = timedelta(seconds=3)
+_LONGEST_MAIL_DELAY: Micros = 10 * MINUTE  # A digest may wait for half of this.
+_AHEAD = (
+    "Tasks that are ahead of the clock, and silent until it catches up: {}. Either the clock is behind, or "
+    "it was ahead. Once it is right, run `manage.py tickwheel fix-clock`."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +34,18 @@ class NodeHealth:
     heartbeat_at: datetime
     dispatched_at: datetime
     hung: bool
+    all_stuck: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
     problems: list[str]
-    nodes: list[NodeHealth] = field(default_factory=list)  # the live ones
-    overdue: int = 0  # at most MOST_COUNTED
+    nodes: list[NodeHealth] = field(default_factory=list)  # These are the live ones.
+    overdue: int = 0  # This and the next two are at most MOST_COUNTED.
+    stuck: int = 0
+    ahead_of_clock: int = 0
+    writable: bool = True
+    notes: list[str] = field(default_factory=list)  # These are worth knowing, but are no fault.
 
     @property
     def status(self) -> str:
@@ -42,25 +58,65 @@ def check_health(host: str | None = None) -> Health:
     if not storage.shared:
         return Health(["The scheduler is on memory storage, which cannot be watched from outside."])
     now = to_datetime(instant := storage.now())
-    nodes = _live_nodes(now, host)
-    problems = [
-        f"The dispatch loop of node {node.name} has stood still for "
-        f"{(now - node.dispatched_at).total_seconds():,.0f} s."
-        for node in nodes
-        if node.hung
-    ]
+    live = Node.objects.using(storage.alias).live(now)
+    nodes = _described(live if host is None else live.filter(host=host))
+    notes = [*map(str, scheduler.holds()), *_clock_difference(instant)]
+    # Heartbeats show that the database can be written. Without them it may be to blame.
+    if not any(now - node.heartbeat_at < _RECENT_BEAT and not node.hung for node in nodes) and (
+        cause := why_unwritable(storage.alias)
+    ):
+        return Health([f"The database cannot be written: {cause}"], nodes, writable=False, notes=notes)
+    problems = _node_problems(nodes, now, host)
+    if host is not None:
+        return Health(problems, nodes, notes=notes)
+    tasks, runs = PeriodicTask.objects.using(storage.alias), TaskRun.objects.using(storage.alias)
+    overdue, ahead = _keys(tasks.overdue(now), "key"), _keys(tasks.ahead_of_clock(now), "key")
+    stuck = _keys(runs.filter(pk__in=live.stuck_run_ids(), status=RUNNING), "task_key")
+    problems += _listed("Overdue tasks: {}.", overdue) + _listed("Runs past their warn_after: {}.", stuck)
+    problems += _listed(_AHEAD, ahead) + _unserved_work(instant, storage.nodes.live(instant))
+    problems += _unsent_alerts(instant)
+    return Health(problems, nodes, len(overdue), len(stuck), len(ahead), notes=notes)
+
+
+def _node_problems(nodes: list[NodeHealth], now: datetime, host: str | None) -> list[str]:
     if not nodes:
         where = "" if host is None else f" on {host}"
-        problems.append(f"No node is running{where}. Start one with `manage.py runscheduler`.")
-    if host is not None:
-        return Health(problems, nodes)
-    overdue = PeriodicTask.objects.using(write_alias()).overdue(now)
-    keys = list(overdue.values_list("key", flat=True)[:MOST_COUNTED])
-    if keys:
-        count = f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''}"
-        named = ", ".join(sorted(keys)[:_NAMED]) + (", ..." if len(keys) > _NAMED else "")
-        problems.append(f"Overdue tasks: {count} ({named}).")
-    return Health(problems + _unserved_work(instant, storage.nodes.live(instant)), nodes, len(keys))
+        return [f"No node is running{where}. Start one with `manage.py runscheduler`."]
+    return [
+        f"The dispatch loop of node {node.name} has stood still for "
+        f"{(now - node.dispatched_at).total_seconds():,.0f} s."
+        if node.hung
+        else f"The workers of node {node.name} are all held by runs that are past their warn_after."
+        for node in nodes
+        if node.hung or node.all_stuck
+    ]
+
+
+def _keys(rows: QuerySet[Any], column: str) -> list[str]:
+    return list(rows.values_list(column, flat=True)[:MOST_COUNTED])
+
+
+def _listed(problem: str, keys: list[str]) -> list[str]:
+    count = f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''}"
+    names = sorted(set(keys))
+    named = ", ".join(names[:_NAMED]) + (", ..." if len(names) > _NAMED else "")
+    return [problem.format(f"{count} ({named})")] if keys else []
+
+
+def _clock_difference(now: Micros) -> list[str]:
+    """Nodes go by the database's clock alone, and nothing here can tell which of the two is right."""
+    if abs(ahead := now - current_time()) < MINUTE:
+        return []
+    side = "ahead of" if ahead > 0 else "behind"
+    return [f"The database's clock, which nodes go by, is {abs(ahead) / SECOND:,.0f} s {side} this host's."]
+
+
+def _unsent_alerts(now: Micros) -> list[str]:
+    return [
+        f"Alerts have waited {(now - alert.created_at) / SECOND:,.0f} s to be mailed. See a node's log."
+        for alert in scheduler.storage.alerts.unsent(1).values()
+        if now - alert.created_at > _LONGEST_MAIL_DELAY
+    ]
 
 
 def _unserved_work(now: Micros, nodes: Sequence[NodeInfo]) -> list[str]:
@@ -74,11 +130,16 @@ def _unserved_work(now: Micros, nodes: Sequence[NodeInfo]) -> list[str]:
     return problems
 
 
-def _live_nodes(now: datetime, host: str | None) -> list[NodeHealth]:
-    live = Node.objects.using(write_alias()).live(now).order_by("name")
-    if host is not None:
-        live = live.filter(host=host)
+def _described(nodes: QuerySet[Any]) -> list[NodeHealth]:
     return [
-        NodeHealth(n.name, n.workers, n.running, in_utc(n.heartbeat_at), in_utc(n.dispatched_at), n.is_hung)
-        for n in live.defer("functions", "triggers", "declarations")
+        NodeHealth(
+            n.name,
+            n.workers,
+            n.running,
+            in_utc(n.heartbeat_at),
+            in_utc(n.dispatched_at),
+            n.is_hung,
+            n.all_stuck,
+        )
+        for n in nodes.order_by("name").defer("functions", "triggers", "declarations")
     ]

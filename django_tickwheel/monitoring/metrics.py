@@ -12,10 +12,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from django_tickwheel.api import scheduler
+from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, MISSED, QUEUED, RUNNING, SKIPPED
 from django_tickwheel.engine.task import ACTIVE, RETIRED
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
-from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models import Alert, PeriodicTask, TaskRun
 from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.snapshots import QueueSnapshot
 from django_tickwheel.storage.database.connections import write_alias
@@ -92,6 +93,13 @@ def _cluster_metrics() -> Iterator[Metric]:
     )
     yield _gauge("workers", "Worker threads of live nodes.", sum(node.workers for node in health.nodes))
     yield _gauge("tasks_overdue", "Tasks that nobody is serving, up to 10,000.", health.overdue)
+    yield _gauge("runs_stuck", "Runs that have outlasted their warn_after.", health.stuck)
+    yield _gauge("tasks_ahead_of_clock", "Tasks that a wrong clock has silenced.", health.ahead_of_clock)
+    yield _gauge("database_writable", "0 if the database refuses writes.", health.writable)
+    ahead = (scheduler.storage.now() - current_time()) / SECOND
+    yield _gauge("clock_offset_seconds", "How far the database's clock is ahead of this host's.", ahead)
+    unsent = Alert.objects.using(write_alias()).filter(unsent=True)[:MOST_RUNS_COUNTED].count()
+    yield _gauge("alerts_unsent", "Alerts that wait to be mailed, up to 100,000.", unsent)
     if health.nodes:
         oldest = min(node.dispatched_at for node in health.nodes).timestamp()
         yield _gauge("dispatch_timestamp_seconds", "The last dispatch of the slowest live node.", oldest)
@@ -113,6 +121,7 @@ def _queue_metrics(queues: Collection[QueueSnapshot], now: datetime) -> Iterator
         lambda queue: max(0, (now - (queue.waiting_since or now)).total_seconds()),
     )
     yield gauges("limit", "The limit in force.", lambda queue: queue.limit or float("inf"))
+    yield gauges("held", "1 while it is on hold.", lambda queue: queue.held)
     yield gauges("nodes", "Live nodes that serve it.", lambda queue: len(queue.nodes))
 
 

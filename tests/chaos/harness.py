@@ -29,7 +29,7 @@ def play(instants, faults, seed, *, rate, guard=True, patience=180):
         site.sql(project.JOURNAL)
         site.sql(jobs.JOURNAL)
         wait_until(lambda: len(fleet.joined()) == 3, 60, explain=fleet.nodes[0].output)
-        seconds = instants / rate * 1.02 + 0.5  # paused tasks owe nothing
+        seconds = instants / rate * 1.02 + 0.5
         editor = site.start_python(f"import editor; editor.main({rate}, {seconds}, {seed})")
         (period,) = wait_until(lambda: site.lines("period"), 60, explain=editor.output)
         start, end = map(int, period.split())

@@ -209,13 +209,12 @@ def journalled(key, origin, step):
 def edit(number, end, action):
     key = key_of(number)
     history = sql("SELECT origin, step FROM journal WHERE key = %s ORDER BY id", key)
-    origin, step = next(grid for grid in reversed(history) if grid[1])
-    if not history[-1][1]:
-        with journalled(key, origin, step):
-            scheduler.resume(key)
+    origin, step = history[-1]
+    # A pause is not journalled, as its instants have to be accounted for like any others.
+    if scheduler.get(key).state == "paused":
+        scheduler.resume(key)
     elif action == "pause":
-        with journalled(key, origin, None):
-            scheduler.pause(key)
+        scheduler.pause(key)
     elif action == "run_now":
         scheduler.run_now(key)
     elif action == "arguments":

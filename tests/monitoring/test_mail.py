@@ -1,16 +1,21 @@
+import re
 from email import message_from_bytes, policy
+from types import SimpleNamespace
 
 import django
 import pytest
+from django.core.mail.backends.locmem import EmailBackend
 
-from django_tickwheel.monitoring import mail
+from django_tickwheel import scheduler
+from django_tickwheel.monitoring.health import check_health
+from django_tickwheel.testing import Simulation
 from tests.shop.tasks import failing, work
+from tests.support.rig import after
 
 
 @pytest.fixture(autouse=True)
 def admins(settings):
     settings.ADMINS = ["ops@example.com"] if django.VERSION >= (6,) else [("Ops", "ops@example.com")]
-    mail.connect()
 
 
 def subjects(outbox):
@@ -65,10 +70,90 @@ def test_a_key_stays_text_in_the_subject(db_rig, mailoutbox, key, shown):
     assert f"Task: {key}" in mailoutbox[0].body
 
 
-def test_mail_that_cannot_be_sent_is_logged_and_stops_nothing(rig, settings, caplog):
-    settings.ADMINS, rig.expects_errors = [7], True
-    rig.scheduler.add("billing", work, kwargs={"fail": True}, interval="1m", critical=True, alert_after=1)
+@pytest.fixture
+def mail_server(monkeypatch):
+    """While `down` is set, the mail backend raises as the SMTP one would."""
+    server, send = SimpleNamespace(down=True), EmailBackend.send_messages
+
+    def send_unless_down(backend, messages):
+        if server.down:
+            raise ConnectionRefusedError("The mail server is down.")
+        return send(backend, messages)
+
+    monkeypatch.setattr(EmailBackend, "send_messages", send_unless_down)
+    return server
+
+
+def test_an_alert_outlives_a_mail_outage_and_a_restart(rig, mailoutbox, mail_server, caplog):
+    rig.expects_errors = True
+    rig.scheduler.add("billing", work, kwargs={"fail": True}, at=rig.now, critical=True)
+    node = rig.start_node()
+    rig.advance("1m")
+    assert "Alerts cannot be mailed, and are kept: The mail server is down." in caplog.messages
+    rig.stop(node)
+    mail_server.down = False
     rig.start_node()
-    rig.advance("2m")
-    assert "The alert about task billing could not be mailed." in caplog.messages
-    assert len(rig.runs("billing")) == 2
+    rig.advance("1m")
+    assert subjects(mailoutbox) == ["Task billing is failing"]
+
+
+def test_health_names_alerts_that_cannot_be_mailed(db_rig, mailoutbox, mail_server):
+    db_rig.expects_errors = True
+    db_rig.scheduler.add("billing", work, kwargs={"fail": True}, at=db_rig.now, critical=True)
+    db_rig.start_node()
+    db_rig.advance("1s")
+    db_rig.advance("11m")
+    assert check_health().problems == ["Alerts have waited 661 s to be mailed. See a node's log."]
+    mail_server.down = False
+    db_rig.advance("6m")
+    assert (check_health().problems, len(mailoutbox)) == ([], 1)
+
+
+def test_a_silent_mail_server_holds_up_alerts_only_for_a_while(rig, mailoutbox):
+    rig.scheduler.add("billing", work, kwargs={"fail": True}, at=rig.now, critical=True)
+    events = rig.start_node().engine.events
+    events.deliver = lambda channel, work: channel == "mail" or work()  # That thread never answers.
+    rig.advance("1s")
+    assert not mailoutbox
+    rig.advance("61s")
+    rig.advance("20s")
+    assert subjects(mailoutbox) == ["Task billing is failing"]
+
+
+def test_a_storm_is_a_few_digests_that_name_each_task_once(db_rig, mailoutbox):
+    keys = [f"task-{number:03}" for number in range(300)]
+    db_rig.scheduler.add_many(
+        {"key": key, "function": work, "kwargs": {"fail": True}, "critical": True, "at": after(f"{i // 10}s")}
+        for i, key in enumerate(keys)
+    )
+    db_rig.start_node()
+    db_rig.start_node()
+    db_rig.advance("40s")
+    assert 2 <= len(mailoutbox) <= 4
+    assert subjects(mailoutbox)[0] == "Task alerts: 10 failing, 0 overdue, 0 recovered"
+    assert sorted(re.findall(r"Task (\S+) is failing", "".join(mail.body for mail in mailoutbox))) == keys
+
+
+@pytest.mark.parametrize(
+    ("options", "address"),
+    [
+        ({"TICKWHEEL": {"SITE_URL": "ops.example.com"}}, "https://ops.example.com"),
+        ({"CSRF_TRUSTED_ORIGINS": ["https://*.example.com", "http://shop:81"]}, "http://shop:81"),
+        ({"ALLOWED_HOSTS": ["localhost", ".example.org"]}, "https://example.org"),
+        ({"ALLOWED_HOSTS": ["*"]}, ""),
+    ],
+)
+def test_a_mail_links_to_the_run(db_rig, mailoutbox, settings, options, address):
+    for name, value in options.items():
+        setattr(settings, name, value)
+    run = db_rig.scheduler.enqueue(work, kwargs={"fail": True}, critical=True)
+    db_rig.start_node()
+    db_rig.advance("1s")
+    assert f"{address}/admin/tickwheel/taskrun/{run.id}/change/" in mailoutbox[0].body.splitlines()
+
+
+def test_a_simulation_sends_the_mail(db, mailoutbox):
+    with Simulation(raise_exceptions=False) as simulation:
+        scheduler.add("billing", work, kwargs={"fail": True}, cron="0 3 * * *", critical=True)
+        simulation.advance("1d")
+    assert subjects(mailoutbox) == ["Task billing is failing"]

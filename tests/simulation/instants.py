@@ -22,7 +22,7 @@ class Owed:
         self.latest = 0
         self.accounted = set()
         self.delay_origins = set()  # every time from which a fixed delay may count
-        self.paused = False
+        self.paused, self.paused_at = False, 0
         self.set_trigger(trigger, now)
 
     def set_trigger(self, trigger, now):
@@ -32,13 +32,20 @@ class Owed:
     def aim(self, now):
         kind, value = self.trigger
         self.delay_origins.add(now)
-        if self.paused or kind == "repeat_after":
+        if kind == "repeat_after" or (self.paused and kind == "at"):
             self.next = None
         elif kind == "at":
             self.next = None if value in self.accounted else value
         else:
             origin = self.anchor if kind == "interval" else 0
-            self.next = origin + ((max(now, self.latest, origin) - origin) // value + 1) * value
+            self.next = (
+                origin
+                + (
+                    (max(now, self.latest, origin, self.paused_at if self.paused else 0) - origin) // value
+                    + 1
+                )
+                * value
+            )
 
     def account(self, first, count):
         """Returns what is wrong with a row for these instants, if anything."""

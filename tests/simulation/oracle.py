@@ -45,8 +45,12 @@ class Row:
         self.claimed_at = self.written_at = self.kwargs = self.queue = None
         self.was_cut_off = False
         self.reached = 0  # the latest time of day that its claim has seen
-        self.started = self.cancel_asked = self.retried = False
+        self.started = self.cancel_asked = self.superseded = self.retried = False
         self.outcome = self.released_at = None
+
+    @property
+    def is_called_off(self):
+        return self.cancel_asked or self.superseded or self.owner.removed
 
     @property
     def is_free(self):
@@ -67,7 +71,7 @@ class Oracle:
         self.clock, self.lost_after = clock, lost_after
         self.tasks, self.rows, self.running = {}, {}, set()
         self.latest_time = 0  # before any step back
-        self.new_job = None
+        self.new_job, self.held = None, set()
         # For all runs together and for a queue: each limit, and since when on the monotonic clock.
         self.limits = {None: [(0, inf)], "narrow": [(0, 2)]}
         self.slow_starts, self.stepped_at = [], -1
@@ -122,7 +126,7 @@ class Oracle:
                 row.was_cut_off = run.status == "lost" and run.reason == "Told to stop."
                 failed.append(row)
         for row in failed:
-            excused = row.owner.removed or row.cancel_asked or not (row.is_free or row.has_retry_left)
+            excused = row.is_called_off or not (row.is_free or row.has_retry_left)
             self.require(row.retried or excused, row, "failed and was not retried")
 
     def started(self, call, node):
@@ -168,6 +172,7 @@ class Oracle:
         elif row.origin == "schedule":
             problem = task.owed.account(row.instant, run.instants)
             self.require(not problem, row, problem)
+            self.require(run.status == "skipped" or not task.owed.paused, row, "was owed while paused")
             # A one-off whose time is past falls due with the edit that lets it run.
             due = max(row.instant, task.edited_at) if task.owed.trigger.kind == "at" else row.instant
             latest = due + task.options["jitter"] * SECOND
@@ -182,7 +187,7 @@ class Oracle:
             allowed = {
                 "running": True,
                 "queued": True,
-                "cancelled": row.cancel_asked or task.removed,
+                "cancelled": row.is_called_off,
                 "skipped": task.options["overlap"] == "replace",
             }.get(run.status)
         elif row.status == "lost":
@@ -193,12 +198,10 @@ class Oracle:
             was_silent = self._silent(row.node) or self.silent_until.get(row.node, -1) >= row.claimed_at
             allowed = was_silent or row.node in self.cut_off
         elif row.started:
-            called_off = row.outcome == "deferred" and (row.cancel_asked or task.removed)
+            called_off = row.outcome == "deferred" and row.is_called_off
             allowed = run.status == row.outcome or (run.status == "cancelled" and called_off)
         else:
-            allowed = run.status == "queued" or (
-                run.status == "cancelled" and (row.cancel_asked or task.removed)
-            )
+            allowed = run.status == "queued" or (run.status == "cancelled" and row.is_called_off)
         happened = f"started: {row.started}, outcome: {row.outcome}"
         self.require(allowed, row, f"went from {row.status} to {run.status} ({happened})")
 
@@ -209,6 +212,7 @@ class Oracle:
         self.running.add(row)
         self.require(not task.removed, row, "was claimed after its task was removed")
         self.require(row.origin == "manual" or not task.owed.paused, row, "was claimed while paused")
+        self.require(not self.held & {None, row.queue}, row, "was claimed while on hold")
         own = sum(other.owner is task for other in self.running)
         self.require(own <= (task.options["max_instances"] or inf), row, "exceeds max_instances")
         for queue in self.limits.keys() & {None, row.queue}:

@@ -12,7 +12,7 @@ from tests.simulation.instants import Owed, Trigger
 from tests.simulation.oracle import Known
 
 EDITS = {"add": 4, "reset": 6, "pause": 2, "resume": 4, "remove": 1, "run_now": 3, "cancel": 3, "limit": 1}
-EDITS |= {"enqueue": 4, "limit_queue": 1}
+EDITS |= {"enqueue": 4, "limit_queue": 1, "hold": 1, "release": 3}
 MISHAPS = {"step_clock": 1, "freeze": 1, "stall": 2, "stop": 1, "join": 4}
 START_DELAYS = [[0], [300, 5 * MILLISECOND], [300, 40 * MILLISECOND, 400 * MILLISECOND, 2 * SECOND]]
 DATABASE_MISHAPS = {"crash": 1, "outage": 1, "hold_row": 2, "prune": 1}
@@ -138,8 +138,15 @@ class World:
         trigger = owed.trigger if options or self.random.random() < 0.5 else self.any_trigger(task)
         options = options or self.any_options()
         self.oracle.note(f"  {task.key} {trigger} {options}")
+        rows = [row for row in self.oracle.rows.values() if row.owner is task and row.origin == "schedule"]
+        if trigger != owed.trigger and "at" in (trigger.kind, owed.trigger.kind):
+            for row in rows:
+                row.superseded = True
         if not self.edit(self.scheduler.reset, task.key, work, **trigger.option(), **options):
             return
+        if trigger != owed.trigger and "at" in (trigger.kind, owed.trigger.kind):
+            for row in rows:
+                self.oracle.require(row.status != "queued", row, "outlived its one-off's time")
         if trigger != owed.trigger:
             self.check_nothing_dropped(task)
             owed.set_trigger(trigger, now)
@@ -149,14 +156,18 @@ class World:
 
     def pause(self, task):
         self.edit(self.scheduler.pause, task.key)
+        if task.owed.paused:
+            return
         if task.owed.trigger.kind != "at":
             self.check_nothing_dropped(task)
         elif task.owed.next is None and self.scheduler.get(task.key).state == "finished":
             return
-        task.owed.paused, task.owed.next = True, None
+        task.owed.paused, task.owed.paused_at = True, self.clock.now()
+        task.owed.aim(self.clock.now())
 
     def resume(self, task):
         if self.edit(self.scheduler.resume, task.key) and task.owed.paused:
+            self.check_nothing_dropped(task)
             task.owed.paused, task.edited_at = False, max(task.edited_at, self.clock.now())
             task.owed.aim(self.clock.now())
 
@@ -186,6 +197,18 @@ class World:
         self.oracle.note(f"limit of narrow {runs}")
         self.edit(self.scheduler.set_queue_limit, "narrow", runs)
         self.oracle.limits["narrow"].append((self.clock.monotonic(), runs or inf))
+
+    def hold(self):
+        queue = self.random.choice([None, "default", "narrow"])
+        self.oracle.note(f"hold {queue}")
+        self.edit(self.scheduler.hold, queue=queue)
+        self.oracle.held.add(queue)
+
+    def release(self):
+        for queue in sorted(self.oracle.held, key=str):
+            self.oracle.note(f"release {queue}")
+            self.oracle.held.remove(queue)
+            self.edit(self.scheduler.release, queue)
 
     def edit(self, call, *args, **options):
         """False if it was refused because a one-off's time is older than the kept history."""
@@ -270,6 +293,7 @@ class World:
                 executor.stalled_until = 0
             node.frozen_until = node.offline_until = 0
         self.step_clock(max(1, self.oracle.latest_time - self.clock.now()))
+        self.release()
         self.limit([None])
         self.limit_queue([None])
         for task in self.tasks:

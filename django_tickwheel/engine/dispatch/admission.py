@@ -8,10 +8,12 @@ from typing import NamedTuple
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.limits import Limits
 from django_tickwheel.engine.dispatch.selection import Selection
+from django_tickwheel.engine.holds import held_until
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.engine.task_runs import Start
+from django_tickwheel.instants import Micros
 
 
 class Admitted(NamedTuple):
@@ -32,13 +34,12 @@ class Admission:
         self._changes = changes
         self._starts = selection.starts
         self._room = selection.room
-        self._limits = limits
+        self._unread_limits = limits
         self._own = own
         self._queues = queues
         self._free_in_queues: dict[str, int] = {}
         self.admitted: list[Admitted] = []
         self.by_queue: Counter[str] = Counter()  # Only queues with a limit or a rate are counted.
-        limits.read_if_stale()
 
     @property
     def skips_instants(self) -> bool:
@@ -49,6 +50,12 @@ class Admission:
     @property
     def limit(self) -> int | None:
         return self._limits.limit.runs
+
+    def is_on_hold(self, group: RunGroup) -> bool:
+        return group.queue in self._limits.held
+
+    def held_until(self, group: RunGroup) -> Micros:
+        return held_until(self._limits.limit.holds, group.queue)
 
     def is_limited(self, group: RunGroup) -> bool:
         return self._limits.restricts(group.queue)
@@ -104,11 +111,19 @@ class Admission:
     def _free(self, queue: str) -> int:
         """The strictest limit wins."""
         free = (self._free_under_limit or 0) - len(self.admitted)
+        if queue in self._limits.held:
+            return 0
         if free <= 0 or queue not in self._limits.queues:
             return free
         if queue not in self._free_in_queues:
             self._free_in_queues[queue] = self._limits.lock_and_count_free_in(queue)
         return min(free, self._free_in_queues[queue] - self.by_queue[queue])
+
+    @cached_property
+    def _limits(self) -> Limits:
+        """They are read afresh before any claim, so that a hold or a limit binds from its commit."""
+        self._unread_limits.read()
+        return self._unread_limits
 
     @cached_property
     def _free_under_limit(self) -> int | None:

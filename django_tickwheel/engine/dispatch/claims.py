@@ -68,6 +68,10 @@ class Claims:
         """Other threads may call this."""
         return [claim.call for claim in list(self._under_way.values())]
 
+    def under_way(self) -> list[tuple[Run, Call]]:
+        """Other threads may call this too."""
+        return [(claim.run, claim.call) for claim in list(self._under_way.values())]
+
     def early_runs(self) -> list[Run]:
         return [claim.run for claim in self._early]
 

@@ -1,4 +1,4 @@
-"""The limits that hold over all nodes: the global one, and each queue's limit and rate.
+"""The limits that hold over all nodes: the global one, each queue's limit and rate, and holds.
 
 A node guesses at them to choose its work. It counts for certain in the transaction, under a lock.
 """
@@ -9,10 +9,13 @@ from sys import maxsize
 
 from django_tickwheel.conf import QueueRules
 from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.environment import why_foreign
+from django_tickwheel.engine.fault_log import FaultLog
+from django_tickwheel.engine.holds import is_on_hold
 from django_tickwheel.engine.queues import RecentStarts, rules_in_force
 from django_tickwheel.engine.run import RUNNING, Run
 from django_tickwheel.engine.storage import Limit, Storage
-from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.instants import MILLISECOND, Micros
 
 _GLOBAL = ""  # No queue has this name.
 _LOCK_RETRY: Micros = 2 * MILLISECOND
@@ -26,7 +29,11 @@ class Limits:
         self._clock = storage.clock
         self.limit = Limit(None, "block")
         self.queues: dict[str, QueueRules] = {}  # These are the queues that have a limit or a rate.
+        self.held: frozenset[str] = frozenset()  # Nothing may start in these queues.
         self._read_at = LONG_AGO
+        self._foreign = FaultLog(
+            self._clock, "This node starts nothing", "This node serves the database again.", tolerated=0
+        )
         self._full_until: dict[str, Monotonic] = {}
         self._spent_until: dict[str, Monotonic] = {}  # Their rates allow no start before then.
         self._own_runs: dict[str, set[int]] = defaultdict(set)
@@ -38,18 +45,26 @@ class Limits:
         return self.limit.runs is not None
 
     def restricts(self, queue: str) -> bool:
-        return self.limit.runs is not None or queue in self.queues
+        return self.limit.runs is not None or queue in self.queues or queue in self.held
 
     def read(self) -> None:
+        config, is_first = self._storage.config, self._read_at == LONG_AGO
         limit, self._read_at = self._storage.nodes.read_limit(), self._clock.monotonic()
-        rules = rules_in_force(self._storage.config, limit.queues)
-        if limit != self.limit:
-            self._full_until.clear()
+        # The database may have been replaced by another environment's under a running node.
+        if foreign := why_foreign(limit.environment, config.environment):
+            self._foreign.failed(foreign)
+        if limit == self.limit and not is_first:
+            return
+        if not foreign:
+            self._foreign.succeeded()
+        self._full_until.clear()
+        rules = rules_in_force(config, limit.queues)
         self.limit, self.queues = limit, {name: each for name, each in rules.items() if any(each)}
+        self.held = frozenset(name for name in rules if foreign or is_on_hold(limit.holds, name))
 
-    def read_if_stale(self) -> None:
-        """An idle node does not poll them, and a stalled one could not."""
-        if self._clock.since(self._read_at) > SECOND:
+    def read_if_they_may_bind(self) -> None:
+        """A transaction finds a new restriction by itself. Only a poll can find that one has been lifted."""
+        if self.is_global or self.queues or self.held:
             self.read()
 
     # The guesses are upper bounds. They save asking the storage about more.

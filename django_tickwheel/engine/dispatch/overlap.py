@@ -6,13 +6,14 @@ from django_tickwheel.engine import alerts
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.claims import Claims
 from django_tickwheel.engine.loaded_task import LoadedTask
-from django_tickwheel.engine.run import SCHEDULE, SKIPPED, Run
+from django_tickwheel.engine.run import BACKFILL, SCHEDULE, SKIPPED, Run
 from django_tickwheel.engine.task import OVERDUE_ALERT
 from django_tickwheel.engine.task_runs import TaskRuns
-from django_tickwheel.instants import MILLISECOND, Micros
+from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger
 
 _CLOCK_ERROR: Micros = 100 * MILLISECOND
+_LATE: Micros = SECOND
 
 
 class Overlap:
@@ -48,15 +49,34 @@ class Overlap:
     def apply_policy(self, task: LoadedTask, runs: TaskRuns, new: Run) -> str:
         """Returns why the new run is skipped, or nothing if it is to wait."""
         policy = task.definition.overlap
+        # A one-off has no later instant to make up for a skipped one.
+        if (task.schedule.one_off and policy != "replace") or self._is_behind_past_work(task, runs):
+            policy = "queue"
         self._alert_if_stuck(task, runs, new.scheduled_for)
         if policy == "skip":
             return "An earlier run was still going."
-        if policy == "queue_one" and runs.queued:
+        if policy == "queue_one" and any(run.origin != BACKFILL for run in runs.queued):
             return "An earlier run was still going, and another was already waiting."
         if policy == "replace":
             self._replace(runs)
         new.reason = "Waiting for an earlier run to end."
         return ""
+
+    def _is_behind_past_work(self, task: LoadedTask, runs: TaskRuns) -> bool:
+        """Whether a backfill or a catch-up is in the way, or a run that had to wait for one.
+
+        The policy is for runs that outlast their period. It must not make the present pay for the past.
+        """
+        period, now = task.period or 0, self._changes.now
+        for run in runs.running:
+            if run.origin == BACKFILL:
+                return True
+            if run.origin == SCHEDULE and run.attempt == 1 and (started_at := run.started_at):
+                late = started_at - run.ready_at
+                is_catching_up = late < period or task.definition.misfire == "all"
+                if late > _LATE and is_catching_up and now - started_at < period:
+                    return True
+        return False
 
     def _replace(self, runs: TaskRuns) -> None:
         oldest = min(runs.running, key=lambda run: (run.cancel_requested, run.id))

@@ -1,7 +1,6 @@
 """Asks the storage what other processes have changed: due tasks, ready runs and the limits."""
 
 from collections import Counter
-from collections.abc import Collection
 
 from django_tickwheel.engine.clock import LONG_AGO
 from django_tickwheel.engine.dispatch.due_tasks import DueTasks
@@ -31,7 +30,7 @@ class Poller:
         due_tasks: DueTasks,
         ready: ReadyGroups,
         limits: Limits,
-        queues: Collection[str],
+        queues: frozenset[str],
     ) -> None:
         self._storage = storage
         self._clock = storage.clock
@@ -59,6 +58,8 @@ class Poller:
         self.requested, self._is_behind = False, is_behind
         if self._missed_late_tasks and not has_backlog:
             self._wide_at = self._wide_soonest
+        self._limits.read_if_they_may_bind()
+        self._due_tasks.set_early_claims(storage.shared and not self._limits.is_global)
         found = False
         if wide := storage.shared and clock.monotonic() >= self._wide_at:
             found = self._read_wide()
@@ -66,15 +67,13 @@ class Poller:
         if not wide:
             since = now - _WIDE_INTERVAL if self._flooding else None
             rows = storage.tasks.due(
-                since, now + self._interval + _MARGIN, _MOST_ROWS, self._queues, self._flooding
+                since, now + self._interval + _MARGIN, _MOST_ROWS, self._open_queues, self._flooding
             )
             self._due_tasks.note_rows(rows)
             found = bool(rows or self._flooding)
         self._ready.replace(groups := storage.runs.ready_groups())
         if found or not storage.shared or min(groups.values(), default=now + _WIDE_SPAN) < now + _WIDE_SPAN:
             self._busy_until = clock.after(_WIDE_SPAN)
-            self._limits.read()
-            self._due_tasks.set_early_claims(storage.shared and not self._limits.is_global)
         self._polled_at = clock.monotonic()
         if not wide:
             self._took = clock.since(began)
@@ -82,6 +81,10 @@ class Poller:
     def skip(self) -> None:
         """Let the time for a poll pass, while the node takes no work."""
         self.requested, self._polled_at = False, self._clock.monotonic()
+
+    @property
+    def _open_queues(self) -> frozenset[str]:
+        return self._queues - self._limits.held
 
     @property
     def _interval(self) -> Micros:
@@ -97,7 +100,7 @@ class Poller:
         self._due_tasks.refresh_oldest()
         crowded, late, found, missed = set[str](), Counter[str](), False, False
         while True:
-            rows = self._storage.tasks.due(None, now + _WIDE_SPAN, _MOST_ROWS, self._queues, crowded)
+            rows = self._storage.tasks.due(None, now + _WIDE_SPAN, _MOST_ROWS, self._open_queues, crowded)
             self._due_tasks.note_rows(rows)
             found = found or bool(rows)
             if len(rows) >= _FLOOD:

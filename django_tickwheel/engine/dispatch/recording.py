@@ -15,7 +15,7 @@ from django_tickwheel.engine.dispatch.retries import next_attempt
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.jobs import job_definition
-from django_tickwheel.engine.loaded_task import LoadedTask, restart_delay
+from django_tickwheel.engine.loaded_task import SUPERSEDED, LoadedTask, is_superseded, restart_delay
 from django_tickwheel.engine.run import (
     CANCELLED,
     DEFERRED,
@@ -132,13 +132,12 @@ class Recording:
             return  # It is written already, or its node came back and has claimed it afresh.
         if of_task and row in of_task.runs.running:
             of_task.runs.remove(row)
-        has_owner = of_task.runs.cursor.state != RETIRED if of_task else row.origin == JOB
-        may_go_on = has_owner and not row.cancel_requested
+        may_go_on = not (called_off := _why_called_off(row, of_task))
         if outcome is None and may_go_on:
             row.hand_back()
             self._changes.runs.save(row)
             return of_task.runs.add(row) if of_task else None
-        self._changes.save_ended(self._ended(row, outcome, may_go_on))
+        self._changes.save_ended(self._ended(row, outcome, called_off))
         if of_task:
             self._follow_up(row, *of_task, may_retry=may_go_on)
         elif may_go_on and (row.state in FAILURES or row.state == DEFERRED):
@@ -146,13 +145,12 @@ class Recording:
         elif row.state in FAILURES:
             self._changes.events.append(alerts.failed(row, None))
 
-    def _ended(self, row: Run, outcome: Outcome | None, may_go_on: bool) -> Run:
+    def _ended(self, row: Run, outcome: Outcome | None, called_off: str) -> Run:
         if outcome is None:
-            reason = "Cancelled before it started." if row.cancel_requested else "The task was removed."
+            reason = "Cancelled before it started." if row.cancel_requested else called_off
             return row.close(CANCELLED, reason, self._changes.now)
-        if outcome.status == DEFERRED and not may_go_on:
-            reason = "Cancelled" if row.cancel_requested else "The task was removed."
-            outcome = outcome._replace(status=CANCELLED, reason=reason)
+        if outcome.status == DEFERRED and called_off:
+            outcome = outcome._replace(status=CANCELLED, reason=called_off)
         return row.finish(outcome)
 
     def _follow_up_jobs(self) -> None:
@@ -181,13 +179,27 @@ class Recording:
             return runs.add(following)
         before = cursor.failures, cursor.alerts, cursor.state, cursor.due_at
         if run.state in FAILURES:
-            changes.events += alerts.count_failure(definition, cursor, run)
-        elif run.state in (SUCCEEDED, SENT):
+            changes.events += alerts.count_failure(task, cursor, run)
+        elif run.state in (SUCCEEDED, SENT) and _is_current(run, cursor):
             changes.events += alerts.count_success(definition, cursor, run)
         if run.origin == SCHEDULE:
             restart_delay(task, cursor, run.finished_at or changes.now)
         if before != (cursor.failures, cursor.alerts, cursor.state, cursor.due_at):
             changes.save_cursor(cursor)
+
+
+def _is_current(run: Run, cursor: TaskCursor) -> bool:
+    """Making up for an old instant says nothing of whether the task works today."""
+    return run.origin == SCHEDULE or run.scheduled_for >= (cursor.served_at or 0)
+
+
+def _why_called_off(run: Run, of_task: _Locked | None) -> str:
+    """Why no further attempt may follow this one, if so."""
+    if run.cancel_requested:
+        return "Cancelled"
+    if of_task is None or of_task.runs.cursor.state == RETIRED:
+        return "" if run.origin == JOB else "The task was removed."
+    return SUPERSEDED if is_superseded(run, of_task.task, of_task.runs.cursor) else ""
 
 
 def announce_routine(events: Events, reports: list[Report]) -> None:

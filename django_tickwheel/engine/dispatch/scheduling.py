@@ -13,7 +13,7 @@ from django_tickwheel.engine.dispatch.due_tasks import Due
 from django_tickwheel.engine.dispatch.overlap import Overlap
 from django_tickwheel.engine.dispatch.timers import LONGEST_LEAD
 from django_tickwheel.engine.loaded_task import LoadedTask, restart_delay
-from django_tickwheel.engine.misfire import DueInstants, missed_run
+from django_tickwheel.engine.misfire import DueInstants, unrun_instants
 from django_tickwheel.engine.run import SCHEDULE, SKIPPED, Run
 from django_tickwheel.engine.task import ACTIVE, MAX_QUEUED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
@@ -44,7 +44,9 @@ class Scheduling:
         for due, instants in batch:
             if (cursor := cursors.get(due.task.id)) is None:
                 continue
-            if (
+            if self._admission.is_on_hold(due.task.group):
+                self.postponed.append((due, changes.now))
+            elif (
                 cursor.revision == due.task.revision
                 and cursor.next_at == instants.first
                 and not cursor.parked
@@ -148,11 +150,11 @@ class Scheduling:
             return
         first = (on_record and task.schedule.next_after(instants.first)) or instants.first
         count, exact, reason = misfire.missed - on_record, misfire.exact, misfire.reason
-        changes.save_ended(missed_run(task.id, task.definition, first, count, exact, reason, changes.now))
-        if (
-            not misfire.to_run
-            or changes.now - first - task.schedule.jitter > changes.storage.config.overdue_after
-        ):
+        if (released_at := self._admission.held_until(task.group)) >= first:
+            reason = f"It was on hold. {reason}"
+        changes.save_ended(unrun_instants(task.id, task.definition, first, count, exact, reason, changes.now))
+        waited = changes.now - max(first + task.schedule.jitter, released_at)
+        if not misfire.to_run or waited > changes.storage.config.overdue_after:
             changes.events += alerts.raise_overdue(task.definition, cursor, "An instant was missed.")
 
     def _move_past(self, instants: DueInstants, task: LoadedTask, cursor: TaskCursor) -> None:

@@ -52,7 +52,7 @@ class Selector:
 
     def select(self, now: Micros, own_runs: int) -> Selection:
         selection = Selection(self._room(own_runs))
-        backlogs, groups = self._due_tasks.backlogs(), self._ready.due(now)
+        backlogs, groups = self._waiting(now)
         if not (backlogs or groups):
             return selection
         self._refill_budget()
@@ -81,7 +81,7 @@ class Selector:
 
     def time_until_next(self, now: Micros, own_runs: int) -> Micros | None:
         """How long until there is something to select, unless an outcome comes first."""
-        backlogs, groups = self._due_tasks.backlogs(), self._ready.due(now)
+        backlogs, groups = self._waiting(now)
         times = [
             at - now for at in (self._due_tasks.next_timer(), self._ready.next_after(now)) if at is not None
         ]
@@ -96,12 +96,21 @@ class Selector:
 
     def time_to_free_first(self) -> Micros | None:
         """How much room has to be freed before anything that waits can start; `None` if nothing waits."""
-        groups = [*self._ready.due(self._clock.now()), *(key.group for key in self._due_tasks.backlogs())]
+        backlogs, groups = self._waiting(self._clock.now())
+        groups += [key.group for key in backlogs]
         return min((self._capacity.load_of(group).time_to_free_first for group in groups), default=None)
 
     @property
     def has_backlog(self) -> bool:
-        return bool(self._due_tasks.backlogs() or self._ready.due(self._clock.now()))
+        return any(self._waiting(self._clock.now()))
+
+    def _waiting(self, now: Micros) -> tuple[dict[BacklogKey, tuple[int, Micros]], list[RunGroup]]:
+        """The backlogs of due tasks and the groups with due runs, but for those that are on hold."""
+        backlogs, groups = self._due_tasks.backlogs(), self._ready.due(now)
+        if held := self._limits.held:
+            backlogs = {key: backlog for key, backlog in backlogs.items() if key.group.queue not in held}
+            groups = [group for group in groups if group.queue not in held]
+        return backlogs, groups
 
     @property
     def _skips_at_limit(self) -> bool:

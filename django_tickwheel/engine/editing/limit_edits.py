@@ -1,9 +1,12 @@
-"""Changing the limits that hold over all nodes."""
+"""Changing the limits and holds that apply to all nodes."""
 
 from typing import Any
 
 from django_tickwheel import values
+from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.task_edits import clean_note
+from django_tickwheel.engine.holds import ALL_QUEUES, Hold, Holds, in_force
 from django_tickwheel.engine.queues import declared_queue
 from django_tickwheel.errors import InvalidTask
 
@@ -19,7 +22,7 @@ def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
     """Setting the limit that the settings have lets them apply again."""
     name = declared_queue(name)
     try:
-        limit = values.limit(limit)
+        limit = values.positive_limit(limit)
     except ValueError as error:
         raise InvalidTask({"limit": str(error)}) from None
     limits, declared = (
@@ -29,6 +32,31 @@ def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
     old = limits.pop(name, declared)
     edit.storage.nodes.write_queue_limits(limits if limit == declared else limits | {name: limit})
     _audit(edit, {f"limit of {name}": [old, limit]})
+
+
+def hold(edit: Edit, note: object, queue: Any) -> None:
+    """Holding again changes only the note, if one is given."""
+    name = ALL_QUEUES if queue is None else declared_queue(queue)
+    holds, note = edit.storage.nodes.read_limit(lock=True).holds, clean_note(note)
+    old = in_force(holds).get(name)
+    if old and note in ("", old.note):
+        return
+    new = old._replace(note=note) if old else Hold(edit.now, note, current_actor.get()[1])
+    _write_hold(edit, holds, name, new, "held", note)
+
+
+def release(edit: Edit, queue: Any) -> None:
+    holds = edit.storage.nodes.read_limit(lock=True).holds
+    # A queue that is no longer declared may still have a hold.
+    name = ALL_QUEUES if queue is None else queue if queue and str(queue) in holds else declared_queue(queue)
+    if old := in_force(holds).get(name):
+        _write_hold(edit, holds, name, old._replace(until=edit.now), "released", "")
+
+
+def _write_hold(edit: Edit, holds: Holds, name: str, hold: Hold, action: str, note: str) -> None:
+    edit.storage.nodes.write_holds({**holds, name: hold})
+    edit.urgent = True
+    edit.audit(action, "", {"queue": [None, name]} if name else {}, note)
 
 
 def _audit(edit: Edit, changes: dict[str, list[Any]]) -> None:

@@ -3,15 +3,13 @@
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.misfire import missed_run
-from django_tickwheel.engine.run import ALL_STATUSES, SCHEDULE
+from django_tickwheel.engine.loaded_task import CLAIM_LEAD, SUPERSEDED
+from django_tickwheel.engine.misfire import unrun_instants
+from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, MISSED, SCHEDULE, SKIPPED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.instants import MILLISECOND, Micros, span_to_micros, to_datetime
+from django_tickwheel.instants import Micros, span_to_micros, to_datetime
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
-
-# A claim precedes its instant by less than this, even with some error in the clocks.
-_LONGEST_LEAD: Micros = 100 * MILLISECOND
 
 
 def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
@@ -41,16 +39,33 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
 def account_for_unserved(edit: Edit, task: Task, because: str) -> None:
     """Record the instants that are past but that no node has reached, before an edit drops them."""
     cursor = task.cursor
-    first = cursor.next_at
-    if first is None or first > edit.now or first == cursor.served_at:
-        return
+    if cursor.state == PAUSED:
+        first, state, reason = _first_in_pause(edit, task), SKIPPED, "The task was paused."
+    else:
+        first, state, reason = cursor.next_at, MISSED, f"The task was {because} before a node could serve it."
+    pass_over(edit, task, first, edit.now, state, reason)
+
+
+def pass_over(edit: Edit, task: Task, first: Micros | None, until: Micros, state: str, reason: str) -> int:
+    """Record the instants from `first` to `until` in one row, and count them as served. Says how many."""
+    cursor = task.cursor
+    if first is None or first > until or first == cursor.served_at:
+        return 0
     try:
-        count, exact, latest = edit.schedule_of(task).elapsed(first, edit.now, 1)
+        count, exact, latest = edit.schedule_of(task).elapsed(first, until, 1)
     except (BrokenTrigger, UnknownTrigger):
         count, exact, latest = 1, False, [first]
-    reason = f"The task was {because} before a node could serve it."
-    edit.runs.save(missed_run(cursor.id, task.definition, first, count, exact, reason, edit.now))
+    edit.runs.save(unrun_instants(cursor.id, task.definition, first, count, exact, reason, edit.now, state))
     cursor.serve(latest[-1] if latest else first)
+    return count
+
+
+def cancel_superseded(edit: Edit, task: Task) -> None:
+    """A one-off that is given another time runs only then, so what waits for the old time is called off."""
+    for runs in edit.all_runs_of([task]):
+        for run in runs.queued:
+            if run.origin == SCHEDULE:
+                edit.runs.save(run.close(CANCELLED, SUPERSEDED, edit.now))
 
 
 def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
@@ -67,10 +82,23 @@ def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
         raise InvalidTask({"next_run_at": str(error)}) from error
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
+    if schedule.one_off:
+        cancel_superseded(edit, task)
     cursor.state, cursor.parked, task.problem = ACTIVE, False, ""
     cursor.aim(instant, schedule)
     cursor.revise()
     edit.save(task)
+
+
+def _first_in_pause(edit: Edit, task: Task) -> Micros | None:
+    """A one-off runs on resuming, and a fixed delay has no instants while it is paused."""
+    try:
+        schedule = edit.schedule_of(task)
+        if task.paused_at is None or schedule.one_off or schedule.after_outcome:
+            return None
+        return schedule.next_after(max(task.paused_at, task.anchor, task.cursor.served_at or 0))
+    except (BrokenTrigger, UnknownTrigger):
+        return None
 
 
 def _awaits_outcome(edit: Edit, task: Task) -> bool:
@@ -79,9 +107,7 @@ def _awaits_outcome(edit: Edit, task: Task) -> bool:
         return False
     edit.runs.flush()
     unfinished = edit.storage.runs.unfinished([task.cursor.id], None)
-    return any(
-        run.origin == SCHEDULE and run.scheduled_for > task.anchor + _LONGEST_LEAD for run in unfinished
-    )
+    return any(run.origin == SCHEDULE and run.scheduled_for > task.anchor + CLAIM_LEAD for run in unfinished)
 
 
 def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import Definition, changes_between, define
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.editing.rescheduling import account_for_unserved, reschedule
+from django_tickwheel.engine.editing.rescheduling import account_for_unserved, cancel_superseded, reschedule
 from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
@@ -44,6 +44,8 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
     same_trigger = _trigger_of(old.schedule) == _trigger_of(definition.schedule) and not task.damage
     if not same_trigger:
         account_for_unserved(edit, task, "given another schedule")
+        if "date" in (old.schedule.trigger, definition.schedule.trigger):
+            cancel_superseded(edit, task)
     task.definition, task.damage = definition, ""
     if not same_trigger or not cursor.validated:
         task.anchor = edit.now
@@ -66,6 +68,10 @@ def unpark(edit: Edit, task: Task) -> None:
 
 def pause(edit: Edit, task: Task, note: str = "") -> None:
     cursor = task.cursor
+    if cursor.state == PAUSED and clean_note(note) not in ("", task.pause_note):
+        task.pause_note = clean_note(note)
+        edit.audit("paused", task.key, note=task.pause_note)
+        edit.save(task)
     if cursor.state in (PAUSED, RETIRED) or (cursor.state == FINISHED and not _has_work(edit, task)):
         return
     if task.definition.schedule.trigger != "date":  # A one-off runs on resuming.
@@ -78,6 +84,7 @@ def pause(edit: Edit, task: Task, note: str = "") -> None:
 def resume(edit: Edit, task: Task) -> None:
     if task.cursor.state != PAUSED:
         return
+    account_for_unserved(edit, task, "resumed")
     task.paused_at, task.pause_note = None, ""
     _change_state(edit, task, ACTIVE, "resumed")
     reschedule(edit, task)

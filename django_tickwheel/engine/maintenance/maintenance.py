@@ -7,8 +7,10 @@ from django_tickwheel.engine.clock import Monotonic
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.maintenance.live_reports import LiveReports
+from django_tickwheel.engine.maintenance.mailer import Mailer
 from django_tickwheel.engine.maintenance.overdue import OverdueWatch
 from django_tickwheel.engine.maintenance.repair import repair_stranded_tasks
+from django_tickwheel.engine.maintenance.stuck_runs import StuckRuns
 from django_tickwheel.engine.parking import Parking
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
@@ -32,6 +34,8 @@ class Maintenance:
         events: Events,
         live_reports: LiveReports,
         parking: Parking,
+        stuck_runs: StuckRuns,
+        mailer: Mailer,
         reconcile: Callable[[], bool],
     ) -> None:
         self._storage = storage
@@ -48,10 +52,12 @@ class Maintenance:
             self._chore("Writing live output", live_reports.write),
             self._chore("Applying declared schedules", self._reconcile_if_wanted),
             self._chore("Reviewing parked tasks", self._review_parked),
-            self._chore("Parking tasks", self._park),
+            self._chore("Parking tasks", _often(parking.park_requested)),
+            self._chore("Looking for stuck runs", _often(stuck_runs.look)),
             self._chore("Repairing tasks", self._repair),
             # The dispatch loop gets time to catch up first.
             self._chore("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
+            self._chore("Mailing alerts", _often(mailer.step)),
             self._chore("Pruning", self._prune, 5 * SECOND),
             self._chore("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
         ]
@@ -91,10 +97,6 @@ class Maintenance:
         self._parking.review()
         return _REVIEW_INTERVAL
 
-    def _park(self) -> Micros:
-        self._parking.park_requested()
-        return SECOND // 2
-
     def _repair(self) -> Micros:
         began = self._clock.monotonic()
         repair_stranded_tasks(self._storage, self._node)
@@ -117,3 +119,11 @@ class Maintenance:
     def _sum_up_floods(self) -> Micros:
         self._events.sum_up_floods()
         return _FLOOD_INTERVAL
+
+
+def _often(do: Callable[[], object]) -> Callable[[], Micros]:
+    def chore() -> Micros:
+        do()
+        return SECOND // 2
+
+    return chore

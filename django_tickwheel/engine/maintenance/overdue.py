@@ -2,13 +2,15 @@
 
 import json
 import logging
+from contextlib import suppress
 
 from django_tickwheel.engine import alerts
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.events import Event, Events
-from django_tickwheel.engine.jobs import key_of
+from django_tickwheel.engine.jobs import job_definition, key_of
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.engine.unserved import Unserved, find_unserved, why_unserved
+from django_tickwheel.errors import InvalidTask
 
 _BATCH = 1000
 _LOCK = "unserved jobs"
@@ -54,13 +56,23 @@ class OverdueWatch:
                 f"{each.group.queue} {each.group.function}": each for each in unserved if self._is_job(each)
             }
             storage.nodes.write_state(_LOCK, json.dumps(list(found)))
+            changes = Changes(storage, self._me.name)
+            for name in sorted(found.keys() - set(json.loads(state or "[]"))):
+                changes.events.append(self._jobs_overdue(found[name]))
+            changes.complete()
         self._had_unserved_jobs = bool(found)
-        for name in sorted(found.keys() - set(json.loads(state or "[]"))):
-            key, reason = key_of(found[name].group), found[name].reason
-            details = {"key": key, "reason": reason, "critical": False}
-            self._events.send(
-                Event("task_overdue", f"Jobs of {key} are overdue: {reason}", details, logging.WARNING)
-            )
+        changes.announce(self._events)
+
+    def _jobs_overdue(self, unserved: Unserved) -> Event:
+        """The first of them says whether they are critical."""
+        store, group, key = self._storage.runs, unserved.group, key_of(unserved.group)
+        payloads = store.payloads([run.id for run in store.lock_ready(group, unserved.since, 1)])
+        critical = False
+        with suppress(InvalidTask):
+            critical = any(job_definition(group, each.options).critical for each in payloads.values())
+        details = {"key": key, "reason": unserved.reason, "critical": critical}
+        level = logging.CRITICAL if critical else logging.WARNING
+        return Event("task_overdue", f"Jobs of {key} are overdue: {unserved.reason}", details, level)
 
     def _is_job(self, unserved: Unserved) -> bool:
         """A task's run is announced under its task."""

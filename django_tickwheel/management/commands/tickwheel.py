@@ -9,7 +9,7 @@ from django.core.management.base import BaseCommand, CommandParser
 
 from django_tickwheel import acting_as, scheduler
 from django_tickwheel.management.failures import Exit, Failure, plain_failures
-from django_tickwheel.management.subcommands import defining, looking, operating, queues, running
+from django_tickwheel.management.subcommands import cluster, defining, looking, operating, queues, running
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.terminal import Console
 
@@ -46,10 +46,15 @@ SUBCOMMANDS: dict[str, type[Subcommand]] = {
     "stats": looking.Stats,
     "queues": queues.Queues,
     "limit": operating.Limit,
+    "hold": cluster.Hold,
+    "release": cluster.Release,
     "preview": defining.Preview,
     "health": looking.Health,
     "prune": operating.Prune,
     "backfill": running.Backfill,
+    "adopt": cluster.Adopt,
+    "skip": cluster.Skip,
+    "fix-clock": cluster.FixClock,
     "import": Import,
 }
 

@@ -197,13 +197,21 @@ class Health(Subcommand):
     def handle(self) -> None:
         health = check_health(socket.gethostname() if self.options["local"] else None)
         rows = [
-            (node.name, "hung" if node.hung else "live", node.running, node.workers, node.heartbeat_at)
+            (
+                node.name,
+                "hung" if node.hung else "stuck" if node.all_stuck else "live",
+                node.running,
+                node.workers,
+                node.heartbeat_at,
+            )
             for node in health.nodes
         ]
         self.console.answer(
             {"status": health.status, **asdict(health)},
-            "\n".join(map(printable, health.problems)) or "Healthy.",
+            "\n".join(map(printable, [*(health.problems or ["Healthy."]), *health.notes])),
             table([("NODE", "STATE", "RUNNING", "WORKERS", "HEARTBEAT"), *rows]) if rows else "",
         )
+        if not health.writable:
+            raise Failure(health.problems[0], Exit.UNAVAILABLE)
         if health.problems:
             raise Failure("The scheduler is not healthy.", Exit.NO)

@@ -5,9 +5,10 @@ from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Callable
 
-from django_tickwheel import scheduler
+from django_tickwheel import scheduler, values
 from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.engine.queues import declared_queue
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.terminal import cell, printable
@@ -69,12 +70,16 @@ class Limit(Subcommand):
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("runs", nargs="?", help="a number; 0 or none lifts the limit")
+        parser.add_argument("runs", nargs="?", help="a number, or none to lift the limit")
         option = parser.add_mutually_exclusive_group().add_argument
         option("--policy", help="at the global limit: block (queue the run) or skip")
         option("--queue", metavar="NAME", help="this queue's limit, and not the global one")
 
     def handle(self) -> None:
+        try:
+            values.positive_limit(self.options["runs"])
+        except ValueError as error:
+            raise InvalidTask({"limit": str(error)}) from None
         if self.options["queue"] is None:
             self._handle_global()
         else:
@@ -94,7 +99,7 @@ class Limit(Subcommand):
         runs, policy = self.options["runs"], self.options["policy"]
         if runs is not None or policy is not None:
             scheduler.set_max_concurrency(read_limit().runs if runs is None else runs, policy)
-        runs, policy, _queues = read_limit()
+        runs, policy = read_limit()[:2]
         others = "wait" if policy == "block" else "are skipped"
         self.console.answer(
             {"max_concurrency": runs, "concurrency_policy": policy},
@@ -105,13 +110,17 @@ class Limit(Subcommand):
 class Prune(Subcommand):
     """Delete what is past KEEP_RUNS, KEEP_AUDIT and KEEP_FINISHED now. Nodes also do it as they go."""
 
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--force", action="store_true", help="even if the clock has just jumped ahead")
+
     def handle(self) -> None:
         storage = scheduler.storage
         deleted = Counter(dict.fromkeys(["runs", "audit entries", "finished tasks", "nodes"], 0))
         in_use = bool(storage.nodes.live(storage.now()))
         with self.console.progress("Pruning", "rows") as bar:
             began = time.monotonic()
-            for kind, rows in storage.prune():
+            for kind, rows in storage.prune(trust_clock=self.options["force"]):
                 deleted[kind] += rows
                 bar.update(rows)
                 if in_use:  # back to back, the batches would keep nodes from SQLite's write lock

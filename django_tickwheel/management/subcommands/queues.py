@@ -42,5 +42,6 @@ class Queues(Subcommand):
 
 def _row(queue: QueueSnapshot) -> tuple[Any, ...]:
     name = queue.name if queue.declared else f"{queue.name} (not declared)"
+    name += " (on hold)" * queue.held
     waiting = f"{queue.waiting:,}{'+' * (queue.waiting >= MOST_COUNTED)}"
     return name, queue.limit, queue.rate, queue.running, waiting, queue.waiting_since, len(queue.nodes)

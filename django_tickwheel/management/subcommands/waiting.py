@@ -25,6 +25,9 @@ def warn_if_unserved(console: Console, queue: str, function: str) -> None:
         console.remark("No node is running, so nothing starts until `manage.py runscheduler` does.")
     elif reason := why_unserved(storage, RunGroup(queue, 0, function, False), nodes):
         console.remark(reason)
+    for hold in scheduler.holds():
+        if hold.queue in (None, queue):
+            console.remark(printable(str(hold)))
 
 
 def add_wait_options(parser: ArgumentParser, *other_names: str) -> None:

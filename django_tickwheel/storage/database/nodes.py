@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from django_tickwheel.conf import Config
+from django_tickwheel.engine.holds import Holds, read_holds
 from django_tickwheel.engine.storage import Limit, Locking, NodeInfo, NodeProgress, NodeStore
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import Cluster, Lock, Node
@@ -20,6 +21,9 @@ class DatabaseNodes(NodeStore):
         self._config = config
         self._table = Table(Node, alias)
         self._cluster = Table(Cluster, alias)
+        self._cluster_columns = self._cluster.reading(
+            "max_concurrency", "concurrency_policy", "queue_limits", "holds", "environment"
+        )
         self._locks = Table(Lock, alias)
 
     @property
@@ -32,14 +36,17 @@ class DatabaseNodes(NodeStore):
             "dispatched_at": to_datetime(progress.dispatched_at),
             "recorded_until": progress.recorded_until,
             "running": progress.running,
+            "stuck": list(progress.stuck),
+            "all_stuck": progress.all_stuck,
         }
-        if not self._rows.filter(name=node.name).update(**pulse, stopped_at=None):
+        if not self._rows.filter(name=node.name).update(**pulse, stopped_at=None, lost=False):
             described = {name: getattr(node, name) for name in _DESCRIBED}
             self._rows.create(**described, **pulse, started_at=to_datetime(node.started_at))
 
     def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
         unchanged = {} if last_beat is None else {"heartbeat_at": to_datetime(last_beat)}
-        self._rows.filter(name=name, **unchanged).update(stopped_at=to_datetime(now), running=0)
+        row = self._rows.filter(name=name, **unchanged)
+        row.update(stopped_at=to_datetime(now), running=0, lost=bool(unchanged))
 
     def heartbeats(self) -> dict[str, Micros]:
         return dict(self._table.select(self._table.reading("name", "heartbeat_at"), "stopped_at IS NULL"))
@@ -48,8 +55,7 @@ class DatabaseNodes(NodeStore):
         return dict(self._table.select(self._table.reading("name", "recorded_until"), "stopped_at IS NULL"))
 
     def live(self, now: Micros) -> list[NodeInfo]:
-        since = to_datetime(now - self._config.lost_after)
-        rows = self._rows.filter(stopped_at=None, heartbeat_at__gte=since).values(*_DESCRIBED)
+        rows = Node.objects.using(self._alias).live(to_datetime(now), self._config).values(*_DESCRIBED)
         return [NodeInfo(**row, started_at=0) for row in rows]
 
     def add_skipped(self, name: str, count: int) -> None:
@@ -66,9 +72,11 @@ class DatabaseNodes(NodeStore):
             Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
             where += self._cluster.dialect.lock
         limit = Limit(self._config.max_concurrency, self._config.concurrency_policy)
-        columns = self._cluster.reading("max_concurrency", "concurrency_policy", "queue_limits")
-        for runs, policy, queues in self._cluster.select(columns, where):
-            limit = (Limit(runs, policy) if policy else limit)._replace(queues=json.loads(queues or "{}"))
+        for runs, policy, queues, holds, environment in self._cluster.select(self._cluster_columns, where):
+            in_force = (runs, policy) if policy else limit[:2]
+            limit = Limit(
+                *in_force, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
+            )
         return limit
 
     def write_limit(self, limit: Limit) -> None:
@@ -78,6 +86,12 @@ class DatabaseNodes(NodeStore):
 
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
         self._cluster.update({"id": [CLUSTER_ID], "queue_limits": [json.dumps(limits)]})
+
+    def write_holds(self, holds: Holds) -> None:
+        self._cluster.update({"id": [CLUSTER_ID], "holds": [json.dumps(holds)]})
+
+    def write_environment(self, name: str) -> None:
+        self._cluster.update({"id": [CLUSTER_ID], "environment": [name]})
 
     def lock(self, name: str, lock: Locking) -> str | None:
         where = f"name = %s{self._locks.dialect.locking(lock)}"

@@ -12,33 +12,43 @@ from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models import AuditEntry, Cluster, Node, PeriodicTask, TaskRun
+from django_tickwheel.models import Alert, AuditEntry, Cluster, Node, PeriodicTask, Submission, TaskRun
 from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.table import Table
 
 _BATCH = 1000
 
 
-def prune(storage: Storage, alias: str, now: Micros) -> Iterator[tuple[str, int]]:
+def prune(storage: Storage, alias: str, now: Micros, since: Micros | None) -> Iterator[tuple[str, int]]:
+    """With `since`, it prunes only the runs from then on."""
     config = storage.config
     if config.keep_runs is not None:
         for status in sorted(ALL_STATUSES - {QUEUED, RUNNING}):
-            yield from _prune_runs(storage, alias, status, now - config.keep_runs)
-    if config.keep_audit is not None:
-        old = AuditEntry.objects.using(alias).filter(created_at__lt=to_datetime(now - config.keep_audit))
-        while ids := list(old.order_by("created_at").values_list("pk", flat=True)[:_BATCH]):
-            yield "audit entries", Table(AuditEntry, alias).delete(ids)
+            yield from _prune_runs(storage, alias, status, since or 0, now - config.keep_runs)
+    if since is not None:
+        return
+    for kind, rows, kept in (
+        ("audit entries", AuditEntry.objects.all(), config.keep_audit),
+        ("alerts", Alert.objects.filter(unsent=False), config.keep_runs),
+        ("sent forms", Submission.objects.all(), DAY),
+    ):
+        if kept is not None:
+            old = rows.using(alias).filter(created_at__lt=to_datetime(now - kept))
+            while ids := list(old.order_by("created_at").values_list("pk", flat=True)[: _BATCH // 2]):
+                yield kind, old.filter(pk__in=ids).delete()[0]
     yield from _prune_nodes(storage, alias, to_datetime(now - DAY))
     if config.keep_finished is not None:
         yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
 
 
-def _prune_runs(storage: Storage, alias: str, status: str, cutoff: Micros) -> Iterator[tuple[str, int]]:
+def _prune_runs(
+    storage: Storage, alias: str, status: str, since: Micros, cutoff: Micros
+) -> Iterator[tuple[str, int]]:
     """Walks the timeline index, so that the runs that stay are passed only once."""
     table, runs = Table(TaskRun, alias), DatabaseRuns(alias)
     columns = table.reading("id", "scheduled_for", "task_id", "finished_at")
     where = "status = %s AND scheduled_for < %s AND scheduled_for >= %s AND (scheduled_for > %s OR id > %s)"
-    last_id, last_instant = 0, 0
+    last_id, last_instant = 0, since
     while True:
         end, start = (table.instant(instant) for instant in (cutoff, last_instant))
         with storage.dispatching():  # This is for its pinned plans.

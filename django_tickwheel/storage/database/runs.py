@@ -1,9 +1,9 @@
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from secrets import token_hex
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import LOST, QUEUED, RUNNING, Outcome, Payload, Run, RunGroup
+from django_tickwheel.engine.run import BACKFILL, LOST, QUEUED, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -105,6 +105,15 @@ class DatabaseRuns(RunStore):
         ids = sorted(task_ids)
         parts = (ids[start : start + _MOST_TASKS] for start in range(0, len(ids), _MOST_TASKS))
         return [run for part in parts for run in self._unfinished(part, depth)]
+
+    def queued_after(self, since: Mapping[int, Micros], depth: int) -> list[Run]:
+        later = f"status = '{QUEUED}' AND origin <> '{BACKFILL}' AND ready_at > %s"
+        tasks, runs = list(since.items()), []
+        for start in range(0, len(tasks), _MOST_QUERIES):
+            part = tasks[start : start + _MOST_QUERIES]
+            wheres = [f"{later} AND task_id = {i:d} {_IN_ORDER} LIMIT {depth:d}" for i, _ in part]
+            runs += self._select_each(wheres, [self._table.instant(at) for _, at in part])
+        return runs
 
     def ready_groups(self) -> dict[RunGroup, Micros]:
         return {run_rows.group(*group): at for *group, at in self._table.query(self._groups)}

@@ -14,7 +14,9 @@ from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
 from django_tickwheel.storage.database import connections as own
+from django_tickwheel.storage.database.alerts import DatabaseAlerts
 from django_tickwheel.storage.database.calendars import DatabaseCalendars
+from django_tickwheel.storage.database.clock_jumps import ClockJumps
 from django_tickwheel.storage.database.dialects import DIALECTS, to_json
 from django_tickwheel.storage.database.nodes import DatabaseNodes
 from django_tickwheel.storage.database.pruning import prune
@@ -41,7 +43,9 @@ class DatabaseStorage(Storage):
         self.tasks = DatabaseTasks(alias, self.runs)
         self.nodes = DatabaseNodes(alias, config)
         self.calendars = DatabaseCalendars(alias)
+        self.alerts = DatabaseAlerts(alias)
         self._audit = Table(AuditEntry, alias)
+        self._clock_jumps = ClockJumps(self)
         self._sync_at: Micros = 0
         self._first_offset: Micros | None = None
 
@@ -110,11 +114,11 @@ class DatabaseStorage(Storage):
     def is_lock_timeout(self, error: BaseException) -> bool:
         return own.is_lock_timeout(error)
 
-    def prune(self) -> Iterator[tuple[str, int]]:
+    def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         now = self.now()
         if self._first_offset is not None:  # A clock that jumps ahead must not take the history with it.
             now = min(now, self.clock.monotonic() + self._first_offset)
-        return prune(self, self.alias, now)
+        return prune(self, self.alias, now, self._clock_jumps.doubted_since(now, trust=trust_clock))
 
     def _read_time(self) -> Micros:
         connection = connections[self.alias]

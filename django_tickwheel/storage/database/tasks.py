@@ -108,6 +108,8 @@ class DatabaseTasks(TaskStore):
         queues: Collection[str],
         but: Collection[str] = (),
     ) -> Sequence[DueRow]:
+        if not queues:
+            return []
         where = f"due_at <= {until:d}" + ("" if since is None else f" AND due_at >= {since:d}")
         among, params = self._table.dialect.among(self._table.column["queue"], queues)
         where += f" AND {among}"

@@ -1,12 +1,12 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count, takewhile
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import BLOCKED, READY, RUNNING, Outcome, Payload, Run, RunGroup
+from django_tickwheel.engine.run import BACKFILL, BLOCKED, READY, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 
@@ -118,6 +118,14 @@ class MemoryRuns(RunStore):
         queues = self._by_task.lists
         queued = [run.copy() for i in task_ids if i in queues for run in queues[i][:depth]] if queues else []
         return queued + self.running(set(task_ids))
+
+    def queued_after(self, since: Mapping[int, Micros], depth: int) -> list[Run]:
+        found: list[Run] = []
+        for task_id, at in since.items():
+            queue = self._by_task.lists[task_id]
+            later = queue[bisect_right(queue, at, key=attrgetter("ready_at")) :]
+            found += [run.copy() for run in later if run.origin != BACKFILL][:depth]
+        return found
 
     def ready_groups(self) -> dict[RunGroup, Micros]:
         firsts = {group: runs[:1] for group, runs in list(self._ready.lists.items())}

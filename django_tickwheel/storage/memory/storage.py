@@ -1,13 +1,17 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import count
 from threading import Event, RLock
 from typing import Any
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
-from django_tickwheel.engine.queues import paced_queues
+from django_tickwheel.engine.holds import Holds
+from django_tickwheel.engine.queues import held_queues, paced_queues
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import (
+    Alert,
+    AlertStore,
     Audit,
     CalendarStore,
     Limit,
@@ -62,11 +66,35 @@ class MemoryNodes(NodeStore):
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
         self._limit = self._limit._replace(queues=limits)
 
+    def write_holds(self, holds: Holds) -> None:
+        self._limit = self._limit._replace(holds=holds)
+
+    def write_environment(self, name: str) -> None:
+        self._limit = self._limit._replace(environment=name)
+
     def lock(self, name: str, lock: Locking) -> str | None:
         return self._states.get(name, "")
 
     def write_state(self, lock_name: str, state: str) -> None:
         self._states[lock_name] = state
+
+
+class MemoryAlerts(AlertStore):
+    """Keeps only those that are yet to be mailed."""
+
+    def __init__(self) -> None:
+        self._ids = count(1)
+        self._unsent: dict[int, Alert] = {}
+
+    def add(self, alerts: Sequence[Alert]) -> None:
+        self._unsent |= {next(self._ids): alert for alert in alerts if alert.unsent}
+
+    def unsent(self, limit: int) -> dict[int, Alert]:
+        return dict(list(self._unsent.items())[:limit])
+
+    def mark_sent(self, ids: Collection[int]) -> None:
+        for number in ids:
+            self._unsent.pop(number, None)
 
 
 class MemoryCalendars(CalendarStore):
@@ -93,9 +121,10 @@ class MemoryStorage(Storage):
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         super().__init__(config, clock)
         self.runs = runs = MemoryRuns()
-        self.tasks = MemoryTasks(runs, config.overdue_after, self._paced_queues)
+        self.tasks = MemoryTasks(runs, config.overdue_after, self._excused_queues)
         self.nodes = MemoryNodes(Limit(config.max_concurrency, config.concurrency_policy))
         self.calendars = MemoryCalendars()
+        self.alerts = MemoryAlerts()
         self._lock = RLock()
         self._callbacks: list[Callable[[], None]] = []
         self._wake: Callable[[], None] = lambda: None
@@ -145,11 +174,13 @@ class MemoryStorage(Storage):
     def is_lock_timeout(self, error: BaseException) -> bool:
         return False
 
-    def _paced_queues(self) -> list[str]:
-        served = [node.queues for node in self.nodes.live(self.clock.now())]
-        return paced_queues(self.config, self.nodes.read_limit().queues, served)
+    def _excused_queues(self) -> tuple[list[str], list[str]]:
+        """Those that are paced, and those that have lately been on hold."""
+        now, limit = self.clock.now(), self.nodes.read_limit()
+        paced = paced_queues(self.config, limit.queues, [node.queues for node in self.nodes.live(now)])
+        return paced, held_queues(self.config, limit.holds, now - self.config.overdue_after)
 
-    def prune(self) -> Iterator[tuple[str, int]]:
+    def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         if self.config.keep_finished is None:
             return
         with self.editing():

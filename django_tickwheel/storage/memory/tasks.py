@@ -13,9 +13,12 @@ class MemoryTasks(TaskStore):
     """Edits work on copies, so one that fails leaves nothing behind. The engine moves the originals."""
 
     def __init__(
-        self, runs: MemoryRuns, overdue_after: Micros, paced_queues: Callable[[], list[str]]
+        self,
+        runs: MemoryRuns,
+        overdue_after: Micros,
+        excused_queues: Callable[[], tuple[list[str], list[str]]],
     ) -> None:
-        self._paced_queues = paced_queues
+        self._excused_queues = excused_queues
         self._runs = runs
         self._overdue_after = overdue_after
         self._ids = count(1)
@@ -97,10 +100,11 @@ class MemoryTasks(TaskStore):
 
     def newly_overdue(self, now: Micros, limit: int) -> list[int]:
         since, found = now - self._overdue_after, []
-        unstarted = self._runs.tasks_with_unstarted_run(since, self._paced_queues())
+        paced, held = self._excused_queues()
+        unstarted = self._runs.tasks_with_unstarted_run(since, [*paced, *held])
         for task in list(self._by_id.values()):
             at = task.cursor
-            instant = at.next_at if at.parked else at.due_at
+            instant = at.next_at if at.parked else None if task.definition.queue in held else at.due_at
             if not at.alerts & OVERDUE_ALERT and (at.id in unstarted or (instant or since) < since):
                 found.append(at.id)
         return found[:limit]
