@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from django.utils.translation import gettext as _
 
@@ -25,7 +25,10 @@ from django_tickwheel.instants import (
     to_micros,
     to_timedelta,
 )
+from django_tickwheel.text import storable
 from django_tickwheel.triggers import SCHEDULE_OPTIONS, ScheduleSpec, format_duration, read_schedule
+
+T = TypeVar("T")
 
 OVERLAP_POLICIES = ("skip", "queue", "queue_one", "replace")
 MISFIRE_POLICIES = ("once", "skip", "all")
@@ -200,6 +203,19 @@ def define(options: Mapping[str, Any]) -> Definition:
         raise InvalidTask(errors)
     clean["key"], clean["name"] = key, clean.get("name") or key
     return Definition(**clean)
+
+
+def read_item(index: int, spec: Mapping[str, Any], read: Callable[[Mapping[str, Any]], T], call: str) -> T:
+    """Read one of a batch of `call`'s arguments. An error says which it was."""
+    if not isinstance(spec, Mapping):
+        message = _("Item %(index)d is not a dict of %(call)s()'s arguments.")
+        raise InvalidTask({"specs": message % {"index": index, "call": call}})
+    try:
+        return read(spec)
+    except InvalidTask as error:
+        key = storable(str(spec.get("key", "")).strip(), 1000)[:200]
+        which = _("Item %(index)d (%(key)s):") if key else _("Item %(index)d:")
+        raise error.prefixed(which % {"index": index, "key": key}) from None
 
 
 def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -15,6 +15,7 @@ from django_tickwheel.engine.definition import (
     changed_options,
     check_placement,
     is_task_option,
+    read_item,
     read_options,
     with_defaults,
 )
@@ -97,7 +98,7 @@ def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
         raise refusal
     jobs, size = [], 0
     for index, spec in enumerate(specs):  # A generator may reuse its objects, so each is read as it comes.
-        jobs.append(job := _define_item(index, spec))
+        jobs.append(job := read_item(index, spec, define_job, "enqueue"))
         size += len(job.args.encode()) + len(job.kwargs.encode())
         if index >= MOST_JOBS or size > _MOST_MEGABYTES * 1024**2:
             raise refusal
@@ -116,17 +117,6 @@ def job_definition(group: RunGroup, options: str | None) -> Definition:
         raise InvalidTask(errors)
     key = key_of(group)
     return Definition(key, key, args=[], kwargs={}, schedule=NO_SCHEDULE, **(clean | group._asdict()))
-
-
-def _define_item(index: int, spec: Mapping[str, Any]) -> Job:
-    if not isinstance(spec, Mapping):
-        raise InvalidTask(
-            {"specs": _("Item %(index)d is not a dict of enqueue()'s arguments.") % {"index": index}}
-        )
-    try:
-        return define_job(spec)
-    except InvalidTask as error:
-        raise error.prefixed(_("Item %(index)d:") % {"index": index}) from None
 
 
 def _read_time(given: Mapping[str, Any], errors: dict[str, Any]) -> tuple[Micros | None, Micros]:

@@ -117,7 +117,7 @@ def is_clean_exit(error: BaseException) -> bool:
     )
 
 
-def current_run() -> CurrentRun | None:
-    """The run that this code is part of, if any."""
+def current_run() -> CurrentRun | Any:
+    """The run that this code is part of, or `None`. The type spares a task's function from checking that."""
     call = active_call.get()
     return None if call is None else CurrentRun(call)

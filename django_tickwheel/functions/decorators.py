@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, Never, TypeVar, overload
+from typing import Any, Never, TypeVar, Unpack, overload
 
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.catalogue import clean_path, registry
 from django_tickwheel.functions.django_tasks import function_for
 from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.functions.targets import definition_of, path_of, why_not_nameable, why_not_runnable
+from django_tickwheel.options import DefaultOptions, TaskOptions
 
 Target = TypeVar("Target")
 
@@ -32,10 +33,14 @@ def declarations() -> list[Declaration]:
 
 
 @overload
-def register(target: Target, /, *, aliases: Iterable[str] = (), **defaults: Any) -> Target: ...
+def register(
+    target: Target, /, *, aliases: Iterable[str] = (), **defaults: Unpack[DefaultOptions]
+) -> Target: ...
 @overload
-def register(*, aliases: Iterable[str] = (), **defaults: Any) -> Callable[[Target], Target]: ...
-def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: Any) -> Any:
+def register(
+    *, aliases: Iterable[str] = (), **defaults: Unpack[DefaultOptions]
+) -> Callable[[Target], Target]: ...
+def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: Unpack[DefaultOptions]) -> Any:
     """Let a function be scheduled under its import path.
 
     `aliases` are paths that it had before. `defaults` are options for its tasks and jobs.
@@ -56,7 +61,7 @@ def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: A
 
 
 def periodic(
-    *misplaced: Never, key: str | None = None, aliases: Iterable[str] = (), **options: Any
+    *misplaced: Never, key: str | None = None, aliases: Iterable[str] = (), **options: Unpack[TaskOptions]
 ) -> Callable[[Target], Target]:
     """Register a function and declare a task for it, with the options of `scheduler.add`."""
     if misplaced:

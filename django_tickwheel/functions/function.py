@@ -17,26 +17,15 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.arguments import Arguments, Signature
 from django_tickwheel.functions.parameters import Parameter, parameters_of
 from django_tickwheel.functions.targets import CELERY, LOCAL, TASKS, definition_of, engine_of
+from django_tickwheel.options import DefaultOptions, JobOptions
 
 _IMMUTABLE = (str, int, float, NoneType, bytes, date, datetime, time, timedelta, Decimal, UUID, Enum)
 _NO_ARGUMENTS = json.dumps([[], {}])
 _WORTH_REMEMBERING = 300
 _NOTHING: tuple[object, ...] = (None, (), [], {})
 
-# These options make sense for one run. A function may have defaults for them, and for a few more.
-JOB_OPTIONS = (
-    "queue",
-    "priority",
-    "retries",
-    "retry_delay",
-    "timeout",
-    "isolated",
-    "fresh_process",
-    "critical",
-    "warn_after",
-    "routing",
-)
-DEFAULT_OPTIONS = (*JOB_OPTIONS, "max_instances", "overlap", "misfire", "misfire_grace", "alert_after")
+JOB_OPTIONS = tuple(JobOptions.__annotations__)
+DEFAULT_OPTIONS = tuple(DefaultOptions.__annotations__)
 
 
 class ArgumentMismatch(TypeError):

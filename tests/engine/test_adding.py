@@ -1,12 +1,15 @@
 """What `add` accepts and refuses, on both storages."""
 
+import asyncio
 from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import transaction
 
-from django_tickwheel import InvalidTask, TaskExists, TaskNotFound, Trigger
+from django_tickwheel import InvalidTask, Scheduler, TaskExists, TaskNotFound, Trigger
+from django_tickwheel.api.managing import Managing
 from tests.shop.tasks import send_report, unregistered, work
 from tests.support.rig import after
 
@@ -136,3 +139,55 @@ def test_a_task_added_in_a_transaction_that_rolls_back_never_runs(db_rig, calls)
         transaction.set_rollback(True)
     db_rig.advance("1s")
     assert calls == []
+
+
+def test_a_task_can_be_added_paused(rig, calls):
+    rig.scheduler.add("one", work, at=rig.now, paused=True)
+    rig.scheduler.add_many([{"key": "two", "function": work, "interval": "1s", "paused": "Yes"}])
+    rig.start_node()
+    rig.advance("2s")
+    assert ({task.state for task in rig.scheduler.state().values()}, calls) == ({"paused"}, [])
+    rig.scheduler.resume("one")
+    rig.advance("1s")
+    assert [key for key, _, _ in calls] == ["one"]
+
+
+def test_add_many_replaces_all_or_nothing(rig):
+    def specs(*intervals):
+        return [{"key": f"k{i}", "function": work, "interval": each} for i, each in enumerate(intervals)]
+
+    first = rig.scheduler.add_many(specs("1h", "1h"))
+    rig.advance("1m")
+    for bad in (specs("2h") * 2, [*specs("2h"), specs("2h", "2h", "2h")[2] | {"exclude": ["nowhere"]}]):
+        with pytest.raises(InvalidTask):
+            rig.scheduler.add_many(bad, replace=True)
+    assert [task.schedule for task in rig.scheduler.state().values()] == [first[0].schedule] * 2
+    same, changed, new = rig.scheduler.add_many(specs("1h", "2h", "3h"), replace=True)
+    assert (same.id, same.next_run_at, changed.id) == (first[0].id, first[0].next_run_at, first[1].id)
+    assert (changed.next_run_at, new.next_run_at) == (after("121m"), after("181m"))
+
+
+def test_every_call_has_an_async_form(rig):
+    calls = {name for name, member in vars(Managing).items() if callable(member) and name[0] != "_"}
+    assert {name for name in calls if not hasattr(Scheduler, f"a{name}")} == {"configure", "add_jobs"}
+
+    async def use():
+        await rig.scheduler.aadd("one", work, interval="1h")
+        await rig.scheduler.apause("one", note="Later")
+        job = await rig.scheduler.aenqueue(work, delay="1h")
+        with pytest.raises(InvalidTask):
+            await rig.scheduler.aadd("two", work)
+        return (await rig.scheduler.aget("one")).pause_note, (await rig.scheduler.acancel(job.id)).status
+
+    assert async_to_sync(use)() == ("Later", "cancelled")
+
+
+def test_async_code_can_start_and_stop_a_scheduler(calls):
+    async def use():
+        async with Scheduler("memory") as local:
+            await local.aenqueue(work)
+            while not calls:
+                await asyncio.sleep(0.01)
+        return local.running
+
+    assert asyncio.run(use()) is False

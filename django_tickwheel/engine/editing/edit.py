@@ -10,8 +10,9 @@ from django.utils.translation import gettext as _
 from django_tickwheel.engine.changes import RunChanges
 from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
-from django_tickwheel.engine.loaded_task import build_schedule
+from django_tickwheel.engine.loaded_task import SUPERSEDED, build_schedule
 from django_tickwheel.engine.middleware import capture_meta
+from django_tickwheel.engine.run import CANCELLED, SCHEDULE
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
@@ -38,6 +39,7 @@ class Edit:
         self._events = events
         self._entries: list[Audit] = []
         self._changed: dict[int, Task] = {}
+        self._superseded: set[int] = set()
         self.runs = RunChanges(storage.runs)
         self.calendars: dict[str, CalendarRules] = {}
 
@@ -70,6 +72,10 @@ class Edit:
         self._changed[task.cursor.id] = task
         self.notice(task)
 
+    def supersede(self, task: Task) -> None:
+        """A one-off that is given another time runs only then, so saving it cancels what waits."""
+        self._superseded.add(task.cursor.id)
+
     def notice(self, task: Task) -> None:
         if task.cursor.due_at is not None and task.cursor.due_at < self.now + SECOND:
             self.urgent = True
@@ -93,6 +99,10 @@ class Edit:
     def flush(self) -> None:
         tasks, self._changed = list(self._changed.values()), {}
         for runs in self.all_runs_of(tasks):
+            if runs.cursor.id in self._superseded:
+                for run in [run for run in runs.queued if run.origin == SCHEDULE]:
+                    runs.remove(run)
+                    self.runs.save(run.close(CANCELLED, SUPERSEDED, self.now))
             if runs.queued:
                 runs.line_up(self.runs, self.now)
         self.runs.flush()

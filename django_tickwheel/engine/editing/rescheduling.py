@@ -3,9 +3,9 @@
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.loaded_task import CLAIM_LEAD, SUPERSEDED
+from django_tickwheel.engine.loaded_task import CLAIM_LEAD
 from django_tickwheel.engine.misfire import unrun_instants
-from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, MISSED, SCHEDULE, SKIPPED
+from django_tickwheel.engine.run import ALL_STATUSES, MISSED, SCHEDULE, SKIPPED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime
@@ -60,14 +60,6 @@ def pass_over(edit: Edit, task: Task, first: Micros | None, until: Micros, state
     return count
 
 
-def cancel_superseded(edit: Edit, task: Task) -> None:
-    """A one-off that is given another time runs only then, so what waits for the old time is called off."""
-    for runs in edit.all_runs_of([task]):
-        for run in runs.queued:
-            if run.origin == SCHEDULE:
-                edit.runs.save(run.close(CANCELLED, SUPERSEDED, edit.now))
-
-
 def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
     """Put one instant anywhere that has not been served. The trigger takes over from there."""
     cursor = task.cursor
@@ -83,7 +75,7 @@ def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
     if schedule.one_off:
-        cancel_superseded(edit, task)
+        edit.supersede(task)
     cursor.state, cursor.parked, task.problem = ACTIVE, False, ""
     cursor.aim(instant, schedule)
     cursor.revise()

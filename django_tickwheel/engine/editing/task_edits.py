@@ -1,17 +1,23 @@
 """Adding, changing, pausing and removing tasks. The API, the ORM and deploys all come through here."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import Definition, changes_between, define
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.editing.rescheduling import account_for_unserved, cancel_superseded, reschedule
+from django_tickwheel.engine.editing.rescheduling import account_for_unserved, reschedule
 from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import ScheduleSpec
+
+
+class Wanted(NamedTuple):
+    definition: Definition
+    paused: bool = False
 
 
 def new_task(
@@ -35,6 +41,23 @@ def add(edit: Edit, tasks: Sequence[Task]) -> None:
     edit.storage.tasks.insert(tasks)
 
 
+def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
+    store = edit.storage.tasks
+    # Locking a key that is not there would, on MySQL, lock the gap in which others want to add theirs.
+    known = [task.key for task in store.find([each.definition.key for each in wanted])]
+    found, tasks, new = {task.key: task for task in store.find(known, lock="wait")}, [], []
+    for definition, paused in wanted:
+        if task := found.get(definition.key):
+            redefine(edit, task, definition)
+            if paused:
+                pause(edit, task)
+        else:
+            new.append(task := new_task(edit, definition, paused=paused))
+        tasks.append(task)
+    add(edit, new)
+    return tasks
+
+
 def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool = False) -> None:
     old, cursor = task.definition, task.cursor
     if definition == old and not task.damage and not cursor.parked:
@@ -45,7 +68,7 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
     if not same_trigger:
         account_for_unserved(edit, task, "given another schedule")
         if "date" in (old.schedule.trigger, definition.schedule.trigger):
-            cancel_superseded(edit, task)
+            edit.supersede(task)
     task.definition, task.damage = definition, ""
     if not same_trigger or not cursor.validated:
         task.anchor = edit.now

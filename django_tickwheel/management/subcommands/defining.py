@@ -110,14 +110,22 @@ class Add(Subcommand):
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("key")
         parser.add_argument("--replace", action="store_true", help="redefine the task if the key is taken")
+        parser.add_argument("--paused", action="store_true", help="store it paused")
         _add_call_options(parser)
         _add_options(parser, "schedule", _SCHEDULE)
         _add_options(parser, "policies", _POLICIES)
 
     def handle(self) -> None:
         options = self.options
-        store = scheduler.reset if options["replace"] else scheduler.add
-        task = store(options["key"], **_given_call(options), **_given(options, [*_SCHEDULE, *_POLICIES]))
+        spec = _given_call(options) | _given(options, [*_SCHEDULE, *_POLICIES])
+        if options["replace"]:
+            with scheduler.storage.editing():
+                scheduler.reset(options["key"], **spec)
+                if options["paused"]:
+                    scheduler.pause(options["key"])
+            task = scheduler.get(options["key"])
+        else:
+            task = scheduler.add(options["key"], paused=options["paused"], **spec)
         next_run = f"Next run: {cell(task.next_run_at)}." if task.next_run_at else f"It is {task.state}."
         self.console.answer(task_record(task), printable(f"Saved {task.key}: {task.schedule}. {next_run}"))
 

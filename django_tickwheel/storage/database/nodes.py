@@ -73,9 +73,9 @@ class DatabaseNodes(NodeStore):
             where += self._cluster.dialect.lock
         limit = Limit(self._config.max_concurrency, self._config.concurrency_policy)
         for runs, policy, queues, holds, environment in self._cluster.select(self._cluster_columns, where):
-            in_force = (runs, policy) if policy else limit[:2]
+            runs, policy = (runs, policy) if policy else limit[:2]
             limit = Limit(
-                *in_force, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
+                runs, policy, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
             )
         return limit
 

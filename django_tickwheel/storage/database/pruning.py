@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import Exists, F, OuterRef
+from django.db.models import Exists, F, OuterRef, QuerySet
 from django.db.models.functions import Coalesce
 
 from django_tickwheel.conf import DAY
@@ -27,6 +28,7 @@ def prune(storage: Storage, alias: str, now: Micros, since: Micros | None) -> It
             yield from _prune_runs(storage, alias, status, since or 0, now - config.keep_runs)
     if since is not None:
         return
+    rows: QuerySet[Any]
     for kind, rows, kept in (
         ("audit entries", AuditEntry.objects.all(), config.keep_audit),
         ("alerts", Alert.objects.filter(unsent=False), config.keep_runs),

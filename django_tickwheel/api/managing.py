@@ -1,31 +1,30 @@
-"""The one door: code, the admin, the command line and the importers all manage tasks through it."""
+"""The scheduler's calls that look at work and change it. None of them needs a node in this process."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Unpack
 
-from django.core.signals import setting_changed
-from django.dispatch import receiver
 from django.utils.translation import gettext as _
 
-from django_tickwheel import triggers
+from django_tickwheel import triggers, values
 from django_tickwheel.conf import READERS, get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.definition import Definition, define
+from django_tickwheel.engine.definition import define, read_item
 from django_tickwheel.engine.editing import calendar_edits, limit_edits, run_edits, task_edits
 from django_tickwheel.engine.editing.edit import Edit, clean_key, editing, not_found
+from django_tickwheel.engine.editing.task_edits import Wanted
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.jobs import Job, define_job, define_jobs
 from django_tickwheel.engine.loaded_task import upcoming_instants
 from django_tickwheel.engine.middleware import capture_meta
 from django_tickwheel.engine.run import JOB
 from django_tickwheel.engine.storage import Storage, StoredCalendar
-from django_tickwheel.errors import InvalidTask, SchedulerNotRunning, TaskExists, TaskNotFound
+from django_tickwheel.errors import InvalidTask, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.live_node import LiveNode, Observer
+from django_tickwheel.options import Duration, JobOptions, Moment, ScheduleOptions, TaskOptions
 from django_tickwheel.snapshots import (
     Backfill,
     HoldSnapshot,
@@ -40,35 +39,13 @@ from django_tickwheel.snapshots import (
 )
 from django_tickwheel.storage import open_storage
 
-if TYPE_CHECKING:
-    from django_tickwheel.executors.workers.template import Template
+_MOST_RACES = 3
 
 
-class Scheduler:
-    """Manages tasks from any process, and between `start` and `stop` also runs them."""
-
-    def __init__(
-        self,
-        storage: str | None = None,
-        *,
-        tick: Any = None,
-        wheel_size: int | None = None,
-        workers: int | None = None,
-        max_concurrency: int | None = None,
-        concurrency_policy: str | None = None,
-    ) -> None:
-        self._opening, self._starting = Lock(), Lock()
+class Managing:
+    def __init__(self) -> None:
+        self._opening = Lock()
         self._events = Events(self)
-        self.live_node: LiveNode | None = None
-        self.observers: list[Observer] = []
-        self.configure(
-            storage=storage,
-            tick=tick,
-            wheel_size=wheel_size,
-            workers=workers,
-            max_concurrency=max_concurrency,
-            concurrency_policy=concurrency_policy,
-        )
 
     def configure(self, **overrides: Any) -> None:
         """Replace the constructor's arguments. `None` leaves a value to the settings."""
@@ -89,22 +66,18 @@ class Scheduler:
 
     # Tasks
 
-    def add(self, key: str, function: Any, **options: Any) -> TaskSnapshot:
-        return self._add([define({**options, "key": key, "function": function})])[0]
+    def add(
+        self, key: str, function: Any, *, paused: bool = False, **options: Unpack[TaskOptions]
+    ) -> TaskSnapshot:
+        return self._add([_wanted({**options, "key": key, "function": function, "paused": paused})])[0]
 
-    def add_many(self, specs: Iterable[Mapping[str, Any]]) -> list[TaskSnapshot]:
-        return self._add([_define_item(index, spec) for index, spec in enumerate(specs)])
+    def add_many(self, specs: Iterable[Mapping[str, Any]], *, replace: bool = False) -> list[TaskSnapshot]:
+        """All or nothing. With `replace`, each is a `reset`."""
+        wanted = [read_item(index, spec, _wanted, "add") for index, spec in enumerate(specs)]
+        return self._replace(wanted) if replace else self._add(wanted)
 
-    def reset(self, key: str, function: Any, **options: Any) -> TaskSnapshot:
-        definition = define({**options, "key": key, "function": function})
-        if not self.storage.tasks.find([definition.key]):
-            try:
-                return self._add([definition])[0]
-            except TaskExists:
-                pass  # Another process was quicker.
-        with self._editing() as edit:
-            task_edits.redefine(edit, edit.lock(key), definition)
-        return self.get(key)
+    def reset(self, key: str, function: Any, **options: Unpack[TaskOptions]) -> TaskSnapshot:
+        return self._replace([Wanted(define({**options, "key": key, "function": function}))])[0]
 
     def remove(self, key: str) -> None:
         with self._editing() as edit:
@@ -123,11 +96,11 @@ class Scheduler:
     def enqueue(
         self,
         function: Any,
-        args: Any = (),
-        kwargs: Any = None,
-        at: Any = None,
-        delay: Any = None,
-        **options: Any,
+        args: Iterable[Any] | None = (),
+        kwargs: Mapping[str, Any] | None = None,
+        at: Moment | None = None,
+        delay: Duration | None = None,
+        **options: Unpack[JobOptions],
     ) -> RunSnapshot:
         """Run it once, with no task. It is stored in the caller's transaction."""
         given = {**options, "function": function, "args": args, "kwargs": kwargs, "at": at, "delay": delay}
@@ -168,8 +141,8 @@ class Scheduler:
     def backfill(
         self,
         key: str,
-        start: Any,
-        end: Any,
+        start: Moment,
+        end: Moment,
         *,
         rerun: bool = False,
         force: bool = False,
@@ -207,7 +180,9 @@ class Scheduler:
             )
         raise not_found(key)
 
-    def preview(self, count: int = 5, after: Any = None, **schedule: Any) -> list[datetime]:
+    def preview(
+        self, count: int = 5, after: Moment | None = None, **schedule: Unpack[ScheduleOptions]
+    ) -> list[datetime]:
         """The next instants of a task that was added at `after`, which is now by default."""
         return triggers.preview(
             count,
@@ -245,66 +220,29 @@ class Scheduler:
         with self._editing() as edit:
             calendar_edits.put(edit, StoredCalendar(rules))
 
-    # Running
-
-    @property
-    def running(self) -> bool:
-        return self.live_node is not None and not self.live_node.stopping
-
-    def start(self) -> None:
-        """Run a node on background threads of this process."""
-        self.start_node(None)
-
-    def start_node(self, template: "Template | None", queues: Collection[str] | None = None) -> None:
-        """`runscheduler` gives a template, to have functions run in worker processes."""
-        storage = self.storage
-        with self._starting:
-            if self.running:
-                return
-            if self.live_node and not storage.shared:
-                self.live_node.wait()  # Memory storage serves one node at a time.
-            # A private in-memory scheduler starts from a clean slate.
-            self.live_node = LiveNode(
-                storage,
-                self,
-                self.observers,
-                declares=storage.shared or self is scheduler,
-                template=template,
-                queues=queues,
-            )
-            self.live_node.start()
-
-    def stop(self, wait: bool = False) -> None:
-        """Take no more work. Runs under way get `SHUTDOWN_GRACE` to end; `wait` blocks until then."""
-        if live_node := self.live_node:
-            live_node.stop()
-            if wait:
-                live_node.wait()
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop(wait=True)
-
-    def _add(self, definitions: list[Definition]) -> list[TaskSnapshot]:
+    def _add(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
         with self._editing() as edit:
-            tasks = [task_edits.new_task(edit, definition) for definition in definitions]
+            tasks = [task_edits.new_task(edit, definition, paused=paused) for definition, paused in wanted]
             task_edits.add(edit, tasks)
         return [TaskSnapshot(task) for task in tasks]
+
+    def _replace(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
+        TaskExists.check([each.definition.key for each in wanted], ())
+        attempts = _MOST_RACES
+        while True:
+            try:
+                with self._editing() as edit:
+                    tasks = task_edits.add_or_redefine(edit, wanted)
+                return snapshots_of(self.storage, tasks)
+            except TaskExists:  # Another process has added one of them meanwhile.
+                if not (attempts := attempts - 1):
+                    raise
 
     def _editing(self) -> AbstractContextManager[Edit]:
         return editing(self._storage_for_writing(), self._events)
 
     def _storage_for_writing(self) -> Storage:
-        storage = self.storage
-        if self is scheduler and not storage.shared and not storage.nodes.heartbeats():
-            raise SchedulerNotRunning(
-                "The shared scheduler is on memory storage and is not started in this process, so nothing "
-                "would ever see this change. Call scheduler.start() first, or use database storage."
-            )
-        return storage
+        return self.storage
 
 
 def _read(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -317,23 +255,10 @@ def _read(given: Mapping[str, Any]) -> dict[str, Any]:
     return clean
 
 
-def _define_item(index: int, spec: Mapping[str, Any]) -> Definition:
-    if not isinstance(spec, Mapping):
-        raise InvalidTask(
-            {"specs": _("Item %(index)d is not a dict of add()'s arguments.") % {"index": index}}
-        )
+def _wanted(spec: Mapping[str, Any]) -> Wanted:
+    options = dict(spec)
     try:
-        return define(spec)
-    except InvalidTask as error:
-        which = _("Item %(index)d (%(key)s):") % {"index": index, "key": clean_key(spec.get("key"))[:200]}
-        raise error.prefixed(which) from None
-
-
-scheduler = Scheduler()
-preview = scheduler.preview
-
-
-@receiver(setting_changed)
-def _follow_settings(*, setting: str, **kwargs: Any) -> None:
-    if setting in ("TICKWHEEL", "TASKS") and not scheduler.running:
-        scheduler.configure()
+        paused = values.flag(options.pop("paused", None) or False)
+    except ValueError as error:
+        raise InvalidTask({"paused": str(error)}) from None
+    return Wanted(define(options), paused)
