@@ -1,6 +1,7 @@
 """A task as the storages keep it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from secrets import randbits
 from typing import Final, Self
 
@@ -87,4 +88,11 @@ class Task:
         return self.definition.key
 
     def copy(self) -> Self:
-        return replace(self, cursor=replace(self.cursor))
+        # `dataclasses.replace` is much slower, and memory storage copies every task that it reads.
+        twin = type(self)(*_task_values(self))
+        twin.cursor = TaskCursor(*_cursor_values(self.cursor))
+        return twin
+
+
+_task_values = attrgetter(*(each.name for each in fields(Task)))
+_cursor_values = attrgetter(*(each.name for each in fields(TaskCursor)))

@@ -47,10 +47,14 @@ class WorkingDirectory:
     def __init__(self, is_alone: Callable[[], bool]) -> None:
         self._is_alone = is_alone
         self._home = _current_directory()
-        self._is_own = sys.platform == "linux" and ctypes.CDLL(None).unshare(_CLONE_FS) == 0
+        # Unlike `os`, this keeps the GIL. To get it back could take a thousand times as long as the call.
+        libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
+        self._change_own = libc.chdir if libc and libc.unshare(_CLONE_FS) == 0 else None
 
     def restore(self) -> None:
-        if _current_directory() != self._home and (self._is_own or self._is_alone()):
+        if self._change_own:
+            self._change_own(self._home)
+        elif _current_directory() != self._home and self._is_alone():
             with suppress(OSError):
                 os.chdir(self._home)
 

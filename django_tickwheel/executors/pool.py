@@ -38,6 +38,10 @@ class Habit:
         self.computing = 0.0  # This is the share of its time that it computes.
         self.patience = _MOST_PATIENCE  # A call that has taken this many seconds is much slower than usual.
 
+    @property
+    def is_known_to_compute(self) -> bool:
+        return self.computing >= _BUSY
+
     def learn(self, seconds: float, cpu_seconds: float) -> None:
         if cpu_seconds > self.computing * seconds:
             self.computing = min(1.0, cpu_seconds / (seconds or 1e-9))

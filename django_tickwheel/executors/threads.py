@@ -38,7 +38,11 @@ class ThreadExecutor(Pool):
         reporter = self._reporter
 
         def serve(call: Call, habit: Habit) -> None:
-            if begin(call, reporter):
+            if not begin(call, reporter):
+                return
+            if habit.is_known_to_compute:  # Asking the system again would cost as much as a quick function.
+                end(call, habit, clean_start.call(call), 0)
+            else:
                 cpu_before = thread_time()
                 end(call, habit, clean_start.call(call), thread_time() - cpu_before)
 

@@ -40,7 +40,7 @@ class _Claim:
 
 _ready_at = attrgetter("ready_at")
 _priority = attrgetter("run.group.priority")
-_has_slot = attrgetter("has_slot")
+_run_id = attrgetter("run.id")
 
 
 class Claims:
@@ -53,7 +53,8 @@ class Claims:
         self._wake_after: Micros = 0  # The loop is woken once runs have freed this much room.
         self._under_way: dict[int, _Claim] = {}
         self._early: list[_Claim] = []  # They were claimed ahead of their time, and are in its order.
-        self._submitted: deque[tuple[Monotonic, list[_Claim]]] = deque()  # Each batch is yet to be reviewed.
+        # Each batch is yet to be reviewed. It has ids, so that a run which has ended can be freed at once.
+        self._submitted: deque[tuple[Monotonic, list[int]]] = deque()
         self._submitted_at: Micros = 0
         self._ended: deque[tuple[Call, Outcome | None]] = deque()
         self._handed_off: deque[Call] = deque()
@@ -121,7 +122,7 @@ class Claims:
         if count := bisect_right(self._early, now, key=_ready_at):
             due, self._early = self._early[:count], self._early[count:]
             due.sort(key=_priority, reverse=True)
-            self._submitted.append((self._clock.monotonic(), due))
+            self._submitted.append((self._clock.monotonic(), list(map(_run_id, due))))
             self._submitted_at = now
             for executor, calls in _by_executor(due).items():
                 executor.submit(calls)
@@ -133,7 +134,9 @@ class Claims:
         monotonic, now = self._clock.monotonic(), self._clock.now()
         again = []
         while self._submitted and self._submitted[0][0] + FULL_SLOT <= monotonic:
-            for claim in filter(_has_slot, self._submitted.popleft()[1]):
+            for claim in filter(None, map(self._under_way.get, self._submitted.popleft()[1])):
+                if claim.long or not claim.has_slot:
+                    continue
                 if claim.call.started_at is not None and abs(now - claim.call.started_at) >= FULL_SLOT:
                     claim.long = True
                     claim.load.take_whole_slot(claim.call)
@@ -141,7 +144,7 @@ class Claims:
                     again.append(claim)
         if not again:
             return
-        self._submitted.append((monotonic, again))
+        self._submitted.append((monotonic, list(dict.fromkeys(map(_run_id, again)))))
         stuck = [
             claim
             for claim in again

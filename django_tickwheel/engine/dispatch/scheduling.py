@@ -82,14 +82,19 @@ class Scheduling:
         return now + min(SECOND, max(_RETRY_HELD_RUN, (now - due.due_at) // 4))
 
     def _start_at_once(self, task: LoadedTask, instants: DueInstants, cursor: TaskCursor) -> bool:
-        """The usual case: the task is on time and has no unfinished run, and this node has room."""
-        if instants.misfire is not None or cursor.state != ACTIVE or cursor.served_at == instants.first:
+        """The usual case: the task has one instant to run and no unfinished run, and this node has room."""
+        if cursor.state != ACTIVE or cursor.served_at == instants.first:
+            return False
+        if (misfire := instants.misfire) and len(misfire.to_run) != 1:
             return False
         if instants.due_at > self._changes.now and self._admission.is_limited(task.group):
             return False  # A run that is claimed early would hold a slot that it does not use yet.
-        run = Run(task.id, task.key, task.group, instants.first, instants.due_at)
+        run = Run(task.id, task.key, task.group, instants.last, instants.due_at)
         if not self._admission.start(task, cursor, run, True):
             return False
+        if misfire:
+            self._record_missed(task, instants, cursor)
+            run.routine = run.routine and not cursor.alerts  # Its success may now end an incident.
         self._changes.runs.save(run)
         self._move_past(instants, task, cursor)
         return True
