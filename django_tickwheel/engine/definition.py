@@ -14,6 +14,7 @@ from django_tickwheel.engine.queues import read_queue
 from django_tickwheel.engine.run import DEFAULT_QUEUE, RunGroup
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
+from django_tickwheel.functions.masking import MAY_HOLD_SECRETS, masked_changes
 from django_tickwheel.functions.routing import check_routing
 from django_tickwheel.instants import (
     MILLISECOND,
@@ -125,13 +126,19 @@ def _readable(name: str, value: Any) -> Any:
 
 
 def changes_between(old: Definition | None, new: Definition | None) -> dict[str, list[Any]]:
-    """`[old, new]` for each option that differs, fit for JSON. No definition counts as all defaults."""
+    """`[old, new]` for each option that differs, fit for JSON and with secrets masked.
+
+    No definition counts as all defaults.
+    """
     before, after = old.stored() if old else _DEFAULTS, new.stored() if new else _DEFAULTS
-    return {
+    changes = {
         name: [old and _readable(name, was), new and _readable(name, now)]
         for name, was, now in zip(STORED_OPTIONS, before.values(), after.values(), strict=True)
         if was != now
     }
+    if MAY_HOLD_SECRETS.isdisjoint(changes):
+        return changes
+    return masked_changes(changes, before["function"], after["function"])
 
 
 def changed_options(clean: Mapping[str, Any]) -> dict[str, Any]:

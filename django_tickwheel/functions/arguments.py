@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.limits import MAX_ARGUMENT_BYTES, Refused, TooLarge, measure
 from django_tickwheel.functions.parameters import Parameter
+from django_tickwheel.functions.secrets import Masker, Secrets
 from django_tickwheel.text import storable
 
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
@@ -25,10 +26,16 @@ class Signature:
 
         self._positional = of_kind(_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
         self._named = {each.name: each for each in of_kind(_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY)}
-        self._more_positional = of_kind(_Kind.VAR_POSITIONAL)
+        self._more_positional = next(iter(of_kind(_Kind.VAR_POSITIONAL)), None)
         self._more_named = next(iter(of_kind(_Kind.VAR_KEYWORD)), None)
         self._position = {each.name: index for index, each in enumerate(self._positional)}
         self.required = [each for each in parameters if each.required]
+
+    def at(self, index: int) -> Parameter | None:
+        return self._positional[index] if index < len(self._positional) else self._more_positional
+
+    def named(self, name: str) -> Parameter | None:
+        return self._named.get(name, self._more_named)
 
     def store(self, args: Any, kwargs: Any) -> Arguments:
         size = 0
@@ -38,7 +45,7 @@ class Signature:
             budget = MAX_ARGUMENT_BYTES - size
             own_size = measure(value, budget, depth=2)
             if not parameter.takes_as_is(value):
-                value = parameter.store(value)
+                value = _store(parameter, value)
                 own_size = measure(value, budget, depth=2)
             size += own_size
             return value
@@ -66,9 +73,8 @@ class Signature:
         option, name = "args", ""
         try:
             for index, value in enumerate(args):
-                parameter = (
-                    self._positional[index] if index < len(self._positional) else self._more_positional[0]
-                )
+                parameter = self.at(index)
+                assert parameter, "The shape has been checked."
                 name = parameter.name
                 positional.append(convert(parameter, value))
             option = "kwargs"
@@ -105,6 +111,15 @@ class Signature:
                 _("The function has no such parameter. It takes by name: %(names)s.") % {"names": names}
             )
         return self._more_named
+
+
+def _store(parameter: Parameter, value: object) -> Any:
+    try:
+        return parameter.store(value)
+    except Refused as fault:  # A project's validator may quote the value.
+        masker = Masker()
+        masker.argument(parameter, value)
+        raise Refused(Secrets(masker.found).scrub(str(fault))) from None
 
 
 def _refusal(option: str, name: object, fault: Refused) -> InvalidTask:

@@ -77,19 +77,23 @@ class Function:
         return parameters_of(self.call)[1 if takes_context else 0 :]
 
     @cached_property
-    def _signature(self) -> Signature:
+    def signature(self) -> Signature:
         return Signature(self.parameters)
+
+    def secret_options(self, args: Any, kwargs: Any) -> list[str]:
+        """The values among these that are secret for a reason that its signature does not show."""
+        return []
 
     def check(self, args: Any, kwargs: Any) -> Arguments:
         """The arguments as they are to be stored. Raises `InvalidTask`."""
-        if args in _NOTHING and kwargs in _NOTHING and not self._signature.required:
+        if args in _NOTHING and kwargs in _NOTHING and not self.signature.required:
             return [], {}
-        return self._signature.store(args, kwargs)
+        return self.signature.store(args, kwargs)
 
     def convert(self, args: Any, kwargs: Any) -> Arguments:
         """Stored arguments as the function takes them. Raises `ArgumentMismatch`."""
         try:
-            return self._signature.load(args, kwargs)
+            return self.signature.load(args, kwargs)
         except InvalidTask as error:
             faults = " ".join(error.messages)
             raise ArgumentMismatch(f"The stored arguments do not fit {self.path}. {faults}") from None

@@ -6,14 +6,16 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, is_dataclass
+from functools import cached_property, partial
 from types import GenericAlias, NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.secret_types import SecretParts, revealed, secret_parts, with_bytes
+from django_tickwheel.functions.slips import refuse_booleans_as_numbers, refuse_dropped_names
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -38,20 +40,25 @@ class Parameter:
     def required(self) -> bool:
         return self.default is inspect.Parameter.empty and not self.variadic
 
+    @cached_property
+    def secret_parts(self) -> SecretParts:
+        return secret_parts(self.annotation)
+
     def takes_as_is(self, value: object) -> bool:
         """Most arguments are such, and a process that sees no others never loads pydantic."""
         return type(value) in _SCALARS and (self.annotation is type(value) or self.annotation is Any)
 
     def store(self, value: object) -> Any:
+        value = with_bytes(value) if self.secret_parts.typed else value
         converted = self._validate(self._adapter.validate_python, value)
         try:
-            stored = self._adapter.dump_python(
-                converted, mode="json", by_alias=True, round_trip=True, warnings=False
-            )
-            survives = bool(self.load(stored) == converted)
+            stored = self._dump(converted)
+            survives = bool((loaded := self.load(stored)) == converted)
         except (ValueError, TypeError):
             survives = False
         if survives:
+            if self.annotation is not Any:
+                self._refuse_slips(value, stored, loaded)
             return stored
         if hasattr(value, "_meta") or hasattr(value, "query"):
             raise Refused(
@@ -69,7 +76,20 @@ class Parameter:
         """The value for the function. It shares nothing mutable with `stored`."""
         if self.takes_as_is(stored):
             return stored
+        if self.secret_parts.typed and (binary := with_bytes(stored)) != stored:
+            return self._validate(self._adapter.validate_python, binary)
         return self._validate(self._adapter.validate_json, json.dumps(stored))
+
+    def _dump(self, value: object) -> Any:
+        dump = partial(self._adapter.dump_python, value, by_alias=True, round_trip=True, warnings=False)
+        return revealed(dump(mode="json"), dump()) if self.secret_parts.typed else dump(mode="json")
+
+    def _refuse_slips(self, given: object, stored: Any, loaded: object) -> None:
+        if isinstance(given, dict | list | tuple):
+            refuse_dropped_names(self._adapter.validate_python, given, stored)
+        refuse_booleans_as_numbers(given, stored)
+        if is_dataclass(given):  # Pydantic checks an instance's fields only on their way back.
+            refuse_booleans_as_numbers(stored, self._dump(loaded))
 
     def _validate(self, validate: Callable[[Any], Any], value: object) -> Any:
         from pydantic import ValidationError
