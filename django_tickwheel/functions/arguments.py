@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.limits import MAX_ARGUMENT_BYTES, Refused, TooLarge, measure
 from django_tickwheel.functions.parameters import Parameter
-from django_tickwheel.functions.secrets import Masker, Secrets
+from django_tickwheel.functions.secrets import MASK, Masker, Secrets, is_secret
 from django_tickwheel.text import storable
 
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
@@ -42,6 +42,8 @@ class Signature:
 
         def store_one(parameter: Parameter, value: object) -> Any:
             nonlocal size
+            if type(value) is str and value == MASK and is_secret(parameter):
+                raise Refused(_("This is the mask that stands for a secret. Give the secret itself."))
             budget = MAX_ARGUMENT_BYTES - size
             own_size = measure(value, budget, depth=2)
             if not parameter.takes_as_is(value):

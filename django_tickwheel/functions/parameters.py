@@ -6,7 +6,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from types import GenericAlias, NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
@@ -53,12 +53,12 @@ class Parameter:
         converted = self._validate(self._adapter.validate_python, value)
         try:
             stored = self._dump(converted)
-            survives = bool((loaded := self.load(stored)) == converted)
+            survives = bool(self.load(stored) == converted)
         except (ValueError, TypeError):
             survives = False
         if survives:
             if self.annotation is not Any:
-                self._refuse_slips(value, stored, loaded)
+                self._refuse_slips(value, stored)
             return stored
         if hasattr(value, "_meta") or hasattr(value, "query"):
             raise Refused(
@@ -84,12 +84,10 @@ class Parameter:
         dump = partial(self._adapter.dump_python, value, by_alias=True, round_trip=True, warnings=False)
         return revealed(dump(mode="json"), dump()) if self.secret_parts.typed else dump(mode="json")
 
-    def _refuse_slips(self, given: object, stored: Any, loaded: object) -> None:
+    def _refuse_slips(self, given: object, stored: Any) -> None:
         if isinstance(given, dict | list | tuple):
             refuse_dropped_names(self._adapter.validate_python, given, stored)
         refuse_booleans_as_numbers(given, stored)
-        if is_dataclass(given):  # Pydantic checks an instance's fields only on their way back.
-            refuse_booleans_as_numbers(stored, self._dump(loaded))
 
     def _validate(self, validate: Callable[[Any], Any], value: object) -> Any:
         from pydantic import ValidationError

@@ -70,7 +70,7 @@ def _fields_of(kind: Any) -> list[tuple[set[str], Any]]:
     if found := getattr(kind, "__pydantic_fields__", None):
         return [(names(name, field), field.annotation) for name, field in found.items()]
     if is_dataclass(kind) or issubclass(kind, tuple | dict):
-        with suppress(NameError):  # Then pydantic cannot read it either.
+        with suppress(NameError, TypeError, AttributeError):  # Then pydantic cannot read it either.
             hints = get_type_hints(kind, include_extras=True)
             return [(names(name, *get_args(hint)), hint) for name, hint in hints.items()]
     return []

@@ -24,18 +24,29 @@ MASK = "********"
 
 _SHORTEST = 4  # Shorter values turn up in any text by chance.
 _DISTINCT = 8  # From this length a value is also masked inside a longer word.
-_MOST_CACHED = 1000  # This is in characters of a call's arguments.
+_MOST_CACHED = 1000  # This is in characters, of a name or of a call's arguments.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*+:)(?!\d++(?:[/?#]|$))((?:(?!://)\S){1,1000})(?=@)")
 _NAME = re.compile(r"""(?<![\w-])([\w-]++)(?:=|["']\s*+:\s*+|(?<=\w):\ ++)|(?<!\S)(--[\w-]++)\ ++(?!-)""")
-_VALUE = re.compile(r""""((?:[^"\\]|\\.)++)"|'((?:[^'\\]|\\.)++)'|((?:(?:Bearer|Basic|Token) )?[^\s&;"']++)""")
+_VALUE = re.compile(
+    r""""((?:[^"\\]|\\.)++)"|'((?:[^'\\]|\\.)++)'|((?:(?:Bearer|Basic|Token) )?[^\s&;"']++)"""
+)
 _OPTION = re.compile(r"(--[\w-]++)(?:=(.+))?", re.DOTALL)
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
 
 
 def is_secret_name(name: object) -> bool:
-    reporter = get_default_exception_reporter_filter()
+    if not isinstance(name, str):
+        return False
+    hides = _hides_and_remember if len(name) < _MOST_CACHED else _hides
+    return hides(get_default_exception_reporter_filter(), name)
+
+
+def _hides(reporter: object, name: str) -> bool:
     hidden = getattr(reporter, "hidden_settings", SafeExceptionReporterFilter.hidden_settings)
-    return isinstance(name, str) and bool(hidden.search(name))
+    return bool(hidden.search(name))
+
+
+_hides_and_remember = lru_cache(maxsize=4096)(_hides)
 
 
 def is_secret(parameter: Parameter) -> bool:
@@ -70,7 +81,7 @@ class Masker:
             return args, self.value(kwargs)
         options = function.secret_options(args, kwargs)
         self.found += options
-        signature, shown = function.signature, self.value(args)
+        signature, shown = function.signature, self.value(args) if args else []
         for index, value in enumerate(args):
             parameter = signature.at(index)
             if parameter and (is_secret(parameter) or parameter.secret_parts.fields):
@@ -165,6 +176,10 @@ class Secrets:
                 text = re.sub(rf"(?:(?<![^\W_])|(?<=\\[nrt])){re.escape(spelling)}(?![^\W_])", MASK, text)
         return text
 
+    @cached_property
+    def longest(self) -> int:
+        return max(map(len, self._spellings), default=0)
+
     def scrub_within(self, value: Any) -> Any:
         """A copy of JSON data, with each text scrubbed."""
         if not self:
@@ -200,6 +215,15 @@ def _texts_in(value: Any, depth: int = 0) -> list[str]:
     return [str(value)] if isinstance(value, str | int | float) and not isinstance(value, bool) else []
 
 
+def mark_sensitive(error: BaseException) -> None:
+    """Its message or its frames' variables may hold a secret, so no log handler is to be given it."""
+    vars(error)["_tickwheel_sensitive"] = True
+
+
+def is_sensitive(error: BaseException) -> bool:
+    return "_tickwheel_sensitive" in vars(error)
+
+
 def secrets_in(function: "Function | None", args: Any, kwargs: Any, routing: Any = None) -> Secrets:
     masker = Masker()
     masker.call(function, args, kwargs)
@@ -217,7 +241,8 @@ def _read(function: "Function", arguments: str) -> Secrets:
         args, kwargs = json.loads(arguments)
     except (ValueError, TypeError, RecursionError):  # They are damaged, and so reach no function.
         return Secrets()
-    return secrets_in(function, args, kwargs)
+    is_known = function.target is not None  # A worker may have yet to import it.
+    return secrets_in(function if is_known else None, args, kwargs) if args or kwargs else Secrets()
 
 
 _read_and_remember = lru_cache(maxsize=4096)(_read)

@@ -1,6 +1,7 @@
 """Mistakes in an argument that pydantic would let pass."""
 
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from itertools import cycle
 from typing import Any
 
@@ -34,6 +35,8 @@ def refuse_dropped_names(validate: Callable[..., Any], given: object, stored: An
 def refuse_booleans_as_numbers(given: object, stored: object, place: str = "") -> None:
     if isinstance(given, bool) and not isinstance(stored, bool):
         raise Refused(place + _("True and false do not fit here."))
+    if is_dataclass(given):
+        given = {field.name: getattr(given, field.name) for field in fields(given)}
     if isinstance(given, dict) and isinstance(stored, dict):
         for name, value in given.items():
             refuse_booleans_as_numbers(value, stored.get(str(name), value), f"{place}[{name}] ")

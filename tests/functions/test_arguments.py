@@ -107,7 +107,7 @@ cycle.append(cycle)
         (Any, {1: 2}, "text keys"),
         (Any, object(), "would not come back"),
         (dict[str, Any], {"a": Decimal(1)}, "would not come back"),
-        (SecretStr, "hidden", "would not come back"),
+        (Any, SecretStr("hidden"), "would not come back"),
         (Any, User(pk=1), "primary keys"),
         (User, User(pk=1), "primary keys"),
         (str, "a\0", "NUL"),
