@@ -17,6 +17,7 @@ from django_tickwheel.executors.context import CurrentRun, active_call, is_clean
 from django_tickwheel.executors.control import GiveUp, RetryLater, RunLost
 from django_tickwheel.executors.results import result_text
 from django_tickwheel.executors.tracebacks import traceback_text
+from django_tickwheel.functions.secrets import mark_sensitive
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
@@ -109,7 +110,10 @@ async def _wait_for(awaitable: Awaitable[object]) -> object:
 
 def returned(call: Call, value: object, clock: Clock) -> Outcome:
     result = None if value is None else result_text(value)
-    output = "" if call.output is None else call.output_text
+    output = ""
+    if call.output is not None:
+        call.output.close()
+        output = call.output_text
     outcome = Outcome(SUCCEEDED, call.started_at, clock.now(), result, output, call.progress)
     return cancelled(outcome) if call.saw_cancel else outcome
 
@@ -127,11 +131,13 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
         )
         outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
         return cancelled(outcome) if call.saw_cancel else outcome
-    outcome = call.outcome(FAILED, clock.now(), error=traceback_text(error))._replace(
+    if secrets := call.secrets():
+        mark_sensitive(error)
+    outcome = call.outcome(FAILED, clock.now(), error=traceback_text(error, secrets.scrub))._replace(
         reported=is_reported(error)
     )
     if isinstance(error, GiveUp):
-        outcome = outcome._replace(retry=Retry.NEVER, reason=storable(str(error), 1000))
+        outcome = outcome._replace(retry=Retry.NEVER, reason=storable(secrets.scrub(str(error)), 1000))
     return cancelled(outcome) if call.saw_cancel else outcome._replace(exception=error)
 
 

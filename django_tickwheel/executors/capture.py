@@ -1,14 +1,13 @@
-"""Copies what a run prints and logs to its output, and lets all of it through unchanged."""
+"""Copies what a run prints and logs to its output, and says on its log records which run it is."""
 
 import logging
 from collections.abc import Callable
-from copy import copy
 from threading import RLock
 
 from django_tickwheel.executors import streams
 from django_tickwheel.executors.context import active_call
-
-_FORMATTER = logging.Formatter("%(levelname)s %(name)s: %(message)s")
+from django_tickwheel.executors.log_lines import LogLine, remove_witnesses
+from django_tickwheel.instants import to_datetime
 
 _lock = RLock()
 _users: set[object] = set()
@@ -37,6 +36,7 @@ def remove(user: object) -> None:
         if _users:
             return
         streams.remove()
+        remove_witnesses()
         # If a library has wrapped the hook since, it stays. Outside a run it does nothing.
         if _log_hook and logging.Logger.callHandlers is _log_hook[0]:
             logging.Logger.callHandlers = _log_hook[1]  # type: ignore[method-assign]
@@ -45,7 +45,8 @@ def remove(user: object) -> None:
 
 def _hook_logging() -> None:
     # A handler on the root logger would miss loggers that do not propagate, and would switch off both
-    # logging.lastResort and basicConfig().
+    # logging.lastResort and basicConfig(). A record factory or a filter is called before the handlers,
+    # and so cannot tell what they redact, nor which writes to the console are theirs.
     global _log_hook
     original = logging.Logger.callHandlers
 
@@ -53,16 +54,17 @@ def _hook_logging() -> None:
         call = active_call.get()
         if call is None:
             return original(logger, record)
-        try:
-            line = _FORMATTER.format(copy(record))  # Formatting would leave its text on the record.
-        except Exception:
-            line = f"{record.levelname} {record.name}: (this message could not be formatted)"
-        call.write(line + "\n")
+        run = {"key": call.key, "run_id": call.id, "attempt": call.attempt}
+        vars(record).setdefault("tickwheel", run | {"scheduled_for": to_datetime(call.scheduled_for)})
+        line = LogLine(logger, record)
         token = streams.passing_on.set(True)
         try:
-            original(logger, record)
+            with line.watching():
+                original(logger, record)
         finally:
             streams.passing_on.reset(token)
+        if text := line.text():
+            call.write(text)
 
     logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign, assignment]
     _log_hook = call_handlers, original

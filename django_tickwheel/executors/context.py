@@ -90,6 +90,10 @@ class CurrentRun:
             return False
         return not (isinstance(error, CancelledError) and self._call.cancel_requested)
 
+    def scrub(self, text: str) -> str:
+        """`text` with the values of this run's secret arguments masked."""
+        return self._call.secrets().scrub(text)
+
     def checkpoint(self, value: Any) -> None:
         """Store JSON for later attempts, in the current transaction. Raises `RunLost`."""
         try:

@@ -29,7 +29,8 @@ def tidy_frames(frames: Sequence[Frame], place: Callable[[Frame], tuple[str, str
     return kept
 
 
-def traceback_text(error: BaseException) -> str:
+def traceback_text(error: BaseException, scrub: Callable[[str], str] = str) -> str:
+    """`scrub` comes before the text is cut, which could leave half of a secret."""
     try:
         report = TracebackException.from_exception(error)
         # Where middleware has raised in turn, the function's own exception is further down the chain.
@@ -37,6 +38,6 @@ def traceback_text(error: BaseException) -> str:
         while link is not None:
             link.stack[:] = tidy_frames(link.stack, lambda frame: (frame.filename, frame.name))
             link = link.__cause__ or link.__context__
-        return storable("".join(report.format()))
+        return storable(scrub("".join(report.format())))
     except BaseException:
         return storable(f"{type(error).__name__}: (its traceback could not be formatted)")

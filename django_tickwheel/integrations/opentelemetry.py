@@ -39,7 +39,11 @@ class OpenTelemetry:
                     yield
                 except BaseException as error:
                     if run.is_failure(error):
-                        span.record_exception(error, {"exception.stacktrace": traceback_text(error)})
+                        texts = {
+                            "exception.message": run.scrub(str(error)),
+                            "exception.stacktrace": traceback_text(error, run.scrub),
+                        }
+                        span.record_exception(error, texts)
                         span.set_attribute("error.type", type(error).__qualname__)
                         span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
                     raise

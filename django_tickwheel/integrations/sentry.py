@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import sentry_sdk
@@ -10,12 +11,14 @@ from sentry_sdk.scope import Scope, ScopeType, add_global_event_processor, use_i
 from sentry_sdk.utils import capture_internal_exceptions
 
 from django_tickwheel.engine.events import audit_log
+from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.middleware import Failure, mark_reported
 from django_tickwheel.executors.context import CurrentRun, active_call
 from django_tickwheel.executors.tracebacks import tidy_frames
 from django_tickwheel.instants import to_datetime
 
 _OP, _ORIGIN = "queue.task.tickwheel", "auto.queue.tickwheel"
+_MAY_QUOTE_ARGUMENTS = {"exception", "threads", "message", "logentry", "breadcrumbs", "extra", "spans"}
 
 
 class Sentry:
@@ -79,6 +82,8 @@ class _WatchedRun:
         self._scope = self._stack.enter_context(self._sentry.own_scope())
         instant = run.scheduled_for.isoformat()
         _describe(self._scope, run.key, run.function, run.queue, run.id, run.attempt, instant)
+        if call := active_call.get():
+            self._scope.add_event_processor(partial(_scrubbed, call))
         with capture_internal_exceptions():  # Trouble with tracing must not fail the run.
             self._span = self._stack.enter_context(_start_span(run))
 
@@ -132,6 +137,14 @@ def _as_unhandled(event: Any, hint: Any) -> Any:
         exception["mechanism"] = (exception.get("mechanism") or {}) | {"handled": False}
         if stack := exception.get("stacktrace"):
             stack["frames"] = tidy_frames(stack["frames"], _place) or stack["frames"]
+    return event
+
+
+def _scrubbed(call: Call, event: Any, hint: Any) -> Any:
+    """The SDK hides variables by its own list of names, and leaves messages as they are."""
+    secrets = call.secrets()
+    for part in event.keys() & _MAY_QUOTE_ARGUMENTS:
+        event[part] = secrets.scrub_within(event[part])
     return event
 
 

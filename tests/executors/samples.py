@@ -168,3 +168,9 @@ def run_programs():
     subprocess.run(["sh", "-c", "echo out"], check=True)
     print("between")
     subprocess.run(["sh", "-c", "echo err >&2"], check=True)
+
+
+def spill(token):
+    print(token[:5], end="", flush=True)
+    print(token[5:], "and the rest", end="")
+    raise ValueError(token)

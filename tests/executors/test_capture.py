@@ -1,11 +1,15 @@
 import io
+import json
 import logging
+import re
 import sys
 import threading
 from contextlib import redirect_stdout
+from copy import copy
 
 import pytest
 
+from tests.executors import samples
 from tests.support.waiting import wait_until
 
 
@@ -88,3 +92,59 @@ def test_a_run_that_redirects_a_stream_does_so_for_itself_alone(open_bench, caps
     bench.run(lambda: setattr(sys, "stdout", None))
     assert bench.run(lambda: print("afterwards")).output == "afterwards\n"
     assert capsys.readouterr().out == "meanwhile\nafterwards\n"
+
+
+def redact(text):
+    return re.sub(r"token=\S+", "token=[gone]", text)
+
+
+def in_place(record):
+    record.msg, record.args = redact(record.getMessage()), ()
+    return True
+
+
+def as_a_copy(record):
+    in_place(record := copy(record))
+    return record
+
+
+class Redacting(logging.Formatter):
+    def format(self, record):
+        return json.dumps({"message": redact(super().format(record))})
+
+
+@pytest.mark.parametrize(
+    ("how", "level", "stored"),
+    [
+        (in_place, 0, "token=[gone]"),
+        (in_place, logging.ERROR, "token=[gone]"),
+        (as_a_copy, 0, "token=[gone]"),
+        (Redacting(), 0, "token=********"),
+        (lambda record: False, 0, None),
+    ],
+)
+def test_a_line_is_stored_as_the_handlers_redact_it(open_bench, logger, how, level, stored):
+    if how is as_a_copy and sys.version_info < (3, 12):
+        pytest.skip("A filter cannot return a record yet.")
+    logger.handlers[:] = [handler := logging.StreamHandler(io.StringIO())]
+    handler.setLevel(level)
+    (handler.setFormatter if isinstance(how, Redacting) else handler.addFilter)(how)
+    output = open_bench("threads").run(lambda: logger.warning("Café\nsent token=%s on", "ab-12")).output
+    assert output == (f"WARNING depot.alone: Café\nsent {stored} on\n" if stored else "")
+
+
+def test_a_filter_sees_each_record_once_with_its_run(open_bench, logger):
+    seen, bench = [], open_bench("threads")
+    logger.addHandler(handler := logging.StreamHandler(io.StringIO()))
+    handler.addFilter(lambda record: not seen.append(record.tickwheel))
+    bench.run(lambda: logger.error("logged"))
+    assert [(each["key"], each["run_id"], each["attempt"]) for each in seen] == [("key", 0, 1)]
+    bench.close()
+    assert len(handler.filters) == 1
+
+
+@pytest.mark.parametrize("kind", ["workers", "isolated"])
+def test_a_worker_scrubs_secret_arguments(open_bench, kind):
+    outcome = open_bench(kind).run(samples.spill, "tok-4f9a8b7c")
+    assert outcome.output == "******** and the rest"
+    assert outcome.error.endswith("ValueError: ********\n")
