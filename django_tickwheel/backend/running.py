@@ -104,7 +104,8 @@ class _Attempt:
         else:
             overwrite(result, status=base.TaskResultStatus.FAILED)
             path = path_of_class(type(error))
-            result.errors.append(base.TaskError(exception_class_path=path, traceback=traceback_text(error)))
+            traceback = traceback_text(error, self._call.secrets().scrub)
+            result.errors.append(base.TaskError(exception_class_path=path, traceback=traceback))
         overwrite(result, finished_at=moment(current_time()))
         self._package.signals.task_finished.send_robust(self._sender, task_result=result)
 

@@ -7,6 +7,7 @@ from django_tickwheel.engine.events import Event, run_event
 from django_tickwheel.engine.middleware import Failure
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.task import CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
+from django_tickwheel.functions.secrets import is_sensitive
 
 
 def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = None) -> Event:
@@ -14,7 +15,9 @@ def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = 
     outcome = run.status.replace("_", " ")
     message = f"{outcome}{' and will be retried' if will_retry else ''}: {run.summary}"
     exception = run.outcome.exception if run.outcome else None
-    if exception is None and run.error:  # It ran in another process.
+    if exception is not None and is_sensitive(exception):
+        exception = None
+    if exception is None and run.error:  # It ran in another process, or had secrets.
         message += f"\n{run.error}"
     return run_event(
         "run_failed",

@@ -11,6 +11,7 @@ from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.output import Output
 from django_tickwheel.engine.run import DEFAULT_QUEUE, Outcome
 from django_tickwheel.functions import Function
+from django_tickwheel.functions.secrets import Secrets, secrets_of_call
 from django_tickwheel.instants import MILLISECOND, Micros
 from django_tickwheel.triggers import ScheduleSpec
 
@@ -56,6 +57,7 @@ class Call:
     progress: tuple[int, int | None] | None = None
     remote_id: str = ""
     saw_cancel: bool = False
+    known_secrets: Secrets | None = None
 
     def __init__(
         self,
@@ -82,15 +84,25 @@ class Call:
     def output_text(self) -> str:
         return "" if self.output is None else str(self.output)
 
+    def secrets(self) -> Secrets:
+        """The values of its secret arguments. Only a run that prints or fails looks for them."""
+        if self.known_secrets is None:
+            self.known_secrets = secrets_of_call(self.function, self.arguments)
+        return self.known_secrets
+
     def write(self, text: str, length: int = 0) -> None:
         """Add to its output, as `Output.write` does."""
         if self.output is None:
             with _first_write:
                 self.output = self.output or Output()
-        self.output.write(text, length)
+        # Text with a length comes from a worker, which has scrubbed it.
+        self.output.write(text, length, None if length else self.secrets())
 
     def outcome(self, status: str, now: Micros, reason: str = "", error: str = "") -> Outcome:
         """An outcome that the function did not bring about itself, with what it had done so far."""
+        if self.output is not None:
+            self.output.close()
+        error = error and self.secrets().scrub(error)
         output, progress = self.output_text, self.progress
         return Outcome(status, self.started_at, now, None, output, progress, self.remote_id, reason, error)
 

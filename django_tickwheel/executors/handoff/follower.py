@@ -14,6 +14,7 @@ from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Outcom
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.executors.handoff.remote import Awaited, Remote, RemoteStatus, describe
 from django_tickwheel.executors.results import result_text
+from django_tickwheel.functions.secrets import secrets_in
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, in_utc, to_micros, to_timedelta
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
@@ -148,10 +149,14 @@ def conclude(call: Call, seen: RemoteStatus, sent_at: Micros, reporter: Reporter
         output=_started_on(seen.worker) if seen.worker else call.output_text,
         progress=call.progress,
         remote_id=call.remote_id,
-        reason=storable(seen.reason),
-        error=storable(seen.error),
+        reason=storable(_scrubbed(call, seen.reason)),
+        error=storable(_scrubbed(call, seen.error)),
     )
     reporter.ended(call, outcome)
+
+
+def _scrubbed(call: Call, text: str) -> str:
+    return text and secrets_in(None, [], {}, call.definition.routing).scrub(call.secrets().scrub(text))
 
 
 def _started_on(worker: str) -> str:

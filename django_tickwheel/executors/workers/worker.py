@@ -19,6 +19,7 @@ from django_tickwheel.engine.run import Outcome
 from django_tickwheel.executors import capture, console, forks
 from django_tickwheel.executors.calling import begin
 from django_tickwheel.executors.clean_start import CleanStart
+from django_tickwheel.executors.context import active_call
 from django_tickwheel.executors.coroutines import CoroutineExecutor
 from django_tickwheel.executors.threads import ThreadExecutor
 from django_tickwheel.executors.workers import pipes
@@ -27,6 +28,7 @@ from django_tickwheel.executors.workers.relay import Relay, RelayedCall
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.commands import PREFIX
 from django_tickwheel.functions.discovery import add_command, add_listed
+from django_tickwheel.functions.secrets import secrets_of_call
 
 # These ask the node to drain, and may be sent to all its processes. Its workers carry on.
 NODE_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -220,7 +222,10 @@ class _Unimported(Function):
         self.module = module
 
     def bind(self, arguments: str) -> Callable[[], Any]:
-        return find_function(self.path, self.module).bind(arguments)
+        function = find_function(self.path, self.module)
+        if call := active_call.get():  # Only now can it tell which arguments are secret.
+            call.known_secrets = secrets_of_call(function, arguments)
+        return function.bind(arguments)
 
 
 def find_function(path: str, module: str) -> Function:
