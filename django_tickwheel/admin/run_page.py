@@ -8,6 +8,8 @@ from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
 from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.functions.masking import masked_run
+from django_tickwheel.functions.secrets import masked
 from django_tickwheel.models import TaskRun
 
 _NEIGHBOURS = 500  # So many of its task's runs, before and after it, are searched for the same instant.
@@ -15,10 +17,12 @@ _NEAR_ATTEMPTS = 10  # So many attempts are listed before it and after it. A run
 
 
 def run_page_context(run: TaskRun) -> dict[str, Any]:
-    task = all_tasks().defer(None).defer("args", "kwargs").filter(pk=run.task_id).first()
+    task = all_tasks().defer(None).filter(pk=run.task_id).first()
     is_job, attempts = run.origin == JOB, _attempts_around(run)
     first_id = run.first_attempt_id or run.pk
     later = [each for each in attempts if each.first_attempt_id == first_id and each.attempt > run.attempt]
+    shown = masked_run(vars(run), *((task.args, task.kwargs) if task else ()))
+    run.output, run.error, run.reason = shown["output"], shown["error"], shown["reason"]
     return {
         "run": run,
         "task": task,
@@ -30,11 +34,11 @@ def run_page_context(run: TaskRun) -> dict[str, Any]:
         "show_queue": has_several_queues() or run.queue != DEFAULT_QUEUE,
         "attempts": attempts,
         "next_attempt": later[0] if later else None,
-        "arguments": call_in_words(run.args, run.kwargs, ",\n") if is_job else "",
-        "options": list(options_in_words(run.options)) if isinstance(run.options, dict) else [],
-        "result": _indented(run.result),
-        "checkpoint": _indented(run.checkpoint),
-        "captured": _indented((task.meta if task else run.meta) or None),
+        "arguments": call_in_words(shown["args"], shown["kwargs"], ",\n") if is_job else "",
+        "options": list(options_in_words(shown["options"])) if isinstance(run.options, dict) else [],
+        "result": _indented(shown["result"]),
+        "checkpoint": _indented(shown["checkpoint"]),
+        "captured": _indented(masked(task.meta if task else run.meta) or None),
     }
 
 

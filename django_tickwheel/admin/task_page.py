@@ -16,6 +16,7 @@ from django_tickwheel.admin.task_list import TRIGGER_LABELS, schedule_in_words, 
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, SUCCEEDED
 from django_tickwheel.functions import registry
+from django_tickwheel.functions.masking import masked_call, masked_options
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 
 _SAMPLE = 100
@@ -69,9 +70,10 @@ def _options_in_words(task: PeriodicTask) -> Iterator[tuple[Any, str]]:
     yield _("Key"), task.key
     yield _("Function"), task.function
     if task.args or task.kwargs:
-        yield _("Arguments"), call_in_words(task.args, task.kwargs)
+        yield _("Arguments"), call_in_words(*masked_call(task.function, task.args, task.kwargs))
     yield TRIGGER_LABELS.get(task.trigger, task.trigger), task.trigger_config
     always = (*_ALWAYS_SHOWN, "queue") if has_several_queues() else _ALWAYS_SHOWN
     default = PeriodicTask()
     changed = [name for name in _SHOWN_IF_SET if getattr(task, name) != getattr(default, name)]
-    yield from options_in_words({name: getattr(task, name) for name in (*always, *changed)})
+    options = {name: getattr(task, name) for name in (*always, *changed)}
+    yield from options_in_words(masked_options(task.function, options))
