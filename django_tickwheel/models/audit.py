@@ -1,7 +1,11 @@
+from typing import Any
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from django_tickwheel.functions.masking import MAY_HOLD_SECRETS, masked_changes
 from django_tickwheel.models.fields import InstantField, KeyField
+from django_tickwheel.models.task import PeriodicTask
 
 
 class AuditEntry(models.Model):
@@ -50,3 +54,21 @@ class AuditEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.task_key} {self.action}".strip()
+
+    @property
+    def shown_changes(self) -> dict[str, Any]:
+        """`changes` with secrets masked, also if they were stored before they counted as secret."""
+        if not isinstance(self.changes, dict) or MAY_HOLD_SECRETS.isdisjoint(self.changes):
+            return self.changes  # type: ignore[no-any-return]
+        old, new = self.changes.get("function") or [self._function_then()] * 2
+        return masked_changes(self.changes, old, new)
+
+    def _function_then(self) -> str:
+        """An entry names the function only if that changed. Otherwise a later entry or the task does."""
+        alias = self._state.db
+        later = AuditEntry.objects.using(alias).filter(task_key=self.task_key, pk__gt=self.pk)
+        naming = later.filter(changes__has_key="function").order_by("pk")
+        if changes := naming.values_list("changes", flat=True).first():
+            return str(changes["function"][0] or "")
+        tasks = PeriodicTask.objects.using(alias).filter(key=self.task_key)
+        return tasks.values_list("function", flat=True).first() or ""

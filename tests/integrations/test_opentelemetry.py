@@ -5,6 +5,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from django_tickwheel import register, scheduler
+from tests.test_secrets import TOKEN, WORD, assert_masked, sync_crm
 
 tracer = trace.get_tracer(__name__)
 
@@ -50,3 +51,9 @@ def test_the_function_has_the_span_and_the_callers_baggage(spans, simulation):
     assert simulation.advance()[0].result == "gold"
     query, whole = spans()
     assert (query.parent.span_id, whole.links) == (whole.context.span_id, ())
+
+
+def test_a_secret_argument_is_not_exported(spans, simulation):
+    scheduler.enqueue(sync_crm, ["acme", TOKEN, WORD])
+    simulation.advance()
+    assert_masked(spans()[0].to_json())

@@ -15,6 +15,7 @@ from django_tickwheel.integrations.sentry_crons import CronMonitors, monitor_con
 from django_tickwheel.triggers import read_schedule
 from tests.integrations.samples import plain
 from tests.shop.tasks import work
+from tests.test_secrets import TOKEN, WORD, assert_masked, sync_crm
 
 MONITORS = "django_tickwheel.integrations.sentry_crons.CronMonitors"
 
@@ -201,3 +202,10 @@ def test_different_keys_get_different_slugs():
     slugs = {CronMonitors().slug(key) for key in keys}
     assert len(slugs) == len(keys) and "a-b" in slugs
     assert all(len(slug) <= 50 and slug.isascii() and not slug.isdigit() for slug in slugs)
+
+
+def test_a_secret_argument_is_not_sent(start_sentry, simulation):
+    outbox = start_sentry()
+    scheduler.enqueue(sync_crm, ["acme", TOKEN, WORD])
+    simulation.advance()
+    assert_masked(str(outbox.of("event")))

@@ -12,6 +12,7 @@ from django_tickwheel.engine.editing.edit import clean_key
 from django_tickwheel.engine.run import DEFAULT_QUEUE
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.functions.catalogue import clean_path
+from django_tickwheel.functions.masking import masked_options
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.subcommands import records
@@ -149,7 +150,7 @@ class Show(Subcommand):
             run = records.full_run_record(self.options["run"])
             return self.console.answer(run, *records.run_paragraphs(run))
         task = scheduler.get(self.options["key"])
-        record, options = records.task_record(task), task.options
+        record, options = records.task_record(task), masked_options(task.function, task.options)
         upcoming = [] if task.problem else scheduler.upcoming(task.key)
         history = records.stored_runs().filter(task=task.id).order_by("-task_id", "-pk")
         runs = records.run_records(history[: self.options["last"]])

@@ -9,6 +9,7 @@ from django.db.models.functions import Right
 from django_tickwheel import values
 from django_tickwheel.engine.run import JOB
 from django_tickwheel.errors import RunNotFound
+from django_tickwheel.functions.masking import masked_run
 from django_tickwheel.instants import in_utc, span_to_micros
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import brief_duration, facts, table
@@ -58,9 +59,10 @@ def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
 
 
 def full_run_record(number: int) -> Record:
-    for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS):
+    for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS, "task__args", "task__kwargs"):
+        of_task = record.pop("task__args"), record.pop("task__kwargs")
         latest = run_records(stored_runs().attempts_of(number).reverse()[:_MOST_ATTEMPTS])
-        return record | {"attempts": latest[::-1]}
+        return masked_run(record, *of_task) | {"attempts": latest[::-1]}
     raise RunNotFound(f"There is no run {number}.")
 
 
