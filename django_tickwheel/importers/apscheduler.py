@@ -42,7 +42,7 @@ def _read_job(entry: Entry, job: State, now: datetime) -> None:
         measure([job["args"], job["kwargs"]], LONGEST_VALUE, depth=0)
     except TooLarge:
         raise ValueError(f"Its arguments are over the limit of {LONGEST_VALUE // 1024} KiB.") from None
-    entry.old += settings_text(args=job["args"], kwargs=job["kwargs"])
+    entry.old += settings_text(entry.function, args=job["args"], kwargs=job["kwargs"])
     if trigger.kind not in _TRIGGERS:
         raise ValueError(f"A task has one trigger, so an {trigger.kind} must be rewritten or split by hand.")
     if job["version"] != 1 or trigger.state["version"] not in (1, 2):

@@ -81,7 +81,7 @@ class _Reader:
         kind = next((kind for kind in _KINDS if row[f"{kind}_id"] is not None), "")
         schedule = self.schedules.get(kind, {}).get(row.get(f"{kind}_id"), {})
         entry.old = brief(" ".join([f"{row['task']},", kind, *map(str, schedule.values())]))
-        entry.old += settings_text(**{name: row[name] for name in _SHOWN})
+        entry.old += settings_text(row["task"], **{name: row[name] for name in _SHOWN})
         entry.old += ", one-off" * bool(row["one_off"]) + ", disabled" * (not row["enabled"])
         if row["task"] == "celery.backend_cleanup":
             raise LeftOut("Beat adds this itself. If your result backend needs it, register and schedule it.")
@@ -102,7 +102,9 @@ class _Reader:
     def read_configured(self, entry: Entry, item: dict[str, Any]) -> None:
         schedule, zone = item["schedule"], self.project.zone
         entry.old = brief(f"{item['task']}, beat_schedule {schedule!r}")
-        entry.old += settings_text(**{name: item.get(name) for name in ("args", "kwargs", "options")})
+        entry.old += settings_text(
+            item["task"], **{name: item.get(name) for name in ("args", "kwargs", "options")}
+        )
         kind = f"{type(schedule).__module__}.{type(schedule).__name__}"
         if getattr(schedule, "nowfun", None) or item.get("relative") or getattr(schedule, "relative", False):
             raise ValueError("It uses nowfun or relative, which Tickwheel has no counterpart for.")

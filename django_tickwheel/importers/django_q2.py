@@ -55,7 +55,7 @@ def read(source: Source) -> Iterator[Entry]:
         # Names are optional and may repeat, so only the id finds the same task on a second import.
         with translating(entry := Entry(f"django-q2-{row['id']}")):
             entry.old = brief(f"{row['func']}, {TYPES.get(row['schedule_type'], row['schedule_type'])}")
-            entry.old += settings_text(**{name: row[name] for name in _SHOWN})
+            entry.old += settings_text(row["func"], **{name: row[name] for name in _SHOWN})
             _read_schedule(entry, row, tables.moment(row["next_run"]), zone, source.now)
             _read_call(entry, row)
             # A cron schedule counts on from the present, so it never catches up.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.core.exceptions import ValidationError
 
 from django_tickwheel.engine.definition import Definition
+from django_tickwheel.functions.masking import masked_source
 from django_tickwheel.text import storable
 
 T = TypeVar("T")
@@ -90,9 +91,12 @@ def brief(text: str) -> str:
     return storable(text, _LONGEST_SHOWN)
 
 
-def settings_text(**values: object) -> str:
-    """`, name=value` for each that is set."""
-    return "".join(f", {name}={brief(str(value))}" for name, value in values.items() if value not in _UNSET)
+def settings_text(function: object = "", /, **values: object) -> str:
+    """`, name=value` for each that is set, with secrets masked."""
+    given = {name: value for name, value in values.items() if value not in _UNSET}
+    return "".join(
+        f", {name}={brief(str(masked_source(str(function), name, given[name])))}" for name in given
+    )
 
 
 _UNSET: tuple[object, ...] = (None, "", "[]", "{}", "()", (), [], {})
