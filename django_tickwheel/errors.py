@@ -1,4 +1,5 @@
 from collections.abc import Container, Iterable
+from datetime import datetime
 
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError
@@ -34,6 +35,14 @@ class TaskNotFound(LookupError):
 
 class RunNotFound(LookupError):
     """No run has this id."""
+
+
+class HistoryPruned(ValueError):
+    """A report's period reaches back to runs that are gone. From `whole_from` on, none are."""
+
+    def __init__(self, message: str, whole_from: datetime | None = None) -> None:
+        super().__init__(message)
+        self.whole_from = whole_from
 
 
 class SchedulerNotRunning(RuntimeError):
