@@ -1,7 +1,8 @@
 """Questions about runs."""
 
 from collections import defaultdict
-from datetime import date, tzinfo
+from collections.abc import Collection
+from datetime import date, datetime, tzinfo
 from typing import Any, Self
 
 from django.db import models, router
@@ -12,6 +13,7 @@ from django.utils import timezone
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, QUEUED, RUNNING
 from django_tickwheel.instants import SECOND, to_datetime
 from django_tickwheel.models.periods import past_moment
+from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.models.summary import DURATION, LATENESS, TIMED, Summary, aggregates
 from django_tickwheel.models.time_sql import QUARTER_SECONDS, Quarter
 from django_tickwheel.triggers import parse_zone
@@ -34,16 +36,21 @@ class RunQuerySet(models.QuerySet[Any]):
 
     def since(self, when: Any) -> Self:
         """Runs scheduled for that moment or later. A duration means that long ago."""
-        return self._scheduled(scheduled_for__gte=past_moment(when))
+        start = past_moment(when)
+        return self._whole(start)._scheduled(scheduled_for__gte=start)
 
     def between(self, start: Any, end: Any) -> Self:
         """Runs scheduled from `start` up to, but not including, `end`."""
-        return self._scheduled(scheduled_for__gte=past_moment(start), scheduled_for__lt=past_moment(end))
+        start, end = past_moment(start), past_moment(end)
+        return self._whole(start, end)._scheduled(scheduled_for__gte=start, scheduled_for__lt=end)
 
     def failures(self, since: Any = None) -> Self:
         """Attempts that failed, timed out or were lost, newest first. `since` goes by when they ended."""
         failures = self.filter(status__in=sorted(FAILURES)).order_by("-scheduled_for", "-id")
-        return failures if since is None else failures.filter(finished_at__gte=past_moment(since))
+        if since is None:
+            return failures
+        start = past_moment(since)
+        return failures._whole(start, ended_as=FAILURES).filter(finished_at__gte=start)
 
     def slowest(self, count: int = 10) -> Self:
         timed = self.filter(TIMED, started_at__isnull=False, finished_at__isnull=False)
@@ -80,6 +87,11 @@ class RunQuerySet(models.QuerySet[Any]):
         for quarter, summary in self._summaries(Quarter("scheduled_for")).items():
             days[to_datetime(quarter * QUARTER_SECONDS * SECOND, zone).date()].append(summary)
         return {day: Summary.merged(days[day]) for day in sorted(days)}
+
+    def _whole(self, start: datetime, end: datetime | None = None, ended_as: Collection[str] = ()) -> Self:
+        task = self._hints.get("instance")  # type: ignore[attr-defined]  # It is set for `task.runs`.
+        born = vars(task).get("created_at") if task else None
+        return self.filter(NothingPruned(start, end, ended_as=ended_as, born=born))
 
     def _scheduled(self, **period: Any) -> Self:
         # Naming every status opens the indexes, which start with it. Running rows are in another one.
