@@ -14,6 +14,7 @@ from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import span_to_micros, to_micros
 from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
+from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.triggers import parse_duration
 
 
@@ -68,7 +69,8 @@ class TaskReports(models.QuerySet[Any]):
         succeeded = Exists(
             self._runs.filter(task=OuterRef("pk"), status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
         )
-        return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+        found = self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+        return found.filter(NothingPruned(moment, ended_as=[SUCCEEDED, SENT], doubtful=found))
 
     def _paced_queues(self, now: datetime | None) -> list[str]:
         alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import AuditEntry, Cluster, Node, PeriodicTask, TaskRun
+from django_tickwheel.models.retention import note_pruned
 from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.table import Table
 
@@ -47,10 +48,11 @@ def _prune_runs(storage: Storage, alias: str, status: str, cutoff: Micros) -> It
             latest = set(runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
         if not page:
             return
-        yield (
-            "runs",
-            table.delete([i for i, _, _, ended in page if i not in latest and (ended or 0) < cutoff]),
-        )
+        old = {i: (at, ended) for i, at, _, ended in page if i not in latest and (ended or 0) < cutoff}
+        if old:
+            with storage.editing():
+                note_pruned(alias, status, list(old.values()))
+        yield "runs", table.delete(list(old))
         last_id, last_instant = page[-1][:2]
 
 
