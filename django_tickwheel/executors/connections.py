@@ -212,4 +212,9 @@ def _in_transaction(connection: Any) -> bool:
         except connection.Database.ProgrammingError:  # It was closed behind Django's back.
             connection.connection = None
             return False
+    if connection.vendor == "mysql" and connection.autocommit and connection in sessions.changed:
+        with suppress(connection.Database.Error), driver.cursor() as cursor:
+            cursor.execute("SAVEPOINT tickwheel")  # Outside a transaction it is gone at once.
+            cursor.execute("RELEASE SAVEPOINT tickwheel")
+            return True
     return bool(connection.settings_dict["AUTOCOMMIT"] and not connection.autocommit)

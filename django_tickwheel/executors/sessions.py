@@ -8,6 +8,7 @@ _STATEMENTS = re.compile(
     r"(?:^|;|\*/|--.*\n)\s*(?:set\s+(?!\s|local\b|transaction\b|constraints\b)|pragma\b[^;]*=|use\b|listen\b"
     r"|attach\b|lock\s+tables\b|create\s+(?:\w+\s+)?temp)"
 )
+_BEGIN = re.compile(r"(?:^|;)\s*(?:begin|start\s+transaction)\b", re.IGNORECASE)
 _FUNCTIONS = ("set_config", "advisory_lock", "get_lock")
 
 changed: WeakSet[Any] = WeakSet()
@@ -21,7 +22,12 @@ def watch(connection: Any) -> None:
 
 
 def _note(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
-    if not isinstance(sql, str) or _changes_session(sql.lower()):  # Composed SQL cannot be read.
+    # Composed SQL cannot be read, and MySQL's driver cannot be asked whether a transaction is open.
+    if (
+        not isinstance(sql, str)
+        or _changes_session(sql.lower())
+        or (context["connection"].vendor == "mysql" and _BEGIN.search(sql))
+    ):
         changed.add(context["connection"])
     return execute(sql, params, many, context)
 

@@ -35,8 +35,7 @@ def drop(session):
 
 
 def test_a_transaction_left_open_is_rolled_back(run):
-    # The MySQL driver cannot say whether plain SQL has begun a transaction.
-    for how in ["stay in atomic", "stay in manual", *["stay in sql"] * (connection.vendor != "mysql")]:
+    for how in ["stay in atomic", "stay in manual", "stay in sql"]:
         left = run(samples.add_group, "lost", how)
         assert left.status == "failed" and "transaction open" in left.reason
     assert run(samples.add_group, "kept despite", "bad sql").status == "failed"
