@@ -24,7 +24,10 @@ class Tenants:
         connection = _connection()
         if connection.schema_name == get_public_schema_name():
             return {}
-        pk = getattr(connection.tenant, "pk", None)  # `schema_context` gives only a name.
+        pk = getattr(connection.tenant, "pk", None)
+        if pk is None:  # `schema_context` gives only a name, which a later tenant may take over.
+            tenants = get_tenant_model()._base_manager.using(get_tenant_database_alias())
+            pk = tenants.filter(schema_name=connection.schema_name).values_list("pk", flat=True).first()
         return {"tenant": {"schema": connection.schema_name, "pk": None if pk is None else str(pk)}}
 
     @contextmanager
