@@ -8,6 +8,7 @@ from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.middleware import Failure
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
+from django_tickwheel.functions.secrets import is_sensitive
 from django_tickwheel.instants import MINUTE, Micros
 from django_tickwheel.triggers import BrokenTrigger
 
@@ -20,7 +21,9 @@ def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = 
     outcome = run.status.replace("_", " ")
     message = f"{outcome}{' and will be retried' if will_retry else ''}: {run.summary}"
     exception = run.outcome.exception if run.outcome else None
-    if exception is None and run.error:  # It ran in another process.
+    if exception is not None and is_sensitive(exception):
+        exception = None
+    if exception is None and run.error:  # It ran in another process, or had secrets.
         message += f"\n{run.error}"
     return run_event(
         "run_failed",

@@ -15,6 +15,7 @@ from django_tickwheel.engine.task import ACTIVE, FINISHED, RETIRED
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
+from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.triggers import parse_duration
 
 
@@ -82,7 +83,8 @@ class TaskReports(models.QuerySet[Any]):
         succeeded = Exists(
             self._runs.filter(task=OuterRef("pk"), status__in=[SUCCEEDED, SENT], finished_at__gte=moment)
         )
-        return self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+        found = self.filter(~succeeded, state=ACTIVE, created_at__lte=moment)
+        return found.filter(NothingPruned(moment, ended_as=[SUCCEEDED, SENT], doubtful=found))
 
     def _excused_queues(self, now: datetime | None, since: Micros) -> tuple[list[str], list[str]]:
         """Those that are paced, and those that have been on hold since then."""
