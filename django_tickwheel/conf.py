@@ -45,6 +45,7 @@ class Config:
     monitoring_token: str = ""
     queues: Mapping[str, QueueRules] = field(default_factory=lambda: {"default": QueueRules()}, hash=False)
     middleware: tuple[str, ...] = ()
+    environment: str = ""
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -113,6 +114,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "monitoring_token": lambda token: values.line(1000)(token or ""),
     "queues": _queues,
     "middleware": _names,
+    "environment": lambda name: values.line(100)(name or ""),
 }
 
 
