@@ -107,6 +107,9 @@ class _Kept:
         self._connect, self._is_usable = connection.connect, connection.is_usable
         connection.connect, connection.is_usable = self._connect_cleanly, self._ping
         connection.settings_dict = dict(connection.settings_dict)  # All threads would share the original.
+        if connection.connection is None and not pool_limit(options := connection.settings_dict["OPTIONS"]):
+            # The default pool has four connections. Further runs would wait for one, and then fail.
+            connection.settings_dict["OPTIONS"] = {name: options[name] for name in options.keys() - {"pool"}}
         sessions.watch(connection)
         self._remember()
 
@@ -153,6 +156,16 @@ class _Kept:
             return bool(self._is_usable())
         self._deadline = self._deadline or Deadline(self.connection, _PING_SECONDS)
         return bool(self._deadline.guard(self._is_usable)())
+
+
+def pool_limit(options: dict[str, Any]) -> int | None:
+    """The most connections that the project has allowed a process's pool, if it has said."""
+    pool = options.get("pool")
+    return pool.get("max_size") if isinstance(pool, dict) else None
+
+
+def is_worker_thread() -> bool:
+    return hasattr(_local, "connections")
 
 
 def _note_stray(connection: Any, **kwargs: object) -> None:

@@ -1,20 +1,16 @@
 """A node's own connections: outside any pool, and quick to notice that they are dead."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Event
-from time import monotonic
 from typing import Any, NamedTuple
 
 from django.db import connections, router
 
+from django_tickwheel.conf import read_settings
 from django_tickwheel.deadlines import Deadline
+from django_tickwheel.executors.connections import is_worker_thread
 from django_tickwheel.models import PeriodicTask
-
-logger = logging.getLogger("django_tickwheel")
-
-CHANNEL = "tickwheel"
+from django_tickwheel.storage.database import sqlite_transactions
 
 # A statement gets this long to be answered, on a quick thread and on any other.
 _QUICK_SECONDS, _SLOW_SECONDS = 10, 120
@@ -28,12 +24,6 @@ _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
         "tcp_user_timeout": 10_000,
     },
     "mysql": {"connect_timeout": 5},
-}
-# Each statement must see what was committed before it, whatever level the project has chosen.
-_FORCED_OPTIONS: dict[str, dict[str, Any]] = {
-    "postgresql": {"pool": False, "isolation_level": 2},
-    "mysql": {"isolation_level": "read committed"},
-    "sqlite": {"transaction_mode": "IMMEDIATE"},
 }
 # Statistics lag far behind these tables, so plans are pinned to hash joins and plain index scans, which take
 # linear time whatever the sizes, and clear dead entries as they go.
@@ -67,7 +57,7 @@ class _Private:
         if connection.vendor == "postgresql":
             self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
             connection.execute_wrappers.append(deadline.guard(lambda execute, *args: execute(*args)))
-            for name in ("connect", "commit", "rollback"):
+            for name in ("connect", "commit", "rollback", "set_autocommit"):
                 setattr(connection, name, deadline.guard(getattr(connection, name)))
 
 
@@ -83,7 +73,8 @@ def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
     vendor, settings = usual.vendor, usual.settings_dict
     seconds = _QUICK_SECONDS if quick else _SLOW_SECONDS
     timeouts = {"read_timeout": seconds, "write_timeout": seconds} if vendor == "mysql" else {}
-    options = _DEFAULT_OPTIONS.get(vendor, {}) | timeouts | settings["OPTIONS"] | _FORCED_OPTIONS[vendor]
+    options = _DEFAULT_OPTIONS.get(vendor, {}) | timeouts | settings["OPTIONS"] | _forced_options(vendor)
+    options.pop("collation", None)  # On MySQL it may belong to another character set.
     own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
     connection: Any = type(usual)(settings | own, alias)
     connection.make_debug_cursor = connection.make_cursor  # With DEBUG, Django would keep 9,000 batches.
@@ -98,8 +89,25 @@ def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
             private.deadline.close()
 
 
+def _forced_options(vendor: str) -> dict[str, Any]:
+    """Each statement must see what was committed before it, whatever level the project has chosen."""
+    if vendor == "postgresql":
+        # The drivers number the levels differently, and this import needs one of them.
+        from django.db.backends.postgresql.psycopg_any import IsolationLevel
+
+        return {"pool": False, "isolation_level": IsolationLevel.READ_COMMITTED}
+    if vendor == "mysql":
+        return {"isolation_level": "read committed", "charset": "utf8mb4"}
+    return {"transaction_mode": "IMMEDIATE"}
+
+
 def is_private(connection: Any) -> bool:
     return hasattr(connection, "tickwheel")
+
+
+def bare_cursor(connection: Any) -> Any:
+    """For a statement that is only sometimes made, and would come and go in a caller's `assertNumQueries`."""
+    return (connection if is_private(connection) else connection.connection).cursor()
 
 
 def drop(connection: Any) -> None:
@@ -131,10 +139,11 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 
 def limit_transaction(connection: Any, limits: TransactionLimits) -> None:
-    """Call it first in a transaction. It does nothing on a connection that is not a node's own."""
-    if not is_private(connection) or connection.vendor == "sqlite":
-        return
-    if connection.tickwheel.session_limits != limits:
+    """Call it first in a transaction. Only a node's own connections get the limits."""
+    if connection.vendor == "sqlite":
+        if not is_private(connection):
+            sqlite_transactions.take_write_lock(connection)
+    elif is_private(connection) and connection.tickwheel.session_limits != limits:
         _set_limits(connection, limits, for_session=connection.vendor == "mysql")
 
 
@@ -170,7 +179,7 @@ def _can_write_in_session(connection: Any) -> bool:
         return all(value == "OFF" for _, value in cursor.fetchall())
 
 
-def _is_behind_pooler(connection: Any) -> bool:
+def is_behind_pooler(connection: Any) -> bool:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         return bool(cursor.fetchone()[0] != connection.connection.info.backend_pid)
@@ -178,46 +187,24 @@ def _is_behind_pooler(connection: Any) -> bool:
 
 def set_up(connection: Any, **kwargs: Any) -> None:
     """Receives `connection_created`."""
-    if connection.vendor == "sqlite" and connection.alias == write_alias():
-        # With a scheduler writing all the time, any of the project's transactions that reads before it
-        # writes would fail at once. Begun IMMEDIATE, it waits its turn.
-        connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
     if not is_private(connection):
+        if connection.vendor == "sqlite" and connection.alias == write_alias():
+            _set_up_shared_sqlite(connection)
         return
     connection.tickwheel.session_limits = None
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -32000")
     elif (
-        connection.vendor == "postgresql" and connection.tickwheel.quick and not _is_behind_pooler(connection)
+        connection.vendor == "postgresql" and connection.tickwheel.quick and not is_behind_pooler(connection)
     ):
         # This saves each transaction a round trip. A pooler would pass the settings to its other clients.
         _set_limits(connection, DISPATCHING, for_session=True)
 
 
-def listen(alias: str, wake: Callable[[], None], stopping: Event) -> None:
-    """NOTIFY only hastens the next poll, so wherever it cannot work this simply returns."""
-    usual: Any = connections[alias]
-    if usual.vendor != "postgresql" or usual.Database.__name__ != "psycopg":
-        return
-    with private_connection(alias, quick=True) as connection:
-        while not stopping.is_set():
-            try:
-                if _is_behind_pooler(connection):
-                    return  # It would pass our notifications to its other clients.
-                with connection.cursor() as cursor:
-                    cursor.execute(f"LISTEN {CHANNEL}")
-                wake()  # Something may have been missed while it was not listening.
-                _wait_for_notifications(connection.connection, wake, stopping)
-            except Exception:
-                logger.debug("Lost the connection that listens for edits.", exc_info=True)
-                drop(connection)
-                stopping.wait(0.5)
-
-
-def _wait_for_notifications(driver: Any, wake: Callable[[], None], stopping: Event) -> None:
-    """Returns after a while, so that the next statement shows whether the connection still answers."""
-    until = monotonic() + 3 * _QUICK_SECONDS
-    while not stopping.is_set() and monotonic() < until:
-        if list(driver.notifies(timeout=0.5, stop_after=1)):
-            wake()
+def _set_up_shared_sqlite(connection: Any) -> None:
+    if is_worker_thread():
+        # A node runs functions side by side, so their transactions take turns rather than conflict.
+        connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
+    if read_settings()[0].storage != "memory":
+        sqlite_transactions.watch(connection)
