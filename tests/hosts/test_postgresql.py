@@ -1,0 +1,97 @@
+"""These hold with psycopg 2 and 3 alike."""
+
+from contextlib import closing
+from queue import SimpleQueue
+from threading import Event, Thread
+
+import pytest
+from django.db import connection, connections, transaction
+
+from django_tickwheel import scheduler
+from django_tickwheel.executors.connections import ThreadConnections
+from django_tickwheel.models import TaskRun
+from django_tickwheel.storage.database import notifications
+from django_tickwheel.storage.database.connections import private_connection
+from tests.shop.tasks import work
+
+pytestmark = [
+    pytest.mark.django_db(transaction=True),
+    pytest.mark.skipif(connection.vendor != "postgresql", reason="needs PostgreSQL"),
+]
+
+
+@pytest.fixture
+def wakes(monkeypatch):
+    if connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS"):
+        pytest.skip("a node does not listen behind a pooler")
+    monkeypatch.setattr(notifications, "_quiet_until", {})
+    monkeypatch.setattr(notifications, "_STOP_CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(notifications, "_FIRST_RETRY_SECONDS", 0.01)
+    wakes, stopping = SimpleQueue(), Event()
+    listener = Thread(target=notifications.listen, args=["default", lambda: wakes.put(True), stopping])
+    listener.start()
+    wakes.get(timeout=10)
+    yield wakes
+    stopping.set()
+    listener.join()
+
+
+def listeners(column="pid"):
+    with connection.cursor() as cursor:
+        where = "datname = current_database() AND query LIKE 'LISTEN%'"
+        cursor.execute(f"SELECT {column} FROM pg_stat_activity WHERE {where}")
+        return cursor.fetchall()
+
+
+def test_a_nodes_transactions_are_read_committed():
+    with private_connection("default", quick=True) as own, transaction.atomic(), own.cursor() as cursor:
+        cursor.execute("SHOW transaction_isolation")
+        assert cursor.fetchone() == ("read committed",)
+
+
+@pytest.mark.parametrize(
+    "add", [lambda: scheduler.enqueue(work), lambda: scheduler.add("now", work, at="2020-01-01")]
+)
+def test_new_work_wakes_a_node_twice_and_only_after_the_commit(wakes, add, django_assert_num_queries):
+    listening = listeners()
+    with transaction.atomic():
+        with django_assert_num_queries(99, exact=False) as made:
+            add()
+        assert "notify" not in str(made.captured_queries).lower() and wakes.empty()
+    assert wakes.get(timeout=10) and wakes.get(timeout=10)
+    assert listeners() == listening
+
+
+def test_the_listener_comes_back_after_its_connection_is_cut(wakes):
+    listeners("pg_terminate_backend(pid, 5000)")
+    while wakes.get(timeout=10) and not listeners():
+        pass
+    scheduler.enqueue(work)
+    assert wakes.get(timeout=10)
+
+
+def test_a_connection_lost_just_after_the_commit_does_not_fail_the_caller(monkeypatch):
+    monkeypatch.setattr(notifications, "_quiet_until", {})
+    with transaction.atomic():
+        job = scheduler.enqueue(work)
+        driver = connection.connection
+        hooks, connection.run_on_commit = connection.run_on_commit, []
+    driver.close()
+    for _, hook, _ in hooks:
+        hook()
+    connection.close()
+    assert TaskRun.objects.get(pk=job.id).status == "queued"
+
+
+@pytest.mark.parametrize(("pool", "used"), [(True, False), ({"min_size": 2}, False), ({"max_size": 4}, True)])
+def test_workers_use_only_a_pool_that_the_project_has_sized(monkeypatch, pool, used):
+    monkeypatch.setitem(connections.settings["default"], "OPTIONS", {"pool": pool})
+    seen = []
+
+    def serve():
+        with closing(ThreadConnections()):
+            seen.append("pool" in connection.settings_dict["OPTIONS"])
+
+    (thread := Thread(target=serve)).start()
+    thread.join()
+    assert seen == [used] and connections.settings["default"]["OPTIONS"] == {"pool": pool}
