@@ -122,7 +122,7 @@ def test_a_declaration_that_excludes_an_undeclared_calendar(settings):
 def test_isolation_where_there_is_none(monkeypatch):
     periodic(cron="@daily", timeout="1m")(work)
     assert found() == {}
-    monkeypatch.setattr(checks, "os", type("os", (), {"name": "nt"}))
+    monkeypatch.setattr(checks.code, "os", type("os", (), {"name": "nt"}))
     assert list(found()) == ["E005"]
 
 
@@ -133,6 +133,22 @@ def test_critical_tasks_need_someone_to_tell(settings, db):
     assert ("work" in found()["W006"], "payroll" in found_in_database()["W006"]) == (True, True)
     settings.ADMINS = ["ops@example.com"]
     assert found() == found_in_database() == {}
+
+
+def test_a_deployment_should_name_its_environment(settings):
+    assert (found(), list(found(include_deployment_checks=True))) == ({}, ["W016"])
+    for named_or_unshared in ({"ENVIRONMENT": "production"}, {"STORAGE": "memory"}):
+        settings.TICKWHEEL = named_or_unshared
+        assert found(include_deployment_checks=True) == {}
+
+
+@pytest.mark.parametrize(("mounted", "expected"), [("/my\\040site/db", ["E012"]), ("/my\\040site", [])])
+def test_a_sqlite_file_that_is_mounted_without_its_folder(monkeypatch, tmp_path, mounted, expected):
+    (mounts := tmp_path / "mountinfo").write_text(f"36 35 98:0 /srv {mounted} rw - ext4 /dev/root rw\n")
+    monkeypatch.setattr(checks.connection, "_MOUNTS", mounts)
+    handler = ConnectionHandler({"default": SQLITE | {"NAME": "/my site/db"}})
+    monkeypatch.setattr(checks.connection, "connections", handler)
+    assert list(found()) == expected
 
 
 class Router:
@@ -162,13 +178,14 @@ def test_routers(settings, router, expected):
         ({}, ["W008"]),
         (SQLITE | {"AUTOCOMMIT": False}, ["W009"]),
         (SQLITE | {"NAME": ":memory:"}, ["W010"]),
-        (SQLITE | {"OPTIONS": {"transaction_mode": "deferred"}}, ["W011"]),
+        (SQLITE | {"OPTIONS": {"transaction_mode": "deferred"}}, []),
         (POSTGRES | {"OPTIONS": {"pool": {"min_size": 1, "max_size": 3}}}, ["W013"]),
+        (POSTGRES | {"OPTIONS": {"pool": True}}, []),
         (POSTGRES | {"OPTIONS": {"pool": {"min_size": 2, "max_size": 16}}}, []),
     ],
 )
 def test_connections(monkeypatch, settings, database, expected):
-    monkeypatch.setattr(checks, "connections", ConnectionHandler({"default": dict(database)}))
+    monkeypatch.setattr(checks.connection, "connections", ConnectionHandler({"default": dict(database)}))
     assert list(found()) == expected
     settings.TICKWHEEL = {"STORAGE": "memory"}
     assert found() == {}
@@ -179,8 +196,8 @@ def test_connections(monkeypatch, settings, database, expected):
     [(None, 8, 0), (None, 1, 16), (0, 8, 16), (3, 8, 6), (4, 1, 0), (99, 1, 0)],
 )
 def test_the_pool_is_compared_with_the_workers_of_one_process(monkeypatch, settings, processes, cores, share):
-    handler = ConnectionHandler({"default": POSTGRES | {"OPTIONS": {"pool": True}}})
-    monkeypatch.setattr(checks, "connections", handler)
+    handler = ConnectionHandler({"default": POSTGRES | {"OPTIONS": {"pool": {"max_size": 4}}}})
+    monkeypatch.setattr(checks.connection, "connections", handler)
     monkeypatch.setattr(choice, "usable_cores", lambda: cores)
     settings.TICKWHEEL = {"PROCESSES": processes}
     assert f"4 connections for the {share} workers" in found()["W013"] if share else found() == {}
@@ -190,7 +207,7 @@ def test_the_pool_is_compared_with_the_workers_of_one_process(monkeypatch, setti
 def test_other_vendors(monkeypatch, vendor, expected):
     handler = ConnectionHandler({"default": SQLITE | {"OPTIONS": {"charset": "utf8"}}})
     handler["default"].vendor = vendor
-    monkeypatch.setattr(checks, "connections", handler)
+    monkeypatch.setattr(checks.connection, "connections", handler)
     assert list(found()) == [expected]
 
 
