@@ -93,9 +93,7 @@ class Dialect(ABC):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql: ...
 
     @abstractmethod
-    def insert(
-        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
-    ) -> Sequence[int]:
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
         """Returns the new ids in order, or only the first."""
 
     def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
@@ -160,10 +158,8 @@ class PostgreSQL(Dialect):
             return f"{column} = ANY(%s::bigint[])", [_array(list(values))]
         return f"{column} = ANY(%s::text[])", [list(values)]
 
-    def insert(
-        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
-    ) -> Sequence[int]:
-        cursor.execute(f"{sql} RETURNING id{also and f', {also}'}", params)
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
+        cursor.execute(f"{sql} RETURNING id", params)
         return [row[0] for row in cursor.fetchall()]
 
     def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
@@ -173,7 +169,7 @@ class PostgreSQL(Dialect):
 
 
 class SQLite(Dialect):
-    """Nothing to lock: a transaction that began IMMEDIATE is the only writer."""
+    """Nothing to lock: a transaction that has the write lock is the only writer."""
 
     def read(self, kind: Kind, column: str) -> str:
         if kind is Kind.INSTANT:
@@ -188,9 +184,7 @@ class SQLite(Dialect):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN (SELECT value FROM json_each(%s))", [to_json(list(values))]
 
-    def insert(
-        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
-    ) -> Sequence[int]:
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
         cursor.execute(sql, params)
         return range(cursor.lastrowid - count + 1, cursor.lastrowid + 1)
 
@@ -234,9 +228,7 @@ class MySQL(Dialect):
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         return f"{column} IN %s", [tuple(values)]
 
-    def insert(
-        self, cursor: CursorWrapper, sql: str, params: list[Any], count: int, also: str
-    ) -> Sequence[int]:
+    def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
         cursor.execute(sql, params)
         return [cursor.lastrowid]
 

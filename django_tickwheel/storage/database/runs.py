@@ -38,14 +38,14 @@ class DatabaseRuns(RunStore):
         if len(of_tasks) < len(runs):
             self.insert_jobs([run for run in runs if not run.task_id])
 
-    def insert_jobs(self, jobs: Sequence[Run], also: str = "") -> None:
-        """`also` is as for `Table.insert`. Several jobs need a transaction."""
+    def insert_jobs(self, jobs: Sequence[Run]) -> None:
+        """Several jobs need a transaction."""
         table, columns = self._table, run_rows.new(jobs)
         # Jobs have no locked task by which MySQL's ids could be read back, so they are marked for a moment.
         marked = len(jobs) > 1 and not table.dialect.returns_all_ids
         if marked:
             columns["node"] = [token_hex(16)]
-        _number(jobs, ids := table.insert(columns, owner="node", also=also))
+        _number(jobs, ids := table.insert(columns, owner="node"))
         if marked:
             table.update({"id": ids, "node": [""]})
 

@@ -14,6 +14,7 @@ from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
 from django_tickwheel.storage.database import connections as own
+from django_tickwheel.storage.database import notifications, tenant_schemas
 from django_tickwheel.storage.database.calendars import DatabaseCalendars
 from django_tickwheel.storage.database.dialects import DIALECTS, to_json
 from django_tickwheel.storage.database.nodes import DatabaseNodes
@@ -48,6 +49,8 @@ class DatabaseStorage(Storage):
     def prepare(self) -> None:
         self._first_offset = self.clock.offset
         connection = connections[self.alias]
+        if fault := tenant_schemas.find_fault(connection):
+            raise ImproperlyConfigured(f"{fault} {tenant_schemas.ADVICE}")
         if self._vendor == "sqlite" and own.is_private(connection):
             with connection.cursor() as cursor:
                 cursor.execute("PRAGMA journal_mode = WAL")  # Or the site's reads would block every claim.
@@ -87,18 +90,19 @@ class DatabaseStorage(Storage):
             self._audit.insert(columns | {"changes": list(map(to_json, columns["changes"]))})
 
     def add_jobs(self, jobs: Sequence[Run]) -> None:
-        # One job is one statement, with no savepoint. Nodes find those that are due later by polling.
-        soon = min(job.ready_at for job in jobs) < self.clock.now() + SECOND
+        # One job is one statement, with no savepoint.
         with transaction.atomic(self.alias) if len(jobs) > 1 else nullcontext():
-            self.runs.insert_jobs(jobs, f"pg_notify('{own.CHANNEL}', '')" if soon else "")
+            self.runs.insert_jobs(jobs)
+        if min(job.ready_at for job in jobs) < self.clock.now() + SECOND:  # Polling finds the others in time.
+            self.wake_nodes()
 
     def wake_nodes(self) -> None:
         if self._vendor == "postgresql":
-            with connections[self.alias].cursor() as cursor:
-                cursor.execute(f"NOTIFY {own.CHANNEL}")
+            notifications.notify_after_commit(connections[self.alias])
 
     def listen(self, wake: Callable[[], None], stopping: Event) -> None:
-        own.listen(self.alias, wake, stopping)
+        if self._vendor == "postgresql":
+            notifications.listen(self.alias, wake, stopping)
 
     def node_thread(self, *, quick: bool) -> AbstractContextManager[Any]:
         return own.private_connection(self.alias, quick=quick)
@@ -118,8 +122,6 @@ class DatabaseStorage(Storage):
 
     def _read_time(self) -> Micros:
         connection = connections[self.alias]
-        # In a caller's process, Django's cursor would make this query come and go in `assertNumQueries`.
-        source = connection if own.is_private(connection) else connection.connection
-        with connection.wrap_database_errors, source.cursor() as cursor:
+        with connection.wrap_database_errors, own.bare_cursor(connection) as cursor:
             cursor.execute(f"SELECT {DIALECTS[self._vendor].now}")
             return int(cursor.fetchone()[0])

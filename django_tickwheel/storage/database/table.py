@@ -94,11 +94,11 @@ class Table:
         among, among_params = self.dialect.among(self.column[name], values)
         return self.select(columns, among + rest, [*among_params, *params])
 
-    def insert(self, columns: Columns, owner: str | None = None, also: str = "") -> list[int]:
+    def insert(self, columns: Columns, owner: str | None = None) -> list[int]:
         """With an `owner`, returns the new ids in order.
 
         MySQL tells only the first. The rest are read back by that column, so no other transaction may be
-        adding rows with the same values in it. PostgreSQL evaluates `also` with each row.
+        adding rows with the same values in it.
         """
         ids: list[int] = []
         with self._cursor() as cursor:
@@ -109,7 +109,7 @@ class Table:
                 if owner is None:
                     cursor.execute(sql, part.constants + part.batch)
                     continue
-                new = self.dialect.insert(cursor, sql, part.constants + part.batch, part.rows, also)
+                new = self.dialect.insert(cursor, sql, part.constants + part.batch, part.rows)
                 if len(new) < part.rows:
                     found = self.select_among(["id"], owner, set(part.columns[owner]), " AND id >= %s", new)
                     new = sorted(row[0] for row in found)
