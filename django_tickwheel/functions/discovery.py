@@ -1,25 +1,32 @@
 """Fills the registry at start-up."""
 
+import logging
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
+from django.apps import apps
 from django.core.management import get_commands
-from django.utils.module_loading import autodiscover_modules, import_string
+from django.utils.module_loading import import_string, module_has_submodule
 
 from django_tickwheel.functions.catalogue import clean_path, registry
 from django_tickwheel.functions.commands import PREFIX, Command
 from django_tickwheel.functions.django_tasks import function_for
 from django_tickwheel.functions.function import Function
+from django_tickwheel.functions.module_imports import may_use_tickwheel
 from django_tickwheel.functions.targets import LOCAL, engine_of, why_not_runnable
+
+logger = logging.getLogger("django_tickwheel")
 
 
 def discover(functions: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
     """Import each app's tasks.py, then register the listed functions and management commands.
 
-    A bad entry goes to `registry.problems`. An error in a tasks.py is raised, as one in a models.py is:
-    a node that went on without that module would retire the tasks declared in it.
+    A bad entry goes to `registry.problems`.
     """
-    autodiscover_modules("tasks")
+    for app in apps.get_app_configs():
+        if module_has_submodule(app.module, "tasks"):
+            _import_tasks(f"{app.name}.tasks")
     for function in registry.all():
         if _is_decorated_afterwards(function):
             registry.report(
@@ -47,6 +54,18 @@ def add_command(name: str) -> None:
     if name not in get_commands():
         raise LookupError("no installed app has such a management command.")
     registry.add(Command(name))
+
+
+def _import_tasks(name: str) -> None:
+    """An app may ship a tasks.py for a queue that this project does not have, which nothing else imports."""
+    known = len(registry.all())
+    try:
+        import_module(name)
+    except Exception as error:
+        # A node that went on without a module of ours would retire the tasks declared in it.
+        if len(registry.all()) > known or may_use_tickwheel(name):
+            raise
+        logger.info("%s is left out, as it does not use Tickwheel and cannot be imported: %r", name, error)
 
 
 def _is_decorated_afterwards(function: Function) -> bool:

@@ -37,6 +37,31 @@ def test_each_apps_tasks_module_is_found(depot):
     assert (registry.paths(), registry.problems) == (["depot.tasks.count"], [])
 
 
+@pytest.mark.parametrize("source", ["import absent_queue", "from .base import task", "raise LookupError"])
+def test_a_tasks_module_for_another_queue_is_left_out(depot, source):
+    depot("base", "import os, django.db\nfrom absent_queue import task\nfrom . import tasks")
+    depot("tasks", source)
+    discover([], [])
+    assert (registry.paths(), registry.problems) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "import django_tickwheel",
+        "from .plans import nightly",
+        "from . import plans",
+        "import depot.plans",
+        "(",
+    ],
+)
+def test_an_error_in_a_tasks_module_that_may_use_tickwheel_is_raised(depot, rest):
+    depot("plans", "from django_tickwheel import periodic\nnightly = periodic(cron='@daily')")
+    depot("tasks", f"import misspelt\n{rest}")
+    with pytest.raises((ImportError, SyntaxError)):
+        discover([], [])
+
+
 def test_a_decorator_above_register_is_reported(depot):
     depot(
         "tasks",
