@@ -13,6 +13,12 @@ class TickwheelConfig(AppConfig):
     verbose_name = _("Tickwheel")
     default_auto_field = "django.db.models.BigAutoField"
 
+    def import_models(self) -> None:
+        from django_tickwheel.integrations import orm_caches
+
+        orm_caches.opt_out(self.label)
+        super().import_models()
+
     def ready(self) -> None:
         from django_tickwheel import checks, integrations  # noqa: F401 - importing registers the checks
         from django_tickwheel.monitoring import mail
