@@ -21,6 +21,7 @@ from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.event_delivery import EventDelivery
 from django_tickwheel.executors.choice import Executors
+from django_tickwheel.green_threads import require_real_threads
 from django_tickwheel.instants import SECOND, Micros
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class LiveNode:
         queues: Collection[str] | None = None,
     ) -> None:
         """With a `template`, functions run in worker processes that are forked from it."""
+        require_real_threads()
         self._storage = storage
         self._clock = storage.clock
         self._declares = declares

@@ -17,6 +17,7 @@ from django_tickwheel.conf import READERS, read_settings
 from django_tickwheel.engine.queues import choose_queues
 from django_tickwheel.executors import forks
 from django_tickwheel.executors.console import decouple_standard_streams, drain_standard_streams
+from django_tickwheel.green_threads import restart_without_gevent
 from django_tickwheel.instants import SECOND, to_timedelta
 from django_tickwheel.live_node import LiveNode, wait_for_locks
 from django_tickwheel.management import reloading
@@ -59,6 +60,8 @@ class Command(BaseCommand):
 
     def execute(self, *args: Any, **options: Any) -> None:
         self._verbose = options["verbosity"] > 0
+        if self._owns_process:
+            restart_without_gevent()
         if template:
             template.serve_if_asked()
         if options["reload"] and not reloading.is_supervised():
