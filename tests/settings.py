@@ -47,7 +47,7 @@ if database["ENGINE"].endswith("postgresql"):
     DatabaseCreation._destroy_test_db = drop_by_force
 
 if "pool" in VARIANTS:
-    database.setdefault("OPTIONS", {})["pool"] = True
+    database.setdefault("OPTIONS", {})["pool"] = {"max_size": 4}
 
 DATABASES = {"default": database}
 

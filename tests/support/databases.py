@@ -19,9 +19,11 @@ def connect(url):
         import MySQLdb
 
         return MySQLdb.connect(database=config["NAME"], autocommit=True, **login)
-    import psycopg
+    from django.db.backends.postgresql.base import Database
 
-    return psycopg.connect(dbname=config["NAME"], autocommit=True, **login)
+    connection = Database.connect(dbname=config["NAME"], **login)
+    connection.autocommit = True
+    return connection
 
 
 def query(url, sql):
