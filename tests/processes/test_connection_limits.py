@@ -67,8 +67,8 @@ def test_a_connection_is_kept_after_a_lock_timeout(project, postgres):
     project.site.sql(REFUSE_CONNECTIONS)
     logged = len(postgres.log.read_text())
 
-    with closing(connect(project.site.database_url)) as locker, locker.transaction():
-        locker.execute("LOCK TABLE tickwheel_periodictask")
+    with closing(connect(project.site.database_url)) as locker:
+        locker.cursor().execute("BEGIN; LOCK TABLE tickwheel_periodictask")
         project.until(lambda: "lock timeout" in postgres.log.read_text()[logged:])
 
     project.catches_up()

@@ -1,4 +1,5 @@
 import time
+from importlib.util import find_spec
 
 import pytest
 
@@ -73,6 +74,7 @@ def test_all_traffic_goes_through_pgbouncer_in_transaction_mode(project, postgre
         assert [node.stop() for node in nodes] == [0, 0]
 
 
+@pytest.mark.skipif(not find_spec("psycopg"), reason="Django has no pool for psycopg2")
 def test_tasks_that_exhaust_the_connection_pool_starve_neither_dispatch_nor_heartbeat(project):
     pool = "DATABASES['default']['OPTIONS'] = {'pool': {'min_size': 2, 'max_size': 2}}"
     project.nodes(f"{pool}; TICKWHEEL['PROCESSES'] = 1")  # Each process has a pool of its own.
