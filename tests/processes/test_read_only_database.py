@@ -51,3 +51,10 @@ def test_the_node_gives_up_its_own_read_only_sessions(private_hazards, postgres)
 
     project.catches_up()
     project.assert_each_instant_once(besides=["lost"])
+
+
+def test_health_blames_the_database_and_not_the_node(private_hazards, postgres):
+    with read_only(private_hazards, postgres):
+        done = private_hazards.site.manage("tickwheel", "health", "--local", check=False)
+    assert done.returncode == 4
+    assert "The database cannot be written: cannot execute INSERT in a read-only transaction" in done.stderr
