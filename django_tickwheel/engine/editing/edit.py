@@ -51,9 +51,7 @@ class Edit:
         raise not_found(key)
 
     def lock_ids(self, ids: Collection[int]) -> list[Task]:
-        tasks, wanted = self.storage.tasks, set(ids)
-        locked = tasks.find([task.key for task in tasks.load(ids)], lock="wait")
-        return [task for task in locked if task.cursor.id in wanted]
+        return self.storage.tasks.lock_ids(ids)
 
     def schedule_of(self, task: Task) -> Schedule:
         if missing := [name for name in task.definition.schedule.exclude if name not in self.calendars]:

@@ -99,6 +99,11 @@ def reinstate(edit: Edit, task: Task) -> None:
 
 
 def remove(edit: Edit, tasks: Sequence[Task]) -> None:
+    prepare_to_remove(edit, tasks)
+    edit.storage.tasks.delete(tasks)
+
+
+def prepare_to_remove(edit: Edit, tasks: Sequence[Task]) -> None:
     for task in tasks:
         if task.cursor.state != RETIRED:
             _refuse_if_declared(task)
@@ -107,7 +112,6 @@ def remove(edit: Edit, tasks: Sequence[Task]) -> None:
         edit.audit("removed", task.key, changes_between(task.definition, None))
     _cancel_queued(edit, tasks, "The task was removed.")
     edit.flush()
-    edit.storage.tasks.delete(tasks)
 
 
 def _change_state(edit: Edit, task: Task, state: str, action: str, note: str = "") -> None:
