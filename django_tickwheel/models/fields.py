@@ -3,11 +3,13 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from django.conf import settings
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.lookups import IContains, IStartsWith
 
 from django_tickwheel.instants import as_project_time, in_utc
+from django_tickwheel.models.local_time import LocalTime
 
 if TYPE_CHECKING:
     DateTimeField = models.DateTimeField[Any, Any]
@@ -27,6 +29,12 @@ class InstantField(DateTimeField):
             return value
         value = in_utc(value)
         return value if connection.features.supports_timezones else str(value.replace(tzinfo=None))
+
+    def get_transform(self, lookup_name: str) -> Any:
+        transform = super().get_transform(lookup_name)
+        if transform is None or settings.USE_TZ:
+            return transform
+        return lambda column: transform(LocalTime(column))
 
     def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
         if not isinstance(value, datetime) or connection.features.supports_timezones:

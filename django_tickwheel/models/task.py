@@ -1,36 +1,44 @@
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from copy import deepcopy
 from datetime import timedelta
 from typing import Any, Self
 
-from django.db import models, router
+from django.db import models
 from django.utils import timezone as django_timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import task as engine
 from django_tickwheel.engine.run import DEFAULT_QUEUE
+from django_tickwheel.functions import registry
 from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.models.fields import FormerField, InstantField, KeyField, SparseIndex
+from django_tickwheel.models.json_field import ExactJSONField
+from django_tickwheel.models.querysets import EditedQuerySet
 from django_tickwheel.models.task_reports import TaskReports
-from django_tickwheel.models.writes import orm_writes
+from django_tickwheel.models.writes import EditedModel
 
 
-class TaskQuerySet(TaskReports):
-    def update(self, **kwargs: Any) -> int:
-        return int(orm_writes().update(self, kwargs))
+class TaskQuerySet(EditedQuerySet, TaskReports):  # type: ignore[override]
+    def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[Any, bool]:
+        return super().get_or_create(_with_path(defaults), **_with_path(kwargs))
 
-    def delete(self) -> tuple[int, dict[str, int]]:
-        removed = orm_writes().delete(self)
-        return removed, {self.model._meta.label: removed} if removed else {}
-
-    update.alters_data = delete.alters_data = True  # type: ignore[attr-defined]
-    delete.queryset_only = True  # type: ignore[attr-defined]
-
-    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
-        return list(orm_writes().bulk_create(self, list(objs), *args, **kwargs))
+    def update_or_create(
+        self, defaults: Any = None, create_defaults: Any = None, **kwargs: Any
+    ) -> tuple[Any, bool]:
+        return super().update_or_create(
+            _with_path(defaults), _with_path(create_defaults), **_with_path(kwargs)
+        )
 
 
-class PeriodicTask(models.Model):
+def _with_path(values: Any) -> Any:
+    """Django would call a task's function to get the field's value. Only a lambda is meant for that."""
+    function = (values or {}).get("function", "")
+    if isinstance(function, str) or getattr(function, "__name__", "") == "<lambda>":
+        return values
+    return {**values, "function": registry.resolve(function).path}
+
+
+class PeriodicTask(EditedModel):
     """A function, its arguments and a trigger, under a unique key."""
 
     class State(models.TextChoices):
@@ -59,8 +67,8 @@ class PeriodicTask(models.Model):
     key = KeyField(_("key"), max_length=200)
     name = models.CharField(_("name"), max_length=200, blank=True)
     function = models.CharField(_("function"), max_length=255)
-    args = models.JSONField(_("positional arguments"), default=list, blank=True)
-    kwargs = models.JSONField(_("keyword arguments"), default=dict, blank=True)
+    args = ExactJSONField(_("positional arguments"), default=list, blank=True)
+    kwargs = ExactJSONField(_("keyword arguments"), default=dict, blank=True)
 
     trigger = models.CharField(_("trigger"), max_length=100)
     trigger_config = models.CharField(_("trigger configuration"), max_length=1000, blank=True)
@@ -85,7 +93,7 @@ class PeriodicTask(models.Model):
     critical = models.BooleanField(_("critical"), default=False)
     alert_after = models.IntegerField(_("failures before an alert"), null=True, blank=True)
     warn_after = models.DurationField(_("warn after"), null=True, blank=True)
-    routing = models.JSONField(_("routing options"), default=dict, blank=True)
+    routing = ExactJSONField(_("routing options"), default=dict, blank=True)
     queue = KeyField(_("queue"), max_length=100, default=DEFAULT_QUEUE, db_default=DEFAULT_QUEUE)
     priority = models.SmallIntegerField(_("priority"), default=0, db_default=0, blank=True)
 
@@ -97,7 +105,7 @@ class PeriodicTask(models.Model):
     pause_note = models.TextField(_("pause note"), blank=True, editable=False)
     declared_in = models.CharField(_("declared in"), max_length=255, blank=True, editable=False)
     problem = models.TextField(_("problem"), blank=True, editable=False)
-    meta = models.JSONField(_("captured by middleware"), null=True, editable=False)
+    meta = ExactJSONField(_("captured by middleware"), null=True, editable=False)
 
     # The scheduler's bookkeeping, as `engine.task` describes it. A row written past this class, as in
     # a data migration, starts out parked, which makes the next node validate and schedule it.
@@ -113,6 +121,7 @@ class PeriodicTask(models.Model):
     waiting_at = FormerField()
 
     objects = TaskQuerySet.as_manager()
+    natural_field = "key"
 
     # Field values as last read, so that `save()` writes only what was changed since.
     as_loaded: dict[str, Any] | None = None
@@ -163,25 +172,10 @@ class PeriodicTask(models.Model):
     def __str__(self) -> str:
         return self.name or self.key
 
-    def save(
-        self,
-        *,
-        force_insert: Any = False,
-        force_update: bool = False,
-        using: str | None = None,
-        update_fields: Iterable[str] | None = None,
-    ) -> None:
-        using = using or router.db_for_write(type(self), instance=self)
-        orm_writes().save(self, using, force_insert=bool(force_insert), update_fields=update_fields)
+    def natural_key(self) -> tuple[str]:
+        return (str(self.key).strip(),)
 
-    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
-        using = using or router.db_for_write(type(self), instance=self)
-        deleted = PeriodicTask.objects.using(using).filter(pk=self.pk).delete()
-        self.pk = None
-        return deleted
-
-    def clean(self) -> None:
-        orm_writes().validate(self)
+    natural_key.dependencies = ["tickwheel.calendar"]  # type: ignore[attr-defined]
 
     @classmethod
     def from_db(cls, *args: Any, **kwargs: Any) -> Self:
@@ -198,6 +192,9 @@ class PeriodicTask(models.Model):
         values = {
             name: deepcopy(value) if isinstance(value, list | dict) else value
             for name, value in vars(self).items()
-            if name not in ("as_loaded", "unconfirmed", "_state") and (names is None or name in names)
+            if name in _FIELD_NAMES and (names is None or name in names)
         }
         self.as_loaded = (self.as_loaded or {}) | values
+
+
+_FIELD_NAMES = PeriodicTask.edited_names()

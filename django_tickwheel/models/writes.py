@@ -1,8 +1,135 @@
-from types import ModuleType
+"""Django does a model's writes, except that the engine writes the row of a task or a calendar.
+
+The engine's storage is built on the models, so they cannot import it. The app hands them a `Writer` instead.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, ClassVar, Protocol
+
+from django.apps import apps
+from django.db import DatabaseError, models, router, transaction
+from django.db.models.signals import class_prepared, pre_delete
+
+Deleted = tuple[int, dict[str, int]]
+
+_being_deleted: ContextVar[frozenset[tuple[type, int]]] = ContextVar("being_deleted", default=frozenset())
 
 
-def orm_writes() -> ModuleType:
-    """Model writes take the same path as the API's, whose storage is in turn built on the models."""
-    from django_tickwheel.storage.database import orm_writes
+class Writer(Protocol):
+    """What `django_tickwheel.orm` does for one model. It knows nothing of a subclass's own fields."""
 
-    return orm_writes
+    def transaction_on(self, alias: str) -> AbstractContextManager[None]: ...
+
+    def validate(self, instance: Any) -> None: ...
+
+    def insert(self, new: Sequence[Any], alias: str) -> None: ...
+
+    def change(self, instance: Any, alias: str, names: Collection[str] | None) -> bool:
+        """Write those fields, or all, to the instance's row. Says whether there is one."""
+
+    def load(self, instance: Any, alias: str) -> bool:
+        """Write a row of a fixture. Says whether one with its natural key was there."""
+
+    def update(self, rows: "models.QuerySet[Any]", values: Mapping[int, Mapping[str, Any]]) -> list[int]:
+        """Give each id its values, if it is among `rows` once it is locked. Returns those that were."""
+
+    def prepare_to_delete(self, rows: "models.QuerySet[Any]", ids: Collection[int]) -> list[int]:
+        """Refuse, or do all but delete those that are among `rows` once they are locked. Returns them."""
+
+
+class EditedModel(models.Model):
+    """Its direct subclasses are the two models whose rows the engine writes."""
+
+    natural_field: ClassVar[str]
+    id: Any
+
+    class Meta:
+        abstract = True
+
+    def save(self, *, using: str | None = None, **options: Any) -> None:
+        using = using or router.db_for_write(type(self), instance=self)
+        # Django would mark the caller's transaction as broken when input is refused, hence the savepoint.
+        # For several tables it would begin one at the project's isolation level.
+        in_one_step = transaction.get_autocommit(using) and self._meta.concrete_model is self.edited_model()
+        with nullcontext() if in_one_step else self.writer().transaction_on(using):
+            super().save(using=using, **options)
+
+    def _save_table(
+        self,
+        raw: bool = False,
+        cls: Any = None,
+        force_insert: Any = False,
+        force_update: bool = False,
+        using: Any = None,
+        update_fields: Any = None,
+    ) -> bool:
+        """Django has no public hook between `pre_save` and the write. Says whether the row was there."""
+        if cls is not self.edited_model():
+            return bool(super()._save_table(raw, cls, force_insert, force_update, using, update_fields))  # type: ignore[misc]
+        if raw:
+            return self.writer().load(self, using)
+        must_exist = force_update or update_fields
+        if self.id is None and must_exist:
+            raise ValueError("A row without a primary key cannot be updated.")
+        if self.id is not None and not force_insert:
+            names = update_fields and self.edited_names() & update_fields
+            if names == set() or self.writer().change(self, using, names):
+                return True
+            if must_exist:  # The exception is new in Django 6.0.
+                raise getattr(self, "NotUpdated", DatabaseError)("There is no row to update.")
+        self.writer().insert([self], using)
+        return False
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> Deleted:
+        using = using or router.db_for_write(type(self), instance=self)
+        keeps_row = keep_parents and self._meta.concrete_model is not self.edited_model()
+        with self.writer().transaction_on(using), deleting(self.edited_model(), [self.id]):
+            if self.pk is not None and not keeps_row:
+                self.writer().prepare_to_delete(models.QuerySet(self.edited_model(), using=using), [self.id])
+            return super().delete(using, keep_parents)
+
+    def clean(self) -> None:
+        self.writer().validate(self)
+
+    @classmethod
+    def edited_model(cls) -> type[Any]:
+        return next(base for base in cls.__mro__ if EditedModel in base.__bases__)
+
+    @classmethod
+    def edited_names(cls) -> set[str]:
+        return {field.name for field in cls.edited_model()._meta.concrete_fields}
+
+    @classmethod
+    def writer(cls) -> Writer:
+        config: Any = apps.get_app_config("tickwheel")
+        return config.writers[cls.edited_model()]  # type: ignore[no-any-return]
+
+
+@contextmanager
+def deleting(model: type, ids: Iterable[int]) -> Iterator[None]:
+    """These rows have been seen to, so a cascade that reaches a subclass's row must leave them alone."""
+    token = _being_deleted.set(_being_deleted.get() | {(model, row_id) for row_id in ids})
+    try:
+        yield
+    finally:
+        _being_deleted.reset(token)
+
+
+def _prepare_for_cascade(instance: EditedModel, using: str, **kwargs: Any) -> None:
+    """A cascade from a subclass's foreign key deletes the row without calling any `delete()`."""
+    model = instance.edited_model()
+    if (model, instance.id) not in _being_deleted.get():
+        instance.writer().prepare_to_delete(models.QuerySet(model, using=using), [instance.id])
+
+
+def _watch_subclass(sender: type[models.Model], **kwargs: Any) -> None:
+    """Only subclasses with a table get the receiver, as it makes Django load each row that it deletes."""
+    if issubclass(sender, EditedModel) and not sender._meta.proxy:
+        parents = (parent._meta.concrete_model for parent in sender._meta.parents)
+        if sender.edited_model() in parents:
+            pre_delete.connect(_prepare_for_cascade, sender)
+
+
+class_prepared.connect(_watch_subclass)

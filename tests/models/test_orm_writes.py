@@ -1,7 +1,7 @@
 """The ORM as a way in."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -12,8 +12,8 @@ from django.db.models.functions import Concat
 from django.db.models.signals import post_save
 
 from django_tickwheel import InvalidTask, TaskExists, TaskNotFound
-from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import AuditEntry, Calendar, PeriodicTask, TaskRun
+from tests.models.helpers import at
 from tests.shop.tasks import work
 from tests.support.rig import after
 
@@ -25,10 +25,6 @@ def hourly(key="task", **fields):
     return PeriodicTask(
         **{"key": key, "function": work, "trigger": "interval", "trigger_config": "1h", **fields}
     )
-
-
-def at(span):
-    return as_project_time(after(span))
 
 
 def test_create_validates_schedules_and_signals(db_rig, calls):
@@ -229,6 +225,22 @@ def test_a_repeated_hour_is_stored_unambiguously(db_rig, settings):
     assert (first.scheduled_for.hour, second.scheduled_for.hour, second.pk) == (2, 2, first.pk + 1)
 
 
+def test_date_lookups_are_in_local_time_without_use_tz(db, settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Europe/Berlin"
+    moments = [
+        datetime(2027, 1, 1, 0, 30),
+        datetime(2027, 3, 28, 1, 59, 59, 999999),
+        datetime(2027, 3, 28, 3),
+    ]
+    for moment in moments:
+        runs.create(task_key="task", status="failed", scheduled_for=moment)
+    assert list(runs.order_by("pk").values_list("scheduled_for__date", "scheduled_for__time")) == [
+        (moment.date(), moment.time()) for moment in moments
+    ]
+    assert runs.filter(scheduled_for__year=2027).count() == 3
+    assert runs.filter(scheduled_for__date="2027-01-01", scheduled_for__hour__lt=1).count() == 1
+
+
 def test_the_migration_matches_the_models(db):
     call_command("makemigrations", "tickwheel", "--check", "--dry-run", verbosity=0)
 
@@ -291,3 +303,18 @@ def test_a_restore_accounts_for_the_gap_and_keeps_tasks_whose_code_is_gone(db_ri
     db_rig.advance("1s")
     assert db_rig.history() == [("succeeded", after("1h")), ("succeeded", after("2h"))]
     assert "gone" in tasks.get(key="orphan").problem
+
+
+def test_a_node_cancels_a_run_that_a_removal_could_not_see(db_rig):
+    db_rig.scheduler.add("kept", work, interval="1h", kwargs={"seconds": 60})
+    for _ in range(2):
+        db_rig.scheduler.run_now("kept")
+    for task_id in (None, 10**9):
+        runs.create(task_id=task_id, task_key="gone", status="queued", scheduled_for=at(0))
+    db_rig.start_node()
+    db_rig.advance("10s")
+    assert list(runs.order_by("pk").values_list("status", flat=True)) == [
+        "running",
+        "queued",
+        *["cancelled"] * 2,
+    ]

@@ -37,10 +37,9 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
     edit.audit("calendar", "", _changes(old, rules), rules.name)
 
 
-def delete(edit: Edit, name: str, declared_in: str) -> None:
+def prepare_to_delete(edit: Edit, name: str, declared_in: str) -> None:
     refuse_if_needed(edit, name, declared_in)
     edit.audit("calendar", "", _changes(edit.storage.calendars.find([name]).get(name), None), name)
-    edit.storage.calendars.delete(name)
 
 
 def refuse_if_needed(edit: Edit, name: str, declared_in: str) -> None:

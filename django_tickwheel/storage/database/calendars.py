@@ -46,6 +46,3 @@ class DatabaseCalendars(CalendarStore):
         values |= {"declared_in": calendar.declared_in, "fingerprints": list(calendar.fingerprints)}
         if not self._rows.filter(name=rules.name).update(**values):
             self._rows.bulk_create([Calendar(name=rules.name, **values)])
-
-    def delete(self, name: str) -> None:
-        self._rows.filter(name=name).delete()

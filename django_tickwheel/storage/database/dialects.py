@@ -137,7 +137,7 @@ class PostgreSQL(Dialect):
             Kind.TEXT: "{}::text",
             Kind.INSTANT: "timestamptz 'epoch' + {}::bigint * interval '1 microsecond'",
             Kind.SPAN: "{}::bigint * interval '1 microsecond'",
-            Kind.JSON: "{}::jsonb",
+            Kind.JSON: "{}::json",  # A jsonb column converts it on assignment.
         }[kind].format(value_sql)
 
     def read(self, kind: Kind, column: str) -> str:

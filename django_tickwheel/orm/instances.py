@@ -36,7 +36,7 @@ def new_task(edit: Edit, instance: PeriodicTask) -> Task:
         raise InvalidTask({"next_run_at": _("A new task gets it from its trigger. Set start_time instead.")})
     paused = _read_state(instance.state) == PAUSED
     task = task_edits.new_task(edit, definition_of(instance), paused=paused, note=instance.pause_note)
-    task.cursor.id = instance.pk or 0
+    task.cursor.id = instance.id or 0
     return task
 
 
@@ -56,7 +56,6 @@ def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dic
 def refuse_unwritable(names: Collection[str]) -> None:
     for name in names:
         if name not in _WRITABLE:
-            PeriodicTask._meta.get_field(name)
             raise InvalidTask({name: _("The scheduler keeps this field; it cannot be set.")})
 
 
@@ -85,7 +84,7 @@ def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
         edit.save(task)
 
 
-def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
+def fill(instance: PeriodicTask, task: Task) -> None:
     """Make the instance show what was stored."""
     values = deepcopy(task.definition.options()) | asdict(task.cursor)
     values["consecutive_failures"] = values.pop("failures")
@@ -103,7 +102,7 @@ def fill(instance: PeriodicTask, task: Task, alias: str) -> None:
     vars(instance).update(
         {n: as_project_time(v) if isinstance(v, datetime) else v for n, v in values.items()}
     )
-    instance._state.adding, instance._state.db, instance.left_to_defaults = False, alias, ()
+    instance.left_to_defaults = ()
     instance.remember_values()
 
 

@@ -1,0 +1,1 @@
+"""Turns writes through the models, and `loaddata`, into proper edits."""
