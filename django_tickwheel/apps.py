@@ -1,3 +1,6 @@
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_save
@@ -6,6 +9,9 @@ from django.utils.translation import gettext_lazy as _
 from django_tickwheel.conf import read_settings
 from django_tickwheel.functions import discover
 
+if TYPE_CHECKING:
+    from django_tickwheel.models.writes import Writer
+
 
 class TickwheelConfig(AppConfig):
     name = "django_tickwheel"
@@ -13,13 +19,24 @@ class TickwheelConfig(AppConfig):
     verbose_name = _("Tickwheel")
     default_auto_field = "django.db.models.BigAutoField"
 
+    @cached_property
+    def writers(self) -> "dict[type, Writer]":
+        """It is not set in `ready`, since an earlier app's `ready` may already save a task."""
+        from django_tickwheel.orm import calendars, tasks
+
+        return {
+            self.get_model("PeriodicTask"): tasks.TaskWriter(),
+            self.get_model("Calendar"): calendars.CalendarWriter(),
+        }
+
     def ready(self) -> None:
         from django_tickwheel import checks, integrations  # noqa: F401 - importing registers the checks
         from django_tickwheel.monitoring import mail
-        from django_tickwheel.storage.database import connections, fixtures
+        from django_tickwheel.orm import fixtures
+        from django_tickwheel.storage.database import connections
 
         connection_created.connect(connections.set_up)
-        pre_save.connect(fixtures.load)
+        pre_save.connect(fixtures.keep_started_run, self.get_model("TaskRun"))
         mail.connect()
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)

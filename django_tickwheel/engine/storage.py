@@ -83,6 +83,11 @@ class TaskStore(ABC):
     def arguments(self, ids: Collection[int]) -> dict[int, str]:
         """Each task's `[args, kwargs]` as JSON text, whatever its size."""
 
+    def lock_ids(self, ids: Collection[int]) -> list[Task]:
+        """By way of their keys, so that everyone locks in the same order."""
+        locked, wanted = self.find([task.key for task in self.load(ids)], lock="wait"), set(ids)
+        return [task for task in locked if task.cursor.id in wanted]
+
     @abstractmethod
     def update(self, tasks: Sequence[Task]) -> None: ...
 
@@ -185,6 +190,10 @@ class RunStore(ABC):
         A run that is being claimed at that moment appears in one state or the other.
         """
 
+    def lock_orphans(self) -> list[Run]:
+        """Some blocked runs whose task is gone. Only a database can have any."""
+        return []
+
     @abstractmethod
     def ready_groups(self) -> dict[RunGroup, Micros]:
         """Each group that has a ready run, and when its first may be claimed."""
@@ -282,9 +291,6 @@ class CalendarStore(ABC):
 
     @abstractmethod
     def put(self, calendar: StoredCalendar) -> None: ...
-
-    @abstractmethod
-    def delete(self, name: str) -> None: ...
 
 
 class Storage(ABC):

@@ -12,6 +12,7 @@ from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, PAUSED, Task, T
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models.writes import deleting
 from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.task_rows import (
     CURSOR_COLUMNS,
@@ -79,6 +80,11 @@ class DatabaseTasks(TaskStore):
         rest = f" ORDER BY {table.column['key']}{table.dialect.locking(lock)}" if lock else ""
         return [read_task(row) for row in table.select_among(self._task, "key", keys, rest)]
 
+    def lock_ids(self, ids: Collection[int]) -> list[Task]:
+        tasks, table = super().lock_ids(ids), self._table
+        renamed = set(ids) - {task.cursor.id for task in tasks}  # A key may change while its lock is awaited.
+        return tasks + list(map(read_task, table.select_among(self._task, "id", renamed, table.dialect.lock)))
+
     def load(self, ids: Collection[int]) -> list[Task]:
         return [read_task(row) for row in self._table.select_among(self._light_task, "id", ids)]
 
@@ -97,7 +103,8 @@ class DatabaseTasks(TaskStore):
     def delete(self, tasks: Sequence[Task]) -> None:
         for start in range(0, len(tasks), 500):
             ids = [task.cursor.id for task in tasks[start : start + 500]]
-            self._rows.filter(pk__in=ids).delete()  # This honours the project's own foreign keys to tasks.
+            with deleting(PeriodicTask, ids):
+                self._rows.filter(pk__in=ids).delete()  # This honours the project's foreign keys to tasks.
             TaskRun.objects.using(self._alias).filter(task__in=ids).update(task=None)
 
     def due(

@@ -79,9 +79,6 @@ class MemoryCalendars(CalendarStore):
     def put(self, calendar: StoredCalendar) -> None:
         self._by_name[calendar.rules.name] = calendar
 
-    def delete(self, name: str) -> None:
-        del self._by_name[name]
-
 
 class MemoryStorage(Storage):
     """One lock stands in for transactions."""
