@@ -150,6 +150,8 @@ def _enqueue(edit: Edit, task: Task, instants: Sequence[Micros], origin: str) ->
         runs.add(run)
     runs.line_up(edit.runs, edit.now)
     edit.runs.flush()
+    # With its row written, PostgreSQL refuses the task to a transaction whose snapshot lacks these runs.
+    edit.storage.tasks.move([task.cursor])
     return new
 
 

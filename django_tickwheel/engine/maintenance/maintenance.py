@@ -8,7 +8,7 @@ from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.maintenance.live_reports import LiveReports
 from django_tickwheel.engine.maintenance.overdue import OverdueWatch
-from django_tickwheel.engine.maintenance.repair import repair_stranded_tasks
+from django_tickwheel.engine.maintenance.repair import cancel_orphans, repair_stranded_tasks
 from django_tickwheel.engine.parking import Parking
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
@@ -98,6 +98,7 @@ class Maintenance:
     def _repair(self) -> Micros:
         began = self._clock.monotonic()
         repair_stranded_tasks(self._storage, self._node)
+        cancel_orphans(self._storage, self._node)
         return max(_REVIEW_INTERVAL, 50 * self._clock.since(began))  # It reads every task's queued runs.
 
     def _find_overdue(self) -> Micros:

@@ -5,6 +5,7 @@ That happens when runs are deleted, and when they come from a dump or from an ol
 
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.loaded_task import load_tasks, restart_delay
+from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task_runs import read_task_runs
 
@@ -28,3 +29,12 @@ def repair_stranded_tasks(storage: Storage, node: str) -> None:
                     restart_delay(task, cursor, changes.now)
                     changes.save_cursor(cursor)
             changes.complete()
+
+
+def cancel_orphans(storage: Storage, node: str) -> None:
+    """A removal in a transaction that reads from a snapshot does not see the runs that were added since."""
+    with storage.dispatching():
+        changes = Changes(storage, node)
+        for run in storage.runs.lock_orphans():
+            changes.save_ended(run.close(CANCELLED, "The task was removed.", changes.now))
+        changes.complete()

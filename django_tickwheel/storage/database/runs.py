@@ -3,11 +3,11 @@ from secrets import token_hex
 from typing import Any
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import LOST, QUEUED, RUNNING, Outcome, Payload, Run, RunGroup
+from django_tickwheel.engine.run import BLOCKED, JOB, LOST, QUEUED, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.storage import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.storage.database import run_rows
+from django_tickwheel.storage.database import isolation, run_rows
 from django_tickwheel.storage.database.table import Table
 
 _IN_ORDER = "ORDER BY ready_at, id"
@@ -103,8 +103,18 @@ class DatabaseRuns(RunStore):
 
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
         ids = sorted(task_ids)
+        if isolation.reads_snapshot(self._table.alias):
+            return [run for run in self._past_snapshot(ids) if run.status in (QUEUED, RUNNING)]
         parts = (ids[start : start + _MOST_TASKS] for start in range(0, len(ids), _MOST_TASKS))
         return [run for part in parts for run in self._unfinished(part, depth)]
+
+    def lock_orphans(self) -> list[Run]:
+        of_task = f"SELECT 1 FROM {self._tasks.name} t WHERE t.id = task_id"
+        where = f"status = '{QUEUED}' AND claimable_at IS NULL AND NOT EXISTS ({of_task}) LIMIT {_PAGE}"
+        ids = [run_id for (run_id,) in self._table.select(["id"], where)]
+        return [
+            run for run in self.find(ids, lock="skip").values() if run.state == BLOCKED and run.origin != JOB
+        ]
 
     def ready_groups(self) -> dict[RunGroup, Micros]:
         return {run_rows.group(*group): at for *group, at in self._table.query(self._groups)}
@@ -133,6 +143,8 @@ class DatabaseRuns(RunStore):
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
         running = self.running([task_id]) if RUNNING in statuses else []
+        if isolation.reads_snapshot(self._table.alias):
+            running = [run for run in self._past_snapshot([task_id]) if run.status in statuses]
         table, others = self._table, [status for status in statuses if status != RUNNING]
         marks = ", ".join(["%s"] * len(others))
         where = f"task_id = %s AND status IN ({marks}) AND scheduled_for BETWEEN %s AND %s"
@@ -158,6 +170,24 @@ class DatabaseRuns(RunStore):
     def count_queued(self, task_ids: Collection[int]) -> dict[int, int]:
         rest = f" AND status = '{QUEUED}' GROUP BY task_id"
         return dict(self._table.select_among(["task_id", "COUNT(*)"], "task_id", task_ids, rest))
+
+    def _past_snapshot(self, task_ids: list[int]) -> list[Run]:
+        """The locked tasks' runs that may have changed since MySQL took its snapshot, as they are now.
+
+        Only a locking read sees them, and it locks the gaps that it passes. In the index of open runs that
+        would hold up every task, so this reads only the end of each task's history.
+        """
+        table, ids = self._table, set[int]()
+        history = table.dialect.by_index(table.name, "tickwheel_run_history")
+        for start in range(0, len(task_ids), _MOST_QUERIES):
+            part = task_ids[start : start + _MOST_QUERIES]
+            seen = dict(table.select_among(["task_id", "MAX(id)"], "task_id", part, " GROUP BY task_id"))
+            newer = " OR ".join(f"task_id = {i:d} AND id > {seen.get(i, 0):d}" for i in part)
+            ids.update(
+                i for (i,) in table.query(f"SELECT id FROM {history} WHERE {newer} LOCK IN SHARE MODE")
+            )
+            ids.update(run.id for run in self._unfinished(part, None))
+        return list(self.find(ids, lock="wait").values())
 
     def _unfinished(self, ids: list[int], depth: int | None) -> list[Run]:
         among, params = self._table.dialect.among("task_id", ids)

@@ -14,6 +14,7 @@ from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
 from django_tickwheel.storage.database import connections as own
+from django_tickwheel.storage.database import isolation
 from django_tickwheel.storage.database.calendars import DatabaseCalendars
 from django_tickwheel.storage.database.dialects import DIALECTS, to_json
 from django_tickwheel.storage.database.nodes import DatabaseNodes
@@ -65,7 +66,7 @@ class DatabaseStorage(Storage):
     @contextmanager
     def editing(self) -> Iterator[None]:
         try:
-            with transaction.atomic(self.alias):
+            with isolation.editing(self.alias):
                 own.limit_transaction(connections[self.alias], own.EDITING)
                 yield
         except KeyTaken as error:
