@@ -3,7 +3,8 @@ from typing import Any
 from django.db import migrations, models
 
 import django_tickwheel.models.fields
-from django_tickwheel.migrations._operations import AddColumn
+import django_tickwheel.models.json_field
+from django_tickwheel.migrations._operations import AddColumn, AlterJSONColumn
 
 # Until this migration, a parked task had this as its `due_at`.
 PARKED = 1 << 62
@@ -148,7 +149,9 @@ class Migration(migrations.Migration):
         AddColumn(
             model_name="periodictask",
             name="meta",
-            field=models.JSONField(editable=False, null=True, verbose_name="captured by middleware"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="captured by middleware"
+            ),
         ),
         AddColumn(
             model_name="periodictask",
@@ -191,12 +194,16 @@ class Migration(migrations.Migration):
         AddColumn(
             model_name="taskrun",
             name="args",
-            field=models.JSONField(editable=False, null=True, verbose_name="positional arguments"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="positional arguments"
+            ),
         ),
         AddColumn(
             model_name="taskrun",
             name="checkpoint",
-            field=models.JSONField(editable=False, null=True, verbose_name="checkpoint"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="checkpoint"
+            ),
         ),
         AddColumn(
             model_name="taskrun",
@@ -228,17 +235,23 @@ class Migration(migrations.Migration):
         AddColumn(
             model_name="taskrun",
             name="kwargs",
-            field=models.JSONField(editable=False, null=True, verbose_name="keyword arguments"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="keyword arguments"
+            ),
         ),
         AddColumn(
             model_name="taskrun",
             name="meta",
-            field=models.JSONField(editable=False, null=True, verbose_name="captured by middleware"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="captured by middleware"
+            ),
         ),
         AddColumn(
             model_name="taskrun",
             name="options",
-            field=models.JSONField(editable=False, null=True, verbose_name="options"),
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                editable=False, null=True, verbose_name="options"
+            ),
         ),
         AddColumn(
             model_name="taskrun",
@@ -283,6 +296,20 @@ class Migration(migrations.Migration):
                 verbose_name="action",
             ),
         ),
+        AlterJSONColumn(
+            model_name="auditentry",
+            name="changes",
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                blank=True, default=dict, verbose_name="changes"
+            ),
+        ),
+        AlterJSONColumn(
+            model_name="periodictask",
+            name="args",
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                blank=True, default=list, verbose_name="positional arguments"
+            ),
+        ),
         # Only its default changes, for which SQLite would copy the table.
         migrations.SeparateDatabaseAndState(
             state_operations=[
@@ -292,6 +319,20 @@ class Migration(migrations.Migration):
                     field=models.BigIntegerField(editable=False, null=True),
                 ),
             ]
+        ),
+        AlterJSONColumn(
+            model_name="periodictask",
+            name="kwargs",
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                blank=True, default=dict, verbose_name="keyword arguments"
+            ),
+        ),
+        AlterJSONColumn(
+            model_name="periodictask",
+            name="routing",
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                blank=True, default=dict, verbose_name="routing options"
+            ),
         ),
         migrations.AlterField(
             model_name="taskrun",
@@ -306,6 +347,13 @@ class Migration(migrations.Migration):
                 default="schedule",
                 max_length=10,
                 verbose_name="origin",
+            ),
+        ),
+        AlterJSONColumn(
+            model_name="taskrun",
+            name="result",
+            field=django_tickwheel.models.json_field.ExactJSONField(
+                blank=True, null=True, verbose_name="result"
             ),
         ),
         migrations.AlterField(

@@ -2,6 +2,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.models.fields import InstantField, KeyField
+from django_tickwheel.models.json_field import ExactJSONField
 
 
 class AuditEntry(models.Model):
@@ -36,7 +37,7 @@ class AuditEntry(models.Model):
     action = models.CharField(_("action"), max_length=10, choices=Action)
     source = models.CharField(_("source"), max_length=10, choices=Source)
     actor = models.CharField(_("actor"), max_length=200, blank=True)
-    changes = models.JSONField(_("changes"), default=dict, blank=True)
+    changes = ExactJSONField(_("changes"), default=dict, blank=True)
     note = models.TextField(_("note"), blank=True)
 
     class Meta:

@@ -5,6 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import run as engine
 from django_tickwheel.models.fields import InstantField, KeyField, SparseIndex
+from django_tickwheel.models.json_field import ExactJSONField
 from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.models.task import PeriodicTask
 
@@ -56,7 +57,7 @@ class TaskRun(models.Model):
     reason = models.TextField(_("reason"), blank=True)
     error = models.TextField(_("error"), blank=True)
     output = models.TextField(_("output"), blank=True)
-    result = models.JSONField(_("result"), null=True, blank=True)
+    result = ExactJSONField(_("result"), null=True, blank=True)
     progress = models.JSONField(_("progress"), null=True, blank=True)  # [done, total or null]
     cancel_requested = models.BooleanField(_("cancel requested"), default=False)
     remote_id = models.CharField(_("remote id"), max_length=255, blank=True)
@@ -67,12 +68,12 @@ class TaskRun(models.Model):
     priority = models.SmallIntegerField(_("priority"), default=0, db_default=0)
     # All attempts at one instant but the first have the first one's id.
     first_attempt_id = models.BigIntegerField(_("first attempt"), null=True, editable=False)
-    checkpoint = models.JSONField(_("checkpoint"), null=True, editable=False)
+    checkpoint = ExactJSONField(_("checkpoint"), null=True, editable=False)
     # Only a job has these four. Other runs take them from their tasks.
-    args = models.JSONField(_("positional arguments"), null=True, editable=False)
-    kwargs = models.JSONField(_("keyword arguments"), null=True, editable=False)
-    options = models.JSONField(_("options"), null=True, editable=False)
-    meta = models.JSONField(_("captured by middleware"), null=True, editable=False)
+    args = ExactJSONField(_("positional arguments"), null=True, editable=False)
+    kwargs = ExactJSONField(_("keyword arguments"), null=True, editable=False)
+    options = ExactJSONField(_("options"), null=True, editable=False)
+    meta = ExactJSONField(_("captured by middleware"), null=True, editable=False)
 
     # The scheduler's bookkeeping, as `engine.run` describes it. Only a ready run has `claimable_at`.
     isolated = models.BooleanField(default=False, db_default=False, editable=False)
