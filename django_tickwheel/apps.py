@@ -1,3 +1,6 @@
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_save
@@ -5,6 +8,9 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.conf import read_settings
 from django_tickwheel.functions import discover
+
+if TYPE_CHECKING:
+    from django_tickwheel.models.writes import Writer
 
 
 class TickwheelConfig(AppConfig):
@@ -19,12 +25,23 @@ class TickwheelConfig(AppConfig):
         orm_caches.opt_out(self.label)
         super().import_models()
 
+    @cached_property
+    def writers(self) -> "dict[type, Writer]":
+        """It is not set in `ready`, since an earlier app's `ready` may already save a task."""
+        from django_tickwheel.orm import calendars, tasks
+
+        return {
+            self.get_model("PeriodicTask"): tasks.TaskWriter(),
+            self.get_model("Calendar"): calendars.CalendarWriter(),
+        }
+
     def ready(self) -> None:
         from django_tickwheel import checks, integrations  # noqa: F401 - importing registers the checks
-        from django_tickwheel.storage.database import connections, fixtures
+        from django_tickwheel.orm import fixtures
+        from django_tickwheel.storage.database import connections
 
         connection_created.connect(connections.set_up)
-        pre_save.connect(fixtures.load)
+        pre_save.connect(fixtures.keep_started_run, self.get_model("TaskRun"))
         config, _problems = read_settings()  # a system check reports those
         discover(config.functions, config.commands)
         integrations.connect()

@@ -14,7 +14,7 @@ from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
 from django_tickwheel.storage.database import connections as own
-from django_tickwheel.storage.database import notifications, tenant_schemas
+from django_tickwheel.storage.database import isolation, notifications, tenant_schemas
 from django_tickwheel.storage.database.alerts import DatabaseAlerts
 from django_tickwheel.storage.database.calendars import DatabaseCalendars
 from django_tickwheel.storage.database.clock_jumps import ClockJumps
@@ -72,7 +72,7 @@ class DatabaseStorage(Storage):
     @contextmanager
     def editing(self) -> Iterator[None]:
         try:
-            with transaction.atomic(self.alias):
+            with isolation.editing(self.alias):
                 own.limit_transaction(connections[self.alias], own.EDITING)
                 yield
         except KeyTaken as error:
