@@ -133,7 +133,7 @@ class DatabaseRuns(RunStore):
     def lock_orphans(self) -> list[Run]:
         of_task = f"SELECT 1 FROM {self._tasks.name} t WHERE t.id = task_id"
         where = f"status = '{QUEUED}' AND claimable_at IS NULL AND NOT EXISTS ({of_task}) LIMIT {_PAGE}"
-        # Only MySQL clears the task of a row that it cannot read. Elsewhere the waiting jobs can be passed by.
+        # Only MySQL clears the task of a row that it cannot read. Elsewhere this can pass the jobs by.
         if connections[self._table.alias].vendor != "mysql":
             where = f"task_id IS NOT NULL AND {where}"
         ids = [run_id for (run_id,) in self._table.select(["id"], where)]
