@@ -36,10 +36,19 @@ def _describe(spec: ScheduleSpec) -> str:
         parts.append(_("until %(time)s") % {"time": _local(spec.end_time, spec)})
     on_the_clock = len(parts) > 1 or spec.trigger in ("date", "cron", "rrule")
     if spec.exclude:
-        parts.append(_("except %(calendars)s") % {"calendars": ", ".join(spec.exclude)})
+        parts.append(_excluding(spec.on_excluded) % {"calendars": ", ".join(spec.exclude)})
     if spec.jitter:
         parts.append(_("up to %(span)s later") % {"span": describe_duration(to_timedelta(spec.jitter))})
     return ", ".join(parts) + (f" ({spec.timezone})" if on_the_clock or spec.exclude else "")
+
+
+def _excluding(policy: str) -> str:
+    return {
+        "skip": _("except %(calendars)s"),
+        "next": _("moved to the next working day if excluded by %(calendars)s"),
+        "previous": _("moved to the previous working day if excluded by %(calendars)s"),
+        "recount": _("not counting days excluded by %(calendars)s"),
+    }[policy]
 
 
 def _trigger(spec: ScheduleSpec) -> str:

@@ -1,17 +1,18 @@
 """Whether calendars leave out an instant, and until when."""
 
+from bisect import bisect_right
 from calendar import isleap
 from collections.abc import Iterable
 from datetime import date
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from zoneinfo import ZoneInfo
 
 from django_tickwheel.instants import SECOND, Micros
 
 from .calendars import CalendarRules
 from .public_holidays import holidays_in_any
-from .stretches import CalendarStretches, JoinedStretches
-from .wall_clock import DAY_SECONDS, Wall, clock_change, passes, to_date, to_day, wall_at
+from .stretches import CalendarStretches, JoinedStretches, Ranges, merged
+from .wall_clock import DAY_SECONDS, Day, Wall, clock_change, passes, to_date, to_day, wall_at
 
 
 class Blackouts:
@@ -37,21 +38,51 @@ class Blackouts:
             DAY_SECONDS - time if self._regions and day in holidays_in_any(self._regions, year) else 0,
         )
 
+    def dated_on(self, day: Day) -> Ranges:
+        """The times of that day that are left out, other than by daily windows."""
+        year = to_date(day).year
+        if self._regions and day in holidays_in_any(self._regions, year):
+            return [(0, DAY_SECONDS)]
+        yearly = self._leap_year if isleap(year) else self._common_year
+        into_year = (day - to_day(date(year, 1, 1))) * DAY_SECONDS
+        return merged(self._once.on_day(day * DAY_SECONDS) + yearly.on_day(into_year))
+
+    def clear_for(self, wall: Wall) -> int:
+        """For how many seconds after `wall` nothing begins to be left out, up to midnight at most."""
+        day, time = divmod(wall, DAY_SECONDS)
+        starts = [DAY_SECONDS]
+        for ranges in self.dated_on(day), self._daily_ranges:
+            index = bisect_right(ranges, (time, DAY_SECONDS))
+            starts += [start for start, _end in ranges[index : index + 1]]
+        return min(starts) - time
+
+    @cached_property
+    def _daily_ranges(self) -> Ranges:
+        return self._daily.on_day(0)
+
 
 class Exclusions:
     """Blackouts read in a zone."""
 
     def __init__(self, blackouts: Blackouts, zone: ZoneInfo) -> None:
-        self._blackouts = blackouts
-        self._zone = zone
+        self.blackouts = blackouts
+        self.zone = zone
 
     def until(self, instant: Micros) -> Micros | None:
         """None if `instant` is allowed; otherwise the next time that may be."""
-        second, zone = instant // SECOND, self._zone
+        second, zone = instant // SECOND, self.zone
         wall = wall_at(second, zone)
-        remaining = self._blackouts.remaining(wall)
-        if not remaining:
-            return None
+        remaining = self.blackouts.remaining(wall)
+        return self._after(second, wall, remaining) if remaining else None
+
+    def allowed_until(self, instant: Micros) -> Micros:
+        """The next time after an allowed `instant` that may be left out."""
+        second = instant // SECOND
+        wall = wall_at(second, self.zone)
+        return self._after(second, wall, self.blackouts.clear_for(wall))
+
+    def _after(self, second: int, wall: Wall, remaining: int) -> Micros:
+        zone = self.zone
         first, last = passes(wall + remaining, zone)
         end = clock_change(first, last, zone) if first > last else first if first > second else last
         again = passes(wall, zone)[1]

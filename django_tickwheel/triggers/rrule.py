@@ -14,13 +14,16 @@ from django.utils.translation import gettext_lazy
 
 from django_tickwheel.instants import SECOND, Micros, to_micros
 
+from .exclusions import Blackouts
 from .moments import LAST_INSTANT, LAST_YEAR
 from .rrule_days import days_of
 from .rrule_syntax import WEEKDAYS, Rule, parse_rule
 from .series import BrokenTrigger
+from .timeline import MOST_YEARS, NEVER_ALLOWED
 from .wall_clock import (
     DAY_SECONDS,
     LAST_DAY,
+    Day,
     TimesOfDay,
     Wall,
     WallSeries,
@@ -46,8 +49,10 @@ _SAMPLE_STARTS = [
 
 
 class Recurrence:
-    def __init__(self, rule: Rule, start: Wall) -> None:
+    def __init__(self, rule: Rule, start: Wall, uncounted: Blackouts | None = None) -> None:
+        """BYSETPOS does not count the days that `uncounted` leaves out."""
         self._rule = rule
+        self._uncounted = uncounted
         self._months = _MONTHS.get(rule.freq, 0)
         self._length = length = _SECONDS.get(rule.freq, _END)
         # 1 January 1970 was a Thursday.
@@ -65,8 +70,11 @@ class Recurrence:
         self.fixed_time = bool((rule.byhour or length > 3600) and (rule.byminute or length > 60))
 
     def first_from(self, wall: Wall) -> Wall | None:
-        for _step in range(_MOST_STEPS):
+        since = wall
+        for step in range(_MOST_STEPS):
             self.steps += 1
+            if self._uncounted and step > 2 * MOST_YEARS and wall - since > MOST_YEARS * 366 * DAY_SECONDS:
+                raise BrokenTrigger(NEVER_ALLOWED)
             match = first_match(self._days, self._times, wall)
             if match is None:
                 return None
@@ -81,6 +89,10 @@ class Recurrence:
                 wall = self._start_of(period + 1)
         raise BrokenTrigger(_TOO_RARE)
 
+    def picks_around(self, wall: Wall) -> dict[int, Wall]:
+        """What each BYSETPOS position picks in the period that holds `wall`."""
+        return self._find_picks(self._period(wall))
+
     def _period(self, wall: Wall) -> int:
         if not self._months:
             return (wall - self._shift) // self._length
@@ -94,6 +106,9 @@ class Recurrence:
         return to_day(date(year, month + 1, 1)) * DAY_SECONDS if year <= LAST_YEAR else _END
 
     def _find_positions(self, period: int) -> list[Wall]:
+        return sorted(self._find_picks(period).values())
+
+    def _find_picks(self, period: int) -> dict[int, Wall]:
         """What BYSETPOS picks from all the matches of one period."""
         first_day, time = divmod(self._start_of(period), DAY_SECONDS)
         times, skipped, per_day = self._times, 0, len(self._times)
@@ -102,19 +117,36 @@ class Recurrence:
             per_day = times.count_before(time + self._length) - skipped
         else:
             days = self._days.between(first_day, self._start_of(period + 1) // DAY_SECONDS)
+            if self._uncounted:
+                days = [day for day in days if self._is_left(day, self._uncounted)]
         total, wanted = len(days) * per_day, self._rule.bysetpos
         reachable = wanted[bisect_left(wanted, -total) : bisect_right(wanted, total)]
-        picks = (divmod(position - (position > 0), per_day) for position in reachable)
-        return sorted(days[day] * DAY_SECONDS + times[skipped + index] for day, index in picks)
+        picks = {position: divmod(position - (position > 0), per_day) for position in reachable}
+        return {
+            position: days[day] * DAY_SECONDS + times[skipped + index]
+            for position, (day, index) in picks.items()
+        }
+
+    def _is_left(self, day: Day, blackouts: Blackouts) -> bool:
+        """Whether any of the rule's times of day is allowed on it."""
+        index = 0
+        while index < len(self._times):
+            time = self._times[index]
+            if not (remaining := blackouts.remaining(day * DAY_SECONDS + time)):
+                return True
+            index = self._times.count_before(min(time + remaining, DAY_SECONDS))
+        return False
 
 
 class RuleSeries(WallSeries):
     """A recurrence that ends where COUNT or UNTIL says."""
 
-    __slots__ = ("last",)
+    __slots__ = ("last", "recurrence")
 
-    def __init__(self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool) -> None:
-        recurrence = Recurrence(rule, wall_at(start, zone))
+    def __init__(
+        self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Blackouts | None
+    ) -> None:
+        self.recurrence = recurrence = Recurrence(rule, wall_at(start, zone), uncounted)
         super().__init__(recurrence, zone)
         self.last = LAST_INSTANT
         if rule.until:
@@ -139,9 +171,11 @@ class RuleSeries(WallSeries):
 
 
 @lru_cache(maxsize=8192)
-def rrule_series(text: str, zone: ZoneInfo, start: int, start_is_due: bool) -> RuleSeries:
+def rrule_series(
+    text: str, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Blackouts | None
+) -> RuleSeries:
     """`start` is in Unix seconds. When it is merely the time of adding, COUNT begins after it."""
-    return RuleSeries(parse_rule(text), zone, start, start_is_due)
+    return RuleSeries(parse_rule(text), zone, start, start_is_due, uncounted)
 
 
 @lru_cache(maxsize=4096)
@@ -164,7 +198,7 @@ def check_rrule(text: str, zone: ZoneInfo, start: Micros | None) -> str:
 
 def _fires(rule: Rule, zone: ZoneInfo, start: int) -> bool:
     try:
-        series = rrule_series(str(rule), zone, start, True)
+        series = rrule_series(str(rule), zone, start, True, None)
         first = series.first_from(start * SECOND)
         # A rule that matches its own start may still be too sparse to search from there on.
         if first is not None:

@@ -1,6 +1,6 @@
 """A stored schedule put to work: its trigger, within its bounds, less its calendars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
@@ -13,12 +13,16 @@ from .calendars import CalendarRules
 from .catch_up import Elapsed, find_elapsed
 from .cron import cron_series
 from .durations import parse_span
-from .exclusions import exclusions_for
+from .exclusions import Exclusions, exclusions_for
 from .moments import LAST_INSTANT, parse_moment, parse_zone
-from .rrule import rrule_series
+from .on_excluded import POLICIES
+from .placement import InPlace, Placement, Recounted, overtaken, skip_repeats
+from .rrule import RuleSeries, rrule_series
 from .series import BrokenTrigger, Delay, Grid, Once, Series
 from .spec import SHORTEST_STEP, ScheduleSpec
 from .timeline import Timeline
+from .wall_clock import DAY_SECONDS, place, wall_at
+from .working_days import moved_series
 
 _64_BITS = 2**64 - 1
 _zone = lru_cache(maxsize=1024)(parse_zone)
@@ -30,8 +34,11 @@ class Schedule:
     __slots__ = (
         "_earliest",
         "_end",
+        "_exclusions",
+        "_moves",
         "_origin",
         "_seed",
+        "_series",
         "_step",
         "_timeline",
         "after_outcome",
@@ -47,6 +54,8 @@ class Schedule:
             self.zone: ZoneInfo = _zone(spec.timezone)
             series = _series(spec, self.zone, anchor)
             exclusions = exclusions_for(calendars, self.zone) if calendars else None
+            if spec.on_excluded not in POLICIES:
+                raise ValueError(f"on_excluded is {spec.on_excluded!r}.")
         except ValueError as error:
             raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
         self.after_outcome = spec.trigger == "repeat_after"
@@ -57,10 +66,39 @@ class Schedule:
         self._timeline = Timeline(series, spec.start_time or 0, self._end, exclusions)
         counts_from_anchor = spec.start_time is None and spec.trigger in ("interval", "rrule")
         self._earliest = anchor if counts_from_anchor else -1
+        self._series, self._exclusions = series, exclusions
+        self._moves: Placement | None = None
+        if exclusions and spec.on_excluded != "skip" and not self.after_outcome:
+            self._timeline, self._moves = self._moved(spec, anchor, exclusions)
         # A plain interval is by far the busiest case, so `next_after` answers it without a call.
         self._origin = self._step = 0
         if type(series) is Grid and exclusions is None:
             self._origin, self._step = series.origin, series.step
+
+    def _moved(
+        self, spec: ScheduleSpec, anchor: Micros, exclusions: Exclusions
+    ) -> tuple[Timeline, Placement]:
+        if spec.on_excluded != "recount":
+            step = 1 if spec.on_excluded == "next" else -1
+            moved = moved_series(self._sources, exclusions, step, self._earliest)
+            return self._timeline._replace(series=moved, exclusions=None), moved
+        try:
+            if not isinstance(self._series, RuleSeries):
+                raise ValueError("only a rule can be recounted.")
+            recounted = _rule_series(spec, self.zone, anchor, exclusions)
+        except ValueError as error:
+            raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
+        timeline = self._timeline._replace(series=recounted)
+        return timeline, Recounted(self._series, recounted, timeline)
+
+    @property
+    def _sources(self) -> Timeline:
+        """The instants as they would be without calendars."""
+        return Timeline(self._series, self._timeline.start, self._end, None)
+
+    @property
+    def placement(self) -> Placement:
+        return InPlace(self._timeline) if self._moves is None else self._moves
 
     def first(self, now: Micros) -> Micros | None:
         """The first instant owed when the schedule is set or resumed at `now`. A one-off's may be past."""
@@ -80,8 +118,55 @@ class Schedule:
         return ((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & _64_BITS) * self.jitter >> 64
 
     def excludes(self, instant: Micros) -> bool:
-        exclusions = self._timeline.exclusions
-        return exclusions is not None and exclusions.until(instant) is not None
+        return self._exclusions is not None and self._exclusions.until(instant) is not None
+
+    def displaces(self, source: Micros) -> bool:
+        """Whether the calendars leave out or move this instant of the trigger."""
+        if isinstance(self._moves, Recounted):
+            return self._moves.target_of(source) != source
+        return self.excludes(source)
+
+    def displaced(self, start: Micros, end: Micros) -> Iterator[tuple[Micros, Micros | None]]:
+        """For each day of [start, end], the first instant that is left out or moved, and where it goes."""
+        if self._exclusions is None or self.after_outcome:
+            return
+        sources = self._sources.until(end)
+        source = sources.first_from(max(start, self._earliest + 1))
+        while source is not None:
+            if self.displaces(source):
+                yield source, self.placement.target_of(source)
+                tomorrow = wall_at(source // SECOND, self.zone) // DAY_SECONDS + 1
+                until = max(place(tomorrow * DAY_SECONDS, self.zone) * SECOND, source + 1)
+            elif isinstance(self._moves, Recounted):
+                until = source + 1
+            else:
+                until = self._exclusions.allowed_until(source)
+            source = sources.series.skip(source, until)
+            if source is not None and source > sources.end:
+                return
+
+    def take_over(
+        self,
+        old: "Schedule",
+        instant: Micros | None,
+        pending: Micros | None,
+        served: Micros | None,
+        now: Micros,
+    ) -> Micros | None:
+        """Where to go on after an edit of calendars or `on_excluded`, so that no move repeats or loses a run.
+
+        `pending` is what `old` would have run next, and `instant` what this schedule would by itself.
+        """
+        if self.after_outcome or (self._moves is None and old._moves is None):
+            return instant
+        if pending is not None and pending != served:
+            late = overtaken(old.placement, self.placement, pending, now)
+            if late := [target for target in late if served is None or target > served]:
+                return min(late if instant is None else [*late, instant])
+        if served is None:
+            return instant
+        following = old.next_after(served) if pending == served else pending
+        return skip_repeats(old.placement, self.placement, self._timeline, instant, following)
 
     def elapsed(self, first: Micros, now: Micros, keep: int) -> Elapsed:
         """How many instants lie in [first, now], `first` being one, and the last `keep` of them."""
@@ -108,9 +193,16 @@ def _series(spec: ScheduleSpec, zone: ZoneInfo, anchor: Micros) -> Series:
     if kind == "repeat_after":
         return Delay(_step(config))
     if kind == "rrule":
-        start = anchor if spec.start_time is None else spec.start_time
-        return rrule_series(config, zone, start // SECOND, spec.start_time is not None)
+        return _rule_series(spec, zone, anchor)
     return custom.CustomSeries(custom.rebuild(kind, config) if spec.injected is None else spec.injected, zone)
+
+
+def _rule_series(
+    spec: ScheduleSpec, zone: ZoneInfo, anchor: Micros, uncounted: Exclusions | None = None
+) -> RuleSeries:
+    start = anchor if spec.start_time is None else spec.start_time
+    blackouts = uncounted.blackouts if uncounted else None
+    return rrule_series(spec.trigger_config, zone, start // SECOND, spec.start_time is not None, blackouts)
 
 
 @lru_cache(maxsize=4096)

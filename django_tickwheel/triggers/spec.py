@@ -18,6 +18,7 @@ from .calendars import normalize_calendar_name
 from .cron import cron_series, normalize_cron
 from .durations import format_span, parse_span
 from .moments import parse_moment, parse_zone
+from .on_excluded import check_policy, read_policy
 from .refusals import short_text
 from .rrule import check_rrule
 
@@ -81,11 +82,13 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
             if kind == "rrule" and start is not None:
                 start -= start % SECOND
             config = _read_config(kind, value, zone, start, end)
+        policy = "skip"
+        if (value := get(option := "on_excluded")) is not None and value != policy:
+            policy = read_policy(value)
+            check_policy(policy, kind, config, injected, zone)
     except ValueError as error:
         raise InvalidTask({option: str(error)}) from error
-    return ScheduleSpec(
-        kind, config, start, end, zone.key, jitter, exclude, get("on_excluded") or "skip", injected
-    )
+    return ScheduleSpec(kind, config, start, end, zone.key, jitter, exclude, policy, injected)
 
 
 def _chosen_trigger(options: Mapping[str, Any]) -> str:

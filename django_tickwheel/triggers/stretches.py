@@ -1,12 +1,15 @@
 """A calendar's entries as ranges of wall time that can be searched."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from datetime import date
+from typing import TypeAlias
 
 from .calendar_syntax import LEAP_YEAR, Window, parse_date, parse_window
 from .public_holidays import parse_region
 from .wall_clock import DAY_SECONDS, Wall, to_day
+
+Ranges: TypeAlias = list[tuple[int, int]]  # They are half-open, sorted and apart.
 
 _NEW_YEAR: Wall = to_day(date(LEAP_YEAR, 1, 1)) * DAY_SECONDS
 _LEAP_DAY = (31 + 28) * DAY_SECONDS
@@ -31,6 +34,28 @@ class Stretches:
         index = bisect_right(self._edges, point)
         return self._edges[index] - point if index % 2 else 0
 
+    def on_day(self, midnight: int) -> Ranges:
+        """The parts within one day, in seconds from its start."""
+        low, high = bisect_right(self._edges, midnight), bisect_left(self._edges, midnight + DAY_SECONDS)
+        edges = (
+            [0] * (low % 2) + [edge - midnight for edge in self._edges[low:high]] + [DAY_SECONDS] * (high % 2)
+        )
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def merged(ranges: Ranges) -> Ranges:
+    return Stretches(ranges).on_day(0) if len(ranges) > 1 else ranges
+
+
+def overlap(one: Ranges, other: Ranges) -> Ranges:
+    found, i, j = [], 0, 0
+    while i < len(one) and j < len(other):
+        start, end = max(one[i][0], other[j][0]), min(one[i][1], other[j][1])
+        if start < end:
+            found.append((start, end))
+        i, j = i + (one[i][1] == end), j + (other[j][1] == end)
+    return found
+
 
 class JoinedStretches:
     """Answers as if the parts were merged. Really merging them would cost their size for each combination."""
@@ -53,6 +78,9 @@ class JoinedStretches:
         if end > point and point not in last:
             self._last = range(point, end)
         return end - point
+
+    def on_day(self, midnight: int) -> Ranges:
+        return merged([each for part in self._parts for each in part.on_day(midnight)])
 
 
 class CalendarStretches:

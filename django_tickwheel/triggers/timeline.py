@@ -13,9 +13,10 @@ from .wall_clock import WallSeries
 
 # The search for an instant that no calendar excludes gives up after this many years of real effort
 # (one long blackout is a single skip), or after so many skips that it would hold up other tasks.
-_MOST_YEARS = 10
-_FEW_SKIPS = 100
+MOST_YEARS = 10
+FEW_SKIPS = 100
 _MOST_SKIPS = 20_000
+NEVER_ALLOWED = f"The calendars leave out every instant for {MOST_YEARS} years or more."
 
 
 class Timeline(NamedTuple):
@@ -64,8 +65,8 @@ def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) 
         if until is None:
             return instant, ""
         skips += 1
-        if skips > _FEW_SKIPS and instant - first > _MOST_YEARS * 366 * DAY:
-            return None, f"The calendars leave out every instant for {_MOST_YEARS} years or more."
+        if skips > FEW_SKIPS and instant - first > MOST_YEARS * 366 * DAY:
+            return None, NEVER_ALLOWED
         if skips > _MOST_SKIPS:
             day = to_datetime(instant)
             return None, f"The calendars leave out every instant until {day:%Y-%m-%d} or later."

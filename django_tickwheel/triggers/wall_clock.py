@@ -69,6 +69,12 @@ def clock_change(one: int, other: int, zone: ZoneInfo) -> int:
     return low + bisect_left(range(low, high), True, key=lambda at: wall_at(at, zone) - at == offset)
 
 
+def place(wall: Wall, zone: ZoneInfo) -> int:
+    """The Unix second of a fixed time: its first pass, or the end of the gap that holds it."""
+    first, last = passes(wall, zone)
+    return first if first <= last else clock_change(first, last, zone)
+
+
 class TimesOfDay:
     """Every combination of some hours, minutes and seconds, as a sorted sequence of seconds."""
 
@@ -141,10 +147,7 @@ class WallSeries(Series):
         if moment.fold:  # The rest of the repeated hour has had its turn.
             shown = wall_at(clock_change(*passes(shown, zone), zone) - 1, zone)
         wall = self.pattern.first_from(shown + 1)
-        if wall is None:
-            return None
-        first, last = passes(wall, zone)
-        return first if first <= last else clock_change(first, last, zone)
+        return None if wall is None else place(wall, zone)
 
     def _every_pass(self, after: int) -> int | None:
         zone = self.zone
