@@ -3,7 +3,7 @@
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.editing.rescheduling import reschedule
+from django_tickwheel.engine.editing.rescheduling import reschedule, schedule_before_edit
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.text import storable
@@ -21,10 +21,12 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
     if old == rules:
         storage.calendars.put(calendar)
         return
+    tasks = storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock="wait")
+    schedules = [schedule_before_edit(edit, task) for task in tasks]
     edit.calendars[rules.name] = rules
-    for task in storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock="wait"):
+    for task, before in zip(tasks, schedules, strict=True):
         try:
-            reschedule(edit, task, keep_place=True)
+            reschedule(edit, task, keep_place=True, before=before)
         except InvalidTask as error:
             problem = " ".join(error.messages)
             if not deploying:

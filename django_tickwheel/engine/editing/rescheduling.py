@@ -1,5 +1,7 @@
 """Where a task's schedule stands after an edit."""
 
+from contextlib import suppress
+
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
@@ -14,8 +16,8 @@ from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, p
 _LONGEST_LEAD: Micros = 100 * MILLISECOND
 
 
-def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
-    """Aim at the first instant from now, or with `keep_place` from where the task stood."""
+def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Schedule | None = None) -> None:
+    """Aim at the first instant from now, or with `keep_place` from where the task stood under `before`."""
     cursor = task.cursor
     cursor.revise()
     task.problem, cursor.parked = "", False
@@ -25,6 +27,8 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
     try:
         schedule = edit.schedule_of(task)
         instant = _resumed_instant(edit, task, schedule) if keep_place else _first_owed(edit, task, schedule)
+        if before:
+            instant = schedule.take_over(before, instant, cursor.next_at, cursor.served_at, edit.now)
     except (BrokenTrigger, UnknownTrigger) as error:
         raise InvalidTask(
             {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
@@ -36,6 +40,13 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False) -> None:
         cursor.aim(instant, schedule)
         if schedule.one_off and cursor.due_at is not None:
             cursor.due_at = max(cursor.due_at, edit.now)  # One in the past is due at once, not late.
+
+
+def schedule_before_edit(edit: Edit, task: Task) -> Schedule | None:
+    """What `reschedule` needs to know of the instants that calendars have moved."""
+    with suppress(InvalidTask, BrokenTrigger, UnknownTrigger):
+        return None if task.cursor.parked else edit.schedule_of(task)
+    return None
 
 
 def account_for_unserved(edit: Edit, task: Task, because: str) -> None:

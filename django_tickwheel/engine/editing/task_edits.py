@@ -6,7 +6,11 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import Definition, changes_between, define
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.editing.rescheduling import account_for_unserved, reschedule
+from django_tickwheel.engine.editing.rescheduling import (
+    account_for_unserved,
+    reschedule,
+    schedule_before_edit,
+)
 from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
@@ -44,12 +48,15 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
     same_trigger = _trigger_of(old.schedule) == _trigger_of(definition.schedule) and not task.damage
     if not same_trigger:
         account_for_unserved(edit, task, "given another schedule")
+    before = (
+        schedule_before_edit(edit, task) if same_trigger and definition.schedule != old.schedule else None
+    )
     task.definition, task.damage = definition, ""
     if not same_trigger or not cursor.validated:
         task.anchor = edit.now
         reschedule(edit, task)
     elif definition.schedule != old.schedule or cursor.parked:
-        reschedule(edit, task, keep_place=True)
+        reschedule(edit, task, keep_place=True, before=before)
     cursor.revise()
     edit.save(task)
     if changes := changes_between(old, definition):
