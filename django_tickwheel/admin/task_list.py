@@ -46,7 +46,9 @@ def schedule_in_words(task: PeriodicTask) -> str:
     exclude = tuple(map(str, task.exclude)) if isinstance(task.exclude, list) else ()
     jitter = span_to_micros(task.jitter)
     return describe(
-        ScheduleSpec(task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude)
+        ScheduleSpec(
+            task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude, task.on_excluded
+        )
     )
 
 
