@@ -3,9 +3,12 @@
 import json
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from django_tickwheel import scheduler, triggers, values
+from django_tickwheel.engine.clock import current_time
+from django_tickwheel.instants import to_datetime
 from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options
@@ -24,6 +27,7 @@ _SCHEDULE = {
     "timezone": "such as Europe/Berlin (default: TIME_ZONE)",
     "jitter": "put each start off by up to this long",
     "exclude": "calendar names, with commas between",
+    "on_excluded": "skip (default), next or previous working day, or recount a rule's BYSETPOS",
 }
 _POLICIES = {
     "name": "shown in the admin (default: the key)",
@@ -150,9 +154,28 @@ class Preview(Subcommand):
 
     def handle(self) -> None:
         schedule = _given(self.options, _SCHEDULE)
-        instants = scheduler.preview(self.options["count"], self.options["after"], **schedule)
+        instants, excluded = triggers.preview_with_excluded(
+            self.options["count"],
+            to_datetime(current_time()) if self.options["after"] is None else self.options["after"],
+            find_calendars=lambda names: list(scheduler.storage.calendars.find(names).values()),
+            **schedule,
+        )
         words = triggers.describe(triggers.read_schedule(schedule))
-        lines = [f"{instant:%a} {instant.isoformat(' ')}" for instant in instants]
+        lines = [_moment(instant) for instant in instants]
         if len(instants) < self.options["count"]:
             lines.append("No further instant.")
-        self.console.answer({"schedule": words, "instants": instants}, printable(words), "\n".join(lines))
+        if excluded:
+            lines += ["", "Excluded (the first instant of each day):", *map(_excluded_line, excluded)]
+        record: dict[str, Any] = {"schedule": words, "instants": instants}
+        if "exclude" in schedule:
+            record["excluded"] = [each._asdict() for each in excluded]
+        self.console.answer(record, printable(words), "\n".join(lines))
+
+
+def _moment(instant: datetime) -> str:
+    return f"{instant:%a} {instant.isoformat(' ')}"
+
+
+def _excluded_line(excluded: triggers.Excluded) -> str:
+    fate = f"moved to {_moment(excluded.moved_to)}" if excluded.moved_to else "left out"
+    return printable(f"{_moment(excluded.instant)} {fate} ({', '.join(excluded.calendars)})")
