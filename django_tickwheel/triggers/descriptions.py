@@ -1,8 +1,9 @@
 """A schedule in words."""
 
+from contextlib import suppress
 from functools import lru_cache
 
-from django.utils.translation import get_language
+from django.utils.translation import get_language, override
 from django.utils.translation import gettext as _
 
 from django_tickwheel.instants import Micros, to_datetime, to_timedelta
@@ -29,17 +30,36 @@ def _remembered(spec: ScheduleSpec, language: str | None) -> str:
 
 
 def _describe(spec: ScheduleSpec) -> str:
-    parts = [_trigger(spec)]
+    """All in the active language if that can be done, or else all in English."""
+    from .cron_words import Untranslated
+
+    # Django and cron-descriptor bring words of their own, but only a project can translate the ones here.
+    translated = _("Every %(span)s") != "Every %(span)s"
+    brings_its_words = spec.trigger == "cron" or spec.trigger not in custom.BUILT_IN
+    if translated or (brings_its_words and not _options(spec)):
+        with suppress(Untranslated):
+            return _joined(spec)
+    with override("en"):
+        return _joined(spec)
+
+
+def _joined(spec: ScheduleSpec) -> str:
+    bounded = spec.start_time is not None or spec.end_time is not None
+    on_the_clock = bounded or spec.exclude or spec.trigger in ("date", "cron", "rrule")
+    return ", ".join([_trigger(spec), *_options(spec)]) + (f" ({spec.timezone})" if on_the_clock else "")
+
+
+def _options(spec: ScheduleSpec) -> list[str]:
+    parts = []
     if spec.start_time is not None:
         parts.append(_("from %(time)s") % {"time": _local(spec.start_time, spec)})
     if spec.end_time is not None:
         parts.append(_("until %(time)s") % {"time": _local(spec.end_time, spec)})
-    on_the_clock = len(parts) > 1 or spec.trigger in ("date", "cron", "rrule")
     if spec.exclude:
         parts.append(_excluding(spec.on_excluded) % {"calendars": ", ".join(spec.exclude)})
     if spec.jitter:
         parts.append(_("up to %(span)s later") % {"span": describe_duration(to_timedelta(spec.jitter))})
-    return ", ".join(parts) + (f" ({spec.timezone})" if on_the_clock or spec.exclude else "")
+    return parts
 
 
 def _excluding(policy: str) -> str:

@@ -24,6 +24,12 @@ from .helpers import BERLIN, Step
             {"cron": "0 0 13 * 5#3"},
             "At 00:00, on day 13 of the month, or on the third Friday of the month (UTC)",
         ),
+        (
+            {"cron": "0 9-17 * * 0-7"},
+            "At 0 minutes past the hour, between 09:00 and 17:59, Sunday through Saturday (UTC)",
+        ),
+        ({"cron": "0 0 L,15 * *"}, "At 00:00, on day 15 of the month, or on the last day of the month (UTC)"),
+        ({"cron": "0 0 * * 1,5#3"}, "At 00:00, only on Monday, or on the third Friday of the month (UTC)"),
         ({"rrule": "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,TH"}, "Every 2 weeks, on Monday and Thursday (UTC)"),
         (
             {"rrule": "FREQ=MONTHLY;BYDAY=-1FR;BYHOUR=9;BYMINUTE=0;COUNT=3"},
@@ -46,3 +52,31 @@ def test_words_follow_the_active_language():
     assert "Monday" in describe(spec)
     with translation.override("de"):
         assert "Montag" in describe(spec)
+
+
+@pytest.mark.parametrize(
+    ("language", "monday"),
+    [("de-at", "Montag"), ("ja", "月曜日"), ("zh-hans", "星期一"), ("sv", "måndag"), ("cs", "pondělí")],
+)
+def test_languages_whose_country_has_another_code(language, monday):
+    with translation.override(language):
+        words = describe(read_schedule({"cron": "0 9 * * mon", "timezone": "UTC"}))
+    assert monday.lower() in words.lower()
+    assert "At" not in words
+
+
+@pytest.mark.parametrize(
+    ("language", "options"),
+    [
+        ("de", {"cron": "0 9 * * mon", "exclude": "freeze"}),
+        ("de", {"cron": "0 9 13 * fri"}),
+        ("de", {"rrule": "FREQ=YEARLY;BYMONTH=5;BYDAY=1MO,2TH"}),
+        ("ja", {"interval": "90m"}),
+        ("cy", {"cron": "0 9 * may mon"}),
+    ],
+)
+def test_what_cannot_all_be_translated_is_all_in_english(language, options):
+    spec = read_schedule(options)
+    english = describe(spec)
+    with translation.override(language):
+        assert describe(spec) == english
