@@ -1,4 +1,4 @@
-"""The dates and windows of a calendar, as people type them."""
+"""The dates and windows of a calendar, in the spelling that is stored."""
 
 import re
 from datetime import date, datetime, time
@@ -44,7 +44,9 @@ class Window(NamedTuple):
 
 
 def parse_date(value: object) -> Point:
-    point = _parse_point(value)
+    point = parse_point(value)
+    if point.timed and point.repeats == "never" and point.moment.time() == time():
+        return point._replace(timed=False)  # Spreadsheets and databases write a day so.
     if point.timed:
         raise ValueError(_("%(text)r has a time of day: give it as a window.") % {"text": str(point)})
     return point
@@ -58,7 +60,7 @@ def parse_window(value: object) -> Window:
     )
     if not isinstance(ends, list | tuple) or len(ends) != 2:
         raise ValueError(_("A window needs a start and an end, like '2027-12-15..2028-01-05'."))
-    window = Window(_parse_point(ends[0]), _parse_point(ends[1]))
+    window = Window(parse_point(ends[0]), parse_point(ends[1]))
     start, end = window.walls()
     if window.start.repeats != window.end.repeats:
         problem = _("Write both ends of %(window)r alike: with a year, without one, or as times of day.")
@@ -80,7 +82,7 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, date | time) else value
 
 
-def _parse_point(value: object) -> Point:
+def parse_point(value: object) -> Point:
     text = " ".join(short_text(value if isinstance(value, str) else _as_text(value), 100).lower().split())
     match = _POINT.fullmatch(text)
     if not text or not match:

@@ -76,7 +76,8 @@ class Field(NamedTuple):
     def _step(self, term: str, text: str) -> int:
         if not re.fullmatch("[0-9]+", text) or not int(text):
             raise self.refusal(term, _("a step must be a whole number of at least 1"))
-        if int(text) > self.high:
+        # "*/60" is every 60 minutes in any cron, but "*/90" is not every 90.
+        if int(text) > self.high + (self in (SECOND, MINUTE, HOUR)):
             raise self.refusal(
                 term, _("the step exceeds the field's maximum of %(high)s; use an interval") % self._asdict()
             )
@@ -100,15 +101,14 @@ YEAR = Field(gettext_lazy("year"), 1970, 2199)
 
 def split_fields(text: str) -> Fields:
     """`text` is in lower case with single spaces."""
-    if text == "@reboot":
+    _refuse_command(text.split())
+    if text.startswith("@reboot"):
         raise ValueError(_("@reboot is not a time. Add a one-off task when the site starts instead."))
     if text.startswith("@") and text not in MACROS:
         raise ValueError(
             _("%(text)r is not one of %(macros)s.") % {"text": text, "macros": ", ".join(MACROS)}
         )
     parts = MACROS.get(text, text).split()
-    if len(parts) > 5 and any(re.match(r"[.~]?/|python|cd$", part) for part in parts[5:]):
-        raise ValueError(_("This looks like a crontab line: give its five time fields without the command."))
     if not 5 <= len(parts) <= 7:
         raise ValueError(
             _(
@@ -139,3 +139,17 @@ def split_fields(text: str) -> Fields:
             % {"day": day, "weekday": weekday}
         )
     return Fields(second, minute, hour, day, month, weekday, year)
+
+
+def _refuse_command(parts: list[str]) -> None:
+    """Dropping it in silence would leave someone believing that it runs."""
+    count = 1 if parts and parts[0] in MACROS else 5
+    field_like = r"([-0-9*?,#l]|(?<!^)/|(sun|mon|tue|wed|thu|fri|sat)[a-z]*+)+"
+    if len(parts) > count and (count == 1 or not re.fullmatch(field_like, parts[count])):
+        raise ValueError(
+            _(
+                "%(rest)r is not a weekday, and looks like a crontab line's command. A task runs only its "
+                "function, so give the schedule without the command: %(fields)r."
+            )
+            % {"rest": " ".join(parts[count:]), "fields": " ".join(parts[:count])}
+        )

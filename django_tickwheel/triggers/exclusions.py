@@ -11,16 +11,21 @@ from django_tickwheel.instants import SECOND, Micros
 
 from .calendars import CalendarRules
 from .public_holidays import holidays_in_any
-from .stretches import CalendarStretches, JoinedStretches, Ranges, merged
+from .stretches import CalendarStretches, JoinedStretches, Ranges, events_in, merged
 from .wall_clock import DAY_SECONDS, Day, Wall, clock_change, passes, to_date, to_day, wall_at
 
 
 class Blackouts:
     """Some calendars together, in wall time."""
 
-    def __init__(self, calendars: Iterable[CalendarRules | CalendarStretches]) -> None:
+    def __init__(
+        self, calendars: Iterable[CalendarRules | CalendarStretches], zone: ZoneInfo | None = None
+    ) -> None:
+        """Events with a zone of their own are read on the clock of `zone`, if it is given."""
         parts = [each.stretches if isinstance(each, CalendarRules) else each for each in calendars]
         self._regions = frozenset(region for part in parts for region in part.regions)
+        self._zone = zone
+        self._with_events = [part for part in parts if part.events]
         self._once = JoinedStretches(part.once for part in parts)
         self._daily = JoinedStretches(part.daily for part in parts)
         self._leap_year = JoinedStretches(part.leap_year for part in parts)
@@ -36,6 +41,7 @@ class Blackouts:
             self._daily.remaining(time),
             yearly.remaining(wall - to_day(date(year, 1, 1)) * DAY_SECONDS),
             DAY_SECONDS - time if self._regions and day in holidays_in_any(self._regions, year) else 0,
+            *(events_in(part, year, self._zone).remaining(wall) for part in self._with_events),
         )
 
     def dated_on(self, day: Day) -> Ranges:
@@ -45,7 +51,10 @@ class Blackouts:
             return [(0, DAY_SECONDS)]
         yearly = self._leap_year if isleap(year) else self._common_year
         into_year = (day - to_day(date(year, 1, 1))) * DAY_SECONDS
-        return merged(self._once.on_day(day * DAY_SECONDS) + yearly.on_day(into_year))
+        ranges = self._once.on_day(day * DAY_SECONDS) + yearly.on_day(into_year)
+        for part in self._with_events:
+            ranges += events_in(part, year, self._zone).on_day(day * DAY_SECONDS)
+        return merged(ranges)
 
     def clear_for(self, wall: Wall) -> int:
         """For how many seconds after `wall` nothing begins to be left out, up to midnight at most."""
@@ -93,7 +102,10 @@ class Exclusions:
 
 def exclusions_for(calendars: Iterable[CalendarRules], zone: ZoneInfo) -> Exclusions:
     # Stretches are looked up by identity. Looking up the rules would read every entry for every task.
-    return _shared_exclusions(_shared_blackouts(frozenset(each.stretches for each in calendars)), zone)
+    parts = frozenset(each.stretches for each in calendars)
+    return _shared_exclusions(
+        _shared_blackouts(parts, zone if any(part.zoned for part in parts) else None), zone
+    )
 
 
 _shared_blackouts = lru_cache(maxsize=1024)(Blackouts)

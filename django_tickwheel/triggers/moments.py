@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.instants import Micros, to_micros
 
+from .date_spellings import find_spellings, refuse_short_year
 from .refusals import short_text
 
 # A year short of datetime's own end, so that any instant can be shown in any zone.
@@ -40,7 +41,7 @@ def _squeeze(name: str) -> str:
 
 
 def parse_moment(value: object, zone: tzinfo, *, as_end: bool = False) -> Micros:
-    """A datetime, a date or ISO 8601 text. Without an offset it is read in `zone`.
+    """A datetime, a date or text. Without an offset it is read in `zone`.
 
     A date means its first moment, or `as_end` its last second.
     """
@@ -64,17 +65,39 @@ def parse_moment(value: object, zone: tzinfo, *, as_end: bool = False) -> Micros
 
 def _parse_text(typed: str) -> date:
     text = re.sub(r" ?(UTC|Z)$", "Z", " ".join(typed.upper().split()))
+    text = _year_first(text.lower()).upper()
     try:
         moment = parse_datetime(text)
+        if moment is None and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            return date.fromisoformat(text)
     except ValueError as error:
         raise ValueError(
             _("%(text)r is not a valid time: %(reason)s.") % {"text": typed, "reason": error}
         ) from error
     if moment is None:
+        if re.fullmatch(r"\d{4}-.*\d:\d\d ?[A-Z][A-Z/_]+", text):
+            raise ValueError(
+                _("Give the zone of %(text)r as the task's timezone, or as an offset such as +01:00.")
+                % {"text": typed}
+            )
         raise ValueError(
             _("%(text)r is not a time. Write the year first, like '2027-03-01 09:00'.") % {"text": typed}
         )
     return moment.date() if len(text) <= len("2027-03-01") else moment
+
+
+def _year_first(text: str) -> str:
+    """Respells a leading date and time. A fraction or an offset may follow them."""
+    if re.match(r"\d{4}-\d\d-\d\d(?!.*(m| at|,\s))|\d{8}|\d{4}-?w", text):
+        return text
+    refuse_short_year(text)
+    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "", text)
+    for found in find_spellings(text)[:1]:
+        if found.match.start() == 0 and found.has_year:
+            rest = text[found.match.end() :]
+            time = found.time() + ":00" * (rest.startswith(".") and len(found.time()) == 5)
+            return f"{found.date()} {time}".strip() + rest
+    return text
 
 
 def _place(wall: datetime, zone: tzinfo) -> datetime:

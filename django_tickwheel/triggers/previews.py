@@ -56,17 +56,22 @@ def preview_with_excluded(
     after: date | str | None = None,
     *,
     find_calendars: FindCalendars | None = None,
+    anchor: Micros | None = None,
     **schedule: Any,
 ) -> Preview:
-    """As `preview`, with the days up to its last instant on which calendars left out or moved one."""
+    """As `preview`, with the days up to its last instant on which calendars left out or moved one.
+
+    A stored task whose trigger is unchanged keeps its phase by giving its `anchor`.
+    """
     spec, start, calendars = _read(count, after, find_calendars, schedule)
+    anchor = start if anchor is None else anchor
     with _refusing_broken():
-        subject = Schedule(spec, start, calendars)
+        subject = Schedule(spec, anchor, calendars)
         instants = list(islice(_walk(subject, start), count))
         # A moved instant may come from either side of the period that is shown.
         span = [start + 1, *instants[-1:], *([LAST_INSTANT] if len(instants) < count else [])]
         span += [source for at in instants[:1] + instants[-1:] for source in subject.placement.sources_of(at)]
-        excluded = excluded_days(spec, start, calendars, min(span), max(span))
+        excluded = excluded_days(spec, anchor, calendars, min(span), max(span))
     return Preview([to_datetime(instant, subject.zone) for instant in instants], excluded)
 
 

@@ -1,4 +1,4 @@
-"""Public holidays by country and region, from the optional `holidays` package."""
+"""Public holidays by country, region or market, from the optional `holidays` package."""
 
 import re
 from functools import lru_cache
@@ -11,7 +11,7 @@ from .wall_clock import Day, to_day
 
 
 def parse_region(value: object) -> str:
-    """ "DE" for a country, "DE-BY" for one of its regions."""
+    """ "DE" for a country, "DE-BY" for one of its regions, "NYSE" for a market."""
     text = short_text(value, 100)
     country, *rest = re.split(r"\s*[-/_ ]\s*", text, maxsplit=1)
     try:
@@ -21,8 +21,13 @@ def parse_region(value: object) -> str:
     except NotImplementedError:
         known = None
     if not getattr(known, "country", None):
+        if text.upper() in _package().list_supported_financial():
+            return text.upper()
         raise ValueError(
-            _("No holidays are known for %(text)r. Use a country code such as 'DE', or 'DE-BY' for a region.")
+            _(
+                "No holidays are known for %(text)r. Use a country code such as 'DE', 'DE-BY' for a region "
+                "or 'NYSE' for a market."
+            )
             % {"text": text}
         )
     assert known is not None
@@ -41,6 +46,8 @@ def parse_region(value: object) -> str:
 @lru_cache(maxsize=4096)
 def holidays_in(region: str, year: int) -> frozenset[Day]:
     country, _dash, subdivision = region.partition("-")
+    if len(country) > 2 or not country.isalpha():  # A country is stored as two letters.
+        return frozenset(map(to_day, _package().financial_holidays(region, years=year)))
     return frozenset(map(to_day, _package().country_holidays(country, subdivision or None, years=year)))
 
 

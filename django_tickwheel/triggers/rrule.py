@@ -7,6 +7,7 @@ that INTERVAL allows and to the next time that the BY parts allow, until both ag
 from bisect import bisect_left, bisect_right
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from typing import Protocol
 from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
@@ -14,12 +15,10 @@ from django.utils.translation import gettext_lazy
 
 from django_tickwheel.instants import SECOND, Micros, to_micros
 
-from .exclusions import Blackouts
 from .moments import LAST_INSTANT, LAST_YEAR
 from .rrule_days import days_of
 from .rrule_syntax import WEEKDAYS, Rule, parse_rule
-from .series import BrokenTrigger
-from .timeline import MOST_YEARS, NEVER_ALLOWED
+from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger
 from .wall_clock import (
     DAY_SECONDS,
     LAST_DAY,
@@ -48,8 +47,13 @@ _SAMPLE_STARTS = [
 ]
 
 
+class Uncounted(Protocol):
+    def remaining(self, wall: Wall) -> int:
+        """For how many seconds from `wall` on everything is left out."""
+
+
 class Recurrence:
-    def __init__(self, rule: Rule, start: Wall, uncounted: Blackouts | None = None) -> None:
+    def __init__(self, rule: Rule, start: Wall, uncounted: Uncounted | None = None) -> None:
         """BYSETPOS does not count the days that `uncounted` leaves out."""
         self._rule = rule
         self._uncounted = uncounted
@@ -127,12 +131,12 @@ class Recurrence:
             for position, (day, index) in picks.items()
         }
 
-    def _is_left(self, day: Day, blackouts: Blackouts) -> bool:
+    def _is_left(self, day: Day, uncounted: Uncounted) -> bool:
         """Whether any of the rule's times of day is allowed on it."""
         index = 0
         while index < len(self._times):
             time = self._times[index]
-            if not (remaining := blackouts.remaining(day * DAY_SECONDS + time)):
+            if not (remaining := uncounted.remaining(day * DAY_SECONDS + time)):
                 return True
             index = self._times.count_before(min(time + remaining, DAY_SECONDS))
         return False
@@ -144,9 +148,13 @@ class RuleSeries(WallSeries):
     __slots__ = ("last", "recurrence")
 
     def __init__(
-        self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Blackouts | None
+        self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Uncounted | None
     ) -> None:
-        self.recurrence = recurrence = Recurrence(rule, wall_at(start, zone), uncounted)
+        wall = wall_at(start, zone)
+        # BYHOUR=9 means nine sharp, whatever the clock showed when the task was added.
+        if not start_is_due and (rule.byhour or rule.byminute):
+            wall -= wall % min(3600 if rule.byhour else 60, _SECONDS.get(rule.freq, _END))
+        self.recurrence = recurrence = Recurrence(rule, wall, uncounted)
         super().__init__(recurrence, zone)
         self.last = LAST_INSTANT
         if rule.until:
@@ -172,7 +180,7 @@ class RuleSeries(WallSeries):
 
 @lru_cache(maxsize=8192)
 def rrule_series(
-    text: str, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Blackouts | None
+    text: str, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Uncounted | None
 ) -> RuleSeries:
     """`start` is in Unix seconds. When it is merely the time of adding, COUNT begins after it."""
     return RuleSeries(parse_rule(text), zone, start, start_is_due, uncounted)

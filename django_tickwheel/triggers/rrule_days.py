@@ -76,7 +76,9 @@ _shared = lru_cache(maxsize=512)(RuleDays)
 def days_of(rule: Rule, start: date) -> RuleDays:
     """What the rule leaves open comes from `start`, as the RFC says."""
     months, month_days, weekdays = rule.bymonth, rule.bymonthday, rule.byday
-    if not (rule.byweekno or rule.byyearday or month_days or weekdays):
+    if rule.byweekno and not (rule.byyearday or month_days or weekdays):
+        weekdays = ((0, start.weekday()),)
+    elif not (rule.byyearday or month_days or weekdays):
         if rule.freq == "YEARLY":
             months = months or (start.month,)
         if rule.freq in ("YEARLY", "MONTHLY"):

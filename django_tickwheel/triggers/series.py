@@ -4,6 +4,10 @@ from abc import ABC, abstractmethod
 
 from django_tickwheel.instants import Micros
 
+# The search for an instant that no calendar excludes gives up after this many years of real effort.
+MOST_YEARS = 10
+NEVER_ALLOWED = f"The calendars leave out every instant for {MOST_YEARS} years or more."
+
 
 class UnknownTrigger(LookupError):
     """This process has no trigger type of that name."""

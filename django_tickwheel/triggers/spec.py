@@ -16,6 +16,7 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros, to_datetime
 from . import custom
 from .calendars import normalize_calendar_name
 from .cron import cron_series, normalize_cron
+from .crontab_lines import split_crontab
 from .durations import format_span, parse_span
 from .moments import parse_moment, parse_zone
 from .on_excluded import check_policy, read_policy
@@ -62,6 +63,10 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
     option = "timezone"
     try:
         zone = parse_zone(settings.TIME_ZONE if get(option) is None else get(option))
+        if chosen == "cron" or (chosen == "trigger" and _names_cron(get("trigger"))):
+            line = get(option := "cron" if chosen == "cron" else "trigger_config")
+            if isinstance(line, str) and "=" in line:
+                zone = _crontab_zone(line, zone, given=get("timezone") is not None)
         if (value := get(option := "start_time")) is not None:
             start = parse_moment(value, zone)
         if (value := get(option := "end_time")) is not None:
@@ -105,6 +110,20 @@ def _chosen_trigger(options: Mapping[str, Any]) -> str:
     return given[0]
 
 
+def _names_cron(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() == "cron"
+
+
+def _crontab_zone(line: str, zone: ZoneInfo, *, given: bool) -> ZoneInfo:
+    named = split_crontab(short_text(line, LONGEST_CONFIG))[1] or zone
+    if given and named.key != zone.key:
+        raise ValueError(
+            _("This line is in %(named)s, but the task's time zone is %(zone)s. Make them the same.")
+            % {"named": named, "zone": zone}
+        )
+    return named
+
+
 def _read_type_name(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(_("Expected a trigger's type name or an instance of Trigger."))
@@ -138,7 +157,7 @@ def _read_config(kind: str, value: object, zone: ZoneInfo, start: Micros | None,
 
 @lru_cache(maxsize=8192)
 def _read_cron(text: str, zone: ZoneInfo) -> str:
-    text = normalize_cron(text)
+    text = normalize_cron(split_crontab(text)[0])
     cron_series(text, zone)
     return text
 

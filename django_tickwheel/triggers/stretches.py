@@ -3,8 +3,11 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import lru_cache
 from typing import TypeAlias
+from zoneinfo import ZoneInfo
 
+from .calendar_events import is_event, parse_event
 from .calendar_syntax import LEAP_YEAR, Window, parse_date, parse_window
 from .public_holidays import parse_region
 from .wall_clock import DAY_SECONDS, Wall, to_day
@@ -88,13 +91,24 @@ class CalendarStretches:
 
     def __init__(self, holidays: Sequence[str], dates: Sequence[str], windows: Sequence[str]) -> None:
         entries = [Window(day, day) for day in map(parse_date, dates)]
-        entries += map(parse_window, windows)
+        entries += [parse_window(text) for text in windows if not is_event(text)]
+        self.events = [parse_event(text) for text in windows if is_event(text)]
+        self.zoned = any(event.zone for event in self.events)
         self.regions = frozenset(map(parse_region, holidays))
         self.once = Stretches(entry.walls() for entry in entries if entry.start.repeats == "never")
         self.daily = Stretches(_within_cycle(entries, "daily", DAY_SECONDS))
         yearly = _within_cycle(entries, "yearly", 366 * DAY_SECONDS)
         self.leap_year = Stretches(yearly)
         self.common_year = Stretches((_without_leap_day(a), _without_leap_day(b)) for a, b in yearly)
+
+
+@lru_cache(maxsize=1024)
+def events_in(calendar: CalendarStretches, year: int, zone: ZoneInfo | None) -> Stretches:
+    """A calendar's events have no end, so they are worked out a year at a time, and cut off at its edges."""
+    low = to_day(date(year, 1, 1)) * DAY_SECONDS
+    high = (to_day(date(year, 12, 31)) + 1) * DAY_SECONDS
+    walls = (each for event in calendar.events for each in event.walls(low, high, zone))
+    return Stretches((max(start, low), min(end, high)) for start, end in walls if start < high and end > low)
 
 
 def _within_cycle(windows: list[Window], repeats: str, length: int) -> list[tuple[int, int]]:

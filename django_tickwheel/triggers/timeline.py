@@ -8,15 +8,13 @@ from django_tickwheel.instants import Micros, to_datetime
 
 from .durations import DAY
 from .exclusions import Exclusions
-from .series import BrokenTrigger, Series
+from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger, Series
 from .wall_clock import WallSeries
 
-# The search for an instant that no calendar excludes gives up after this many years of real effort
-# (one long blackout is a single skip), or after so many skips that it would hold up other tasks.
-MOST_YEARS = 10
+# One long blackout is a single skip. The search also gives up after so many skips that it would hold up
+# other tasks.
 FEW_SKIPS = 100
 _MOST_SKIPS = 20_000
-NEVER_ALLOWED = f"The calendars leave out every instant for {MOST_YEARS} years or more."
 
 
 class Timeline(NamedTuple):

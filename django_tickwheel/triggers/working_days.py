@@ -14,9 +14,9 @@ from django_tickwheel.instants import SECOND, Micros
 from .durations import DAY
 from .exclusions import Blackouts, Exclusions
 from .moments import LAST_INSTANT
-from .series import BrokenTrigger, Series
+from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger, Series
 from .stretches import Ranges, overlap
-from .timeline import FEW_SKIPS, MOST_YEARS, NEVER_ALLOWED, Timeline
+from .timeline import FEW_SKIPS, Timeline
 from .wall_clock import DAY_SECONDS, LAST_DAY, Day, WallSeries, clock_change, passes, place, wall_at
 
 FURTHEST_MOVE = 366  # In days.

@@ -1,11 +1,14 @@
 """Instants added after the fact, and instants left out, on both storages."""
 
+import json
 from datetime import timedelta
 from functools import partial
 
 import pytest
+from django.core.management import call_command
 
 from django_tickwheel import InvalidTask
+from django_tickwheel.models import Calendar
 from tests.shop.tasks import work
 from tests.support.rig import NOON, after
 
@@ -93,3 +96,31 @@ def test_a_calendar_edit_that_would_silence_a_task_is_refused(rig):
     with pytest.raises(InvalidTask, match="task"):
         rig.scheduler.set_calendar("closed", windows=["08:00..10:00"])
     assert rig.scheduler.upcoming("task") == before
+
+
+def test_a_calendar_from_a_file_and_a_pasted_list(rig, calls, tmp_path):
+    event = "DTSTART;VALUE=DATE:20270223\nRRULE:FREQ=WEEKLY;BYDAY=TU,TH"
+    path = tmp_path / "closed.ics"
+    path.write_text(f"BEGIN:VCALENDAR\nBEGIN:VEVENT\n{event}\nEND:VEVENT\nEND:VCALENDAR\n")
+    rig.scheduler.set_calendar("closed", dates=[path, "5 March 2027, Stocktaking"])
+    rig.start_node()
+    rig.scheduler.add("task", work, interval="1 day", timezone="UTC", exclude=["closed"])
+    rig.advance("4d")
+    assert [instant for _, instant, _ in calls] == [after("2d")]
+
+
+def test_the_models_fields_take_pasted_text(db_rig):
+    calendar = Calendar(name="closed", dates="Date;Name\r\n24.12.2027;Eve\r\n", windows="22:00-04:00")
+    calendar.full_clean()
+    calendar.save()
+    assert (calendar.dates, calendar.windows) == ("2027-12-24", "22:00..04:00")
+
+
+def test_the_command_line_previews_what_was_moved(db_rig, capsys):
+    db_rig.scheduler.set_calendar("us", holidays="US")
+    schedule = ["--cron", "0 9 LW * *", "--timezone", "UTC", "--exclude", "us", "--on-excluded", "previous"]
+    call_command("tickwheel", "preview", *schedule)
+    moved = "Mon 2027-05-31 09:00:00+00:00 moved to Fri 2027-05-28 09:00:00+00:00 (us)"
+    assert moved in capsys.readouterr().out
+    call_command("tickwheel", "preview", "--json", *schedule)
+    assert [each["calendars"] for each in json.loads(capsys.readouterr().out)["excluded"]] == [["us"]]

@@ -36,7 +36,7 @@ def test_loading_tasks_again_parses_no_entry_until_a_calendar_changes(monkeypatc
         return [schedule(calendars=each, interval="1h", timezone=zone).excludes(NOW) for each in chosen]
 
     load(1, "UTC")
-    parsed = counted(monkeypatch, calendar_syntax, "_parse_point")
+    parsed = counted(monkeypatch, calendar_syntax, "parse_point")
     assert load(1, "UTC") + load(2, BERLIN) + load(3, "Asia/Tokyo") == [False] * 7
     assert parsed.call_count == 0
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from cronsim import CronSim
 
-from django_tickwheel.triggers import preview
+from django_tickwheel.triggers import preview, read_schedule
 
 from .helpers import BERLIN, refusal, shown
 
@@ -19,8 +19,8 @@ from .helpers import BERLIN, refusal, shown
         ("0 0 12 ? * 6#3 2030", "Quartz"),
         ("0 0 */2 * mon", "both match or either"),
         ("0 0 1 * */2", "both match or either"),
-        ("*/60 * * * *", "maximum of 59"),
-        ("0 */24 * * *", "maximum of 23"),
+        ("*/90 * * * *", "maximum of 59"),
+        ("0 */25 * * *", "maximum of 23"),
         ("0 22-2/2 * * *", "wraps"),
         ("0 0 * * 1/2", "where it ends"),
         ("0 0 30 2 *", "never fires"),
@@ -30,6 +30,11 @@ from .helpers import BERLIN, refusal, shown
         ("H(0-29) * * * *", "jitter"),
         ("@reboot", "not a time"),
         ("0 5 * * * /usr/bin/backup", "without the command"),
+        ("0 5 * * 1 root run-parts --report /etc/cron.daily", "command: '0 5 * * 1'"),
+        ("@daily backup", "command: '@daily'"),
+        ("@reboot backup", "not a time"),
+        ("0 5 * * *\n0 6 * * *", "several"),
+        ("CRON_TZ=Berlin 0 5 * * *", "not a time zone"),
         ("0 0 0 * * * 2030-2028", "backwards"),
         ("0 0 * * L", "missing"),
         ("? * * * *", "as the minute"),
@@ -37,6 +42,32 @@ from .helpers import BERLIN, refusal, shown
 )
 def test_refusals_name_the_cause(text, says):
     assert says in refusal("cron", cron=text)
+
+
+@pytest.mark.parametrize(
+    ("line", "stored", "zone"),
+    [
+        ("0 9 * * mon,wed, fri", "0 9 * * mon,wed,fri", None),
+        ("0\t9 , 17 * * MON - FRI  # office", "0 9,17 * * mon-fri", None),
+        ("'0 9 * * fri#3'", "0 9 * * fri#3", None),
+        ("CRON_TZ=Europe/Berlin 0 9 * * *", "0 9 * * *", BERLIN),
+        ('# m h dom mon dow\r\nMAILTO=ops\r\nTZ="europe/berlin"\r\n@daily\r\n', "@daily", BERLIN),
+    ],
+)
+def test_lines_from_a_crontab(line, stored, zone):
+    clean = read_schedule({"cron": stored, "timezone": zone, "start_time": "2027-01-01"})
+    assert read_schedule({"cron": line, "start_time": "2027-01-01"}) == clean
+    as_a_model = {"trigger": "cron", "trigger_config": line, "timezone": zone, "start_time": "2027-01-01"}
+    assert read_schedule(as_a_model) == clean
+
+
+def test_two_zones_are_refused():
+    assert "is UTC" in refusal("cron", cron="TZ=Europe/Berlin 0 9 * * *", timezone="UTC")
+
+
+def test_a_step_of_the_whole_field():
+    assert shown(2, "2027-03-01 09:30", "%H:%M", cron="*/60 * * * *") == ["10:00", "11:00"]
+    assert shown(2, "2027-03-01 09:30", "%d %H:%M", cron="0 */24 * * *") == ["02 00:00", "03 00:00"]
 
 
 def test_times_that_only_fall_in_a_gap_are_refused():

@@ -70,7 +70,7 @@ def test_equal_schedules_compare_equal_and_read_back(one, other):
         ("cron", {"cron": 5}, "Expected text"),
         ("at", {"at": "2027-03-28 02:30", "timezone": BERLIN}, "does not exist"),
         ("at", {"at": "2027-10-31 02:30", "timezone": BERLIN}, "happens twice"),
-        ("at", {"at": "01/02/2027"}, "year first"),
+        ("at", {"at": "01/02/2027"}, "day or month first"),
         ("at", {"at": "2027-02-30 10:00"}, "not a valid time"),
         ("at", {"at": datetime.max}, "1970 to 9998"),
         ("at", {"at": datetime.min}, "1970 to 9998"),

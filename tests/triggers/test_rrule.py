@@ -53,6 +53,8 @@ def test_it_agrees_with_dateutil(seed):
         except InvalidTask as refused:
             assert "never fires" in refused.messages[0]
             continue
+        if "BYWEEKNO" in rule and "DAY=" not in rule:  # dateutil takes the whole week.
+            rule += f";BYDAY={start:%a}"[:-1].upper()
         assert [t.replace(tzinfo=None) for t in ours] == list(islice(rrulestr(rule, dtstart=start), 10)), rule
         compared += 1
     assert compared > 75
@@ -134,3 +136,21 @@ def test_refusals_name_the_cause(rule, says):
 def test_a_rule_that_never_fires_from_its_start_time():
     assert "never fires" in refusal("rrule", rrule="FREQ=HOURLY;INTERVAL=2;BYHOUR=3", start_time="2027-01-01")
     assert "never fires" in refusal("rrule", rrule="FREQ=DAILY;UNTIL=20260101", start_time="2027-01-01")
+
+
+def test_a_week_number_alone_takes_the_weekday_of_the_start():
+    days = shown(2, "2027-01-01", "%a %F", rrule="FREQ=YEARLY;BYWEEKNO=20", start_time="2027-01-06")
+    assert days == ["Wed 2027-05-19", "Wed 2028-05-17"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "first"),
+    [
+        ("FREQ=DAILY;BYHOUR=9", "09:00:00"),
+        ("FREQ=HOURLY;BYMINUTE=45", "14:45:00"),
+        ("FREQ=MINUTELY;INTERVAL=10;BYHOUR=14", "14:47:00"),
+        ("FREQ=DAILY", "14:37:12"),
+    ],
+)
+def test_a_named_time_owes_nothing_to_the_moment_of_adding(rule, first):
+    assert shown(1, "2027-03-01 14:37:12", "%T", rrule=rule) == [first]

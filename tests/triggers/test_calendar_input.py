@@ -1,0 +1,205 @@
+"""Dates, lists and .ics files as people keep them."""
+
+import random
+from io import BytesIO
+from textwrap import indent
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from django_tickwheel.errors import InvalidTask
+from django_tickwheel.triggers import parse_moment, read_calendar
+
+from .helpers import BERLIN, NOW, micros, refusal, schedule, shown
+from .test_calendars import read
+from .test_fuzz import damage
+
+EVE = ["2027-12-24"]
+READABLE = [
+    *[
+        ("dates", text, EVE)
+        for text in [
+            "2027-12-24,Closed",
+            '"Christmas Eve, half day";"2027-12-24"',
+            "2027-12-24 - 2nd day of the break # 2027-12-25 stays open",
+            "Christmas Eve 2027: 2027/12/24",
+            "20271224",
+            "24.12.2027",
+            "12/24/2027\tClosed",
+            "Friday, December 24th, 2027",
+            "24-Dec-2027",
+            "2027-12-24 00:00:00",
+            "2027-12-24 Christmas (observed for December 25)",
+            "2027-12-24, 24th of December",
+            "\ufeffOur holidays 2027\r\n\r\nNo.;Date;Name\r\n1;2027-12-24;Eve\r\n;;\r\n",
+        ]
+    ],
+    ("dates", "24 Dec, 31.12.", ["12-24", "12-31"]),
+    ("dates", "2027-12-24 Eve, 2027-12-25 Day", [*EVE, "2027-12-25"]),
+    ("dates", "03/04/2027 Spring\n24/12/2027 Eve", ["2027-04-03", *EVE]),
+    ("dates", "24.12.2027 - 31.12.2027 Closed", ["2027-12-24..2027-12-31"]),
+    ("dates", "Start,End\n2027-12-24,2027-12-31", ["2027-12-24..2027-12-31"]),
+    ("dates", "Weekends", ["weekends"]),
+    ("windows", "22:00-04:00", ["22:00..04:00"]),
+    ("windows", "Nightly backup: 22:00-04:00", ["22:00..04:00"]),
+    ("windows", "10pm to 4:30 AM # backups", ["22:00..04:30"]),
+    ("windows", "Freeze: Dec 15 \u2013 Jan 5", ["12-15..01-05"]),
+    ("windows", "2027-03-01 22:00-04:00, Upgrade", ["2027-03-01 22:00..2027-03-02 04:00"]),
+    ("windows", "Freeze,20271215,20280105", ["2027-12-15..2028-01-05"]),
+    ("holidays", "nyse, de-by # Munich", ["DE-BY", "NYSE"]),
+]
+
+
+def entries(**parts):
+    rules = read_calendar("c", **parts)
+    stored = {part: "\n".join(getattr(rules, part)) for part in ("holidays", "dates", "windows")}
+    assert read_calendar("c", **stored) == rules
+    return [*rules.holidays, *rules.dates, *rules.windows]
+
+
+@pytest.mark.parametrize(("part", "text", "stored"), READABLE)
+def test_what_has_one_meaning_is_read(part, text, stored):
+    assert entries(**{part: text}) == stored
+
+
+@pytest.mark.parametrize(
+    ("part", "text", "says"),
+    [
+        ("dates", "03/04/2027, Closed", "write '2027-04-03' or '2027-03-04'"),
+        ("dates", "03/04/2027\n24/12/2027\n12/25/2027", "day or month first"),
+        ("dates", "24/12/27", "four digits"),
+        ("dates", "24-Dec-27", "four digits"),
+        ("dates", "2027-12-24\nGood Friday", "Cannot read 'good friday'"),
+        ("dates", "2027-12-24, 25", "'25'"),
+        ("dates", "2027-12-24, 2027-12", "'2027-12'"),
+        ("dates", "1-3 Dec 2027", "name or says when"),
+        ("dates", "Dec 24-26", "name or says when"),
+        ("dates", "Christmas 2027: Dec 25", "name or says when"),
+        ("dates", "2027-12-24 (until 2027-12-31)", "name or says when"),
+        ("dates", "2027-12-24 through New Year", "name or says when"),
+        ("dates", "Eve,2027-12-24,24/7 support", "'24/7'"),
+        ("dates", "2027-12-24 Early close 1pm", "'1pm'"),
+        ("windows", "22:00-04:00 on weekdays", "name or says when"),
+        ("windows", "10.10-11.11", "name or says when"),
+        ("dates", "from 2027-12-24", "'from'"),
+        ("dates", "2027-12-24,2027-12-31,Closed", "two days or all between"),
+        ("dates", "2027-02-30 Closed", "not a valid time"),
+        ("dates", "Date,Name\n", "no dates"),
+        ("dates", BytesIO(), "empty"),
+        ("dates", "holidays.ics", "give a Path"),
+        ("dates", b"2027-12-24 F\xeate", "UTF-8"),
+        ("windows", "Sat 22:00-04:00", "'sat'"),
+        ("windows", "2027-03-01 22:00..2027-03-02 04:00 CET", "'cet'"),
+        ("dates", "BEGIN:VCALENDAR\nBEGIN:VEVENT", "cut short"),
+        ("dates", "BEGIN:VCALENDAR\nEND:VCALENDAR", "no events"),
+    ],
+)
+def test_what_has_two_is_refused(part, text, says):
+    assert says in refusal(part, read, **{part: text})
+
+
+def ics(*events):
+    body = "".join(
+        f"BEGIN:VEVENT\nSUMMARY:Closed\n{event.replace(' ', chr(10))}\nEND:VEVENT\n" for event in events
+    )
+    return f"BEGIN:VCALENDAR\nVERSION:2.0\n{body}END:VCALENDAR\n".replace("\n", "\r\n")
+
+
+FILE = ics(
+    "DTSTART;VALUE=DATE:20271224 DTEND;VALUE=DATE:20271225",
+    "DTSTART;VALUE=DATE:20270802 DURATION:P3D RDATE;VALUE=DATE:20270901",
+    "DTSTART;VALUE=DATE:20270505 STATUS:CANCELLED",
+    "UID:a DTSTART;VALUE=DATE:20201126 RRULE:FREQ=YEARLY;BYMONTH=11;BYDAY=4TH EXDATE;VALUE=DATE:20281123",
+    "UID:a RECURRENCE-ID;VALUE=DATE:20291122 DTSTART;VALUE=DATE:20291123",
+    "DTSTART;TZID=America/New_York:20270302T030000 DURATION:PT2H RRULE:FREQ=WEEKLY;COUNT=4",
+)
+
+
+def test_an_ics_file_as_text_bytes_path_or_open_file(tmp_path):
+    path = tmp_path / "closed.ics"
+    path.write_bytes(FILE.encode("utf-8-sig"))
+    with path.open() as file:
+        given = [FILE, indent(FILE, "    "), path.read_bytes(), path, [path], file]
+        assert len({read_calendar("c", dates=each) for each in given}) == 1
+    assert entries(windows=f"12-15..12-16\n{FILE}") == entries(dates=FILE, windows="12-15..12-16")
+
+
+def test_what_an_ics_file_leaves_out():
+    entries(dates=FILE)
+    subject = schedule(calendars=[read_calendar("c", dates=FILE)], cron="30 8 * * *", timezone=BERLIN)
+    left_out = subject.displaced(NOW, micros("2031-01-01"))
+    # New York changes its clocks two weeks before Berlin does.
+    days = "2027-03-16 2027-03-23 2027-08-02 2027-08-03 2027-08-04 2027-09-01 2027-09-02 2027-09-03"
+    days += " 2027-11-25 2027-12-24 2029-11-23 2030-11-28"
+    assert [at for at, _ in left_out] == [parse_moment(f"{day} 08:30", subject.zone) for day in days.split()]
+
+
+@pytest.mark.parametrize(
+    ("event", "says"),
+    [
+        ("DTSTART:20271224T090000Z", "no length"),
+        ("DTSTART;TZID=Nowhere:20271224T090000 DURATION:PT1H", "not a time zone"),
+        ("DTSTART:20271224T090000 DURATION:PT1M RRULE:FREQ=HOURLY", "only days"),
+        ("DTSTART;VALUE=DATE:20271324", "'Closed' cannot be used"),
+        ("DTSTART;VALUE=DATE:20271224 RRULE:FREQ=OFTEN", "'Closed' cannot be used"),
+        ("DTSTART;VALUE=DATE:20271224 RDATE;VALUE=DATE:2028", "'Closed' cannot be used"),
+    ],
+)
+def test_an_event_that_cannot_be_used_is_named(event, says):
+    assert says in refusal("dates", read, dates=ics(event))
+
+
+def test_a_zone_as_outlook_names_it():
+    rules = "DTSTART:16010101T000000\r\nTZOFFSETFROM:+0900\r\nTZOFFSETTO:+0900"
+    zone = f"TZID:Tokyo Standard Time\r\nBEGIN:STANDARD\r\n{rules}\r\nEND:STANDARD"
+    text = ics("DTSTART;TZID=?:20270301T090000 DURATION:PT1H").replace("?", "Tokyo Standard Time")
+    text = text.replace("BEGIN:VEVENT", f"BEGIN:VTIMEZONE\r\n{zone}\r\nEND:VTIMEZONE\r\nBEGIN:VEVENT")
+    assert entries(dates=text) == ["2027-03-01 09:00..2027-03-01 10:00 TZID:Asia/Tokyo"]
+
+
+def test_a_market_and_weekends():
+    calendars = [read_calendar("c", holidays="NYSE", dates="weekends")]
+    options = {"exclude": "c", "on_excluded": "next", "find_calendars": lambda names: calendars}
+    assert shown(4, "2027-03-01", "%m-%d", cron="0 9 26 * *", **options) == [
+        "03-29",
+        "04-26",
+        "05-26",
+        "06-28",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["2027/03/14 21:00", "2027.3.14 9pm", "14.03.2027 21:00", "Sun, March 14, 2027 at 9:00 PM"]
+)
+def test_times(text):
+    assert parse_moment(text, ZoneInfo(BERLIN)) == micros("2027-03-14 21:00+01:00")
+    assert parse_moment(f"{text} UTC", ZoneInfo(BERLIN)) == micros("2027-03-14 21:00")
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("03/04/2027 09:00", "day or month first"),
+        ("2027/02/30", "not a valid time"),
+        ("2027-03-01 09:00 CET", "task's timezone"),
+    ],
+)
+def test_times_that_are_refused(text, says):
+    assert says in refusal("at", at=text)
+
+
+def test_damaged_input_is_refused_or_reads_back():
+    chance, outcomes = random.Random(1), set()
+    for _ in range(600):
+        part, text, _stored = chance.choice([*READABLE, *[("dates", FILE, [])] * 5])
+        parts = {part: damage(chance, text.replace("\r\n", "\r"))}
+        parts[part] = parts[part].replace("\r", "\n")
+        try:
+            rules = read_calendar("c", **parts)
+        except InvalidTask:
+            outcomes.add("refused")
+            continue
+        outcomes.add("read")
+        entries(**parts)
+        schedule(calendars=[rules], interval="1d").excludes(NOW)
+    assert outcomes == {"read", "refused"}
