@@ -7,7 +7,14 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.triggers import SCHEDULE_OPTIONS, describe, parse_moment, parse_zone, read_schedule
+from django_tickwheel.triggers import (
+    SCHEDULE_OPTIONS,
+    describe,
+    parse_moment,
+    parse_zone,
+    preview_with_excluded,
+    read_schedule,
+)
 
 
 def preview_of(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, Any]:
@@ -19,15 +26,20 @@ def preview_of(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, Any]
     counts_from_anchor = spec.trigger == "interval" or (
         spec.trigger == "rrule" and spec.timezone == task.timezone
     )
-    if same and start is None and counts_from_anchor and (spec.end_time or task.anchor) >= task.anchor:
-        schedule["start_time"] = to_datetime(task.anchor)  # an unchanged trigger keeps its phase
+    anchor = task.anchor if same and counts_from_anchor else None  # An unchanged trigger keeps its phase.
     past = spec.trigger == "date" and parse_moment(spec.trigger_config, parse_zone("UTC")) <= current_time()
     follows_runs = spec.trigger == "repeat_after"
     return {
         "words": describe(spec),
         "instants": []
         if past or (same and follows_runs)
-        else scheduler.preview(1 if follows_runs else 5, **schedule),
+        else preview_with_excluded(
+            1 if follows_runs else 5,
+            to_datetime(current_time()),
+            find_calendars=lambda names: list(scheduler.storage.calendars.find(names).values()),
+            anchor=anchor,
+            **schedule,
+        ).instants,
         "at_once": past and not (same and task.served_at),
         "follows_runs": follows_runs,
     }
