@@ -58,7 +58,9 @@ class LoadedTask:
     problem: str = ""
     broken: bool = False
 
-    def __init__(self, task: Task, calendars: Mapping[str, CalendarRules]) -> None:
+    def __init__(
+        self, task: Task, calendars: Mapping[str, CalendarRules], unreadable: Mapping[str, str]
+    ) -> None:
         self.id = task.cursor.id
         self.revision = task.cursor.revision
         self.anchor = task.anchor
@@ -71,6 +73,11 @@ class LoadedTask:
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
             self.problem, self.broken = f"The task's row is damaged: {damage}", True
+            return
+        if unreadable and (
+            names := [name for name in spec.exclude if name in unreadable and name not in calendars]
+        ):
+            self.problem = unreadable[names[0]]
             return
         try:
             self.schedule = build_schedule(task, calendars)
@@ -89,7 +96,7 @@ class LoadedTask:
 def load_tasks(storage: Storage, ids: Collection[int]) -> list[tuple[Task, LoadedTask]]:
     stored = storage.tasks.load(ids)
     calendars = storage.calendars.find({name for task in stored for name in task.definition.schedule.exclude})
-    return [(task, LoadedTask(task, calendars)) for task in stored]
+    return [(task, LoadedTask(task, calendars, storage.calendars.unreadable)) for task in stored]
 
 
 def is_superseded(run: Run, task: LoadedTask, cursor: TaskCursor) -> bool:

@@ -318,6 +318,10 @@ class AlertStore(ABC):
 
 
 class CalendarStore(ABC):
+    def __init__(self) -> None:
+        # By name, this says why the process could not read one, as when it lacks the `holidays` package.
+        self.unreadable: dict[str, str] = {}
+
     def find(self, names: Collection[str]) -> dict[str, CalendarRules]:
         """One that code declares can be used before a node has stored it."""
         if not names:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime, timezone
 from functools import lru_cache
 from traceback import format_exception_only
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from django_tickwheel.instants import Micros, to_datetime, to_micros
@@ -27,11 +27,7 @@ class Trigger(ABC):
         """Rebuild the trigger from its `config`. Raise ValueError to refuse the text."""
         raise NotImplementedError(f"{cls.__name__} does not define from_config().")
 
-    # Left undefined at run time, so that a subclass may use an attribute, a field or a property.
-    if TYPE_CHECKING:
-
-        @property
-        def config(self) -> str: ...
+    # `config` is left undeclared, so that a subclass may use an attribute, a field or a property.
 
     @abstractmethod
     def next_after(self, instant: datetime) -> datetime | None:

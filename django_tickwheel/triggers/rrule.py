@@ -7,6 +7,7 @@ that INTERVAL allows and to the next time that the BY parts allow, until both ag
 from bisect import bisect_left, bisect_right
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from typing import Protocol
 from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
@@ -17,10 +18,11 @@ from django_tickwheel.instants import SECOND, Micros, to_micros
 from .moments import LAST_INSTANT, LAST_YEAR
 from .rrule_days import days_of
 from .rrule_syntax import WEEKDAYS, Rule, parse_rule
-from .series import BrokenTrigger
+from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger
 from .wall_clock import (
     DAY_SECONDS,
     LAST_DAY,
+    Day,
     TimesOfDay,
     Wall,
     WallSeries,
@@ -45,9 +47,16 @@ _SAMPLE_STARTS = [
 ]
 
 
+class Uncounted(Protocol):
+    def remaining(self, wall: Wall) -> int:
+        """For how many seconds from `wall` on everything is left out."""
+
+
 class Recurrence:
-    def __init__(self, rule: Rule, start: Wall) -> None:
+    def __init__(self, rule: Rule, start: Wall, uncounted: Uncounted | None = None) -> None:
+        """BYSETPOS does not count the days that `uncounted` leaves out."""
         self._rule = rule
+        self._uncounted = uncounted
         self._months = _MONTHS.get(rule.freq, 0)
         self._length = length = _SECONDS.get(rule.freq, _END)
         # 1 January 1970 was a Thursday.
@@ -65,8 +74,11 @@ class Recurrence:
         self.fixed_time = bool((rule.byhour or length > 3600) and (rule.byminute or length > 60))
 
     def first_from(self, wall: Wall) -> Wall | None:
-        for _step in range(_MOST_STEPS):
+        since = wall
+        for step in range(_MOST_STEPS):
             self.steps += 1
+            if self._uncounted and step > 2 * MOST_YEARS and wall - since > MOST_YEARS * 366 * DAY_SECONDS:
+                raise BrokenTrigger(NEVER_ALLOWED)
             match = first_match(self._days, self._times, wall)
             if match is None:
                 return None
@@ -81,6 +93,10 @@ class Recurrence:
                 wall = self._start_of(period + 1)
         raise BrokenTrigger(_TOO_RARE)
 
+    def picks_around(self, wall: Wall) -> dict[int, Wall]:
+        """What each BYSETPOS position picks in the period that holds `wall`."""
+        return self._find_picks(self._period(wall))
+
     def _period(self, wall: Wall) -> int:
         if not self._months:
             return (wall - self._shift) // self._length
@@ -94,6 +110,9 @@ class Recurrence:
         return to_day(date(year, month + 1, 1)) * DAY_SECONDS if year <= LAST_YEAR else _END
 
     def _find_positions(self, period: int) -> list[Wall]:
+        return sorted(self._find_picks(period).values())
+
+    def _find_picks(self, period: int) -> dict[int, Wall]:
         """What BYSETPOS picks from all the matches of one period."""
         first_day, time = divmod(self._start_of(period), DAY_SECONDS)
         times, skipped, per_day = self._times, 0, len(self._times)
@@ -102,19 +121,40 @@ class Recurrence:
             per_day = times.count_before(time + self._length) - skipped
         else:
             days = self._days.between(first_day, self._start_of(period + 1) // DAY_SECONDS)
+            if self._uncounted:
+                days = [day for day in days if self._is_left(day, self._uncounted)]
         total, wanted = len(days) * per_day, self._rule.bysetpos
         reachable = wanted[bisect_left(wanted, -total) : bisect_right(wanted, total)]
-        picks = (divmod(position - (position > 0), per_day) for position in reachable)
-        return sorted(days[day] * DAY_SECONDS + times[skipped + index] for day, index in picks)
+        picks = {position: divmod(position - (position > 0), per_day) for position in reachable}
+        return {
+            position: days[day] * DAY_SECONDS + times[skipped + index]
+            for position, (day, index) in picks.items()
+        }
+
+    def _is_left(self, day: Day, uncounted: Uncounted) -> bool:
+        """Whether any of the rule's times of day is allowed on it."""
+        index = 0
+        while index < len(self._times):
+            time = self._times[index]
+            if not (remaining := uncounted.remaining(day * DAY_SECONDS + time)):
+                return True
+            index = self._times.count_before(min(time + remaining, DAY_SECONDS))
+        return False
 
 
 class RuleSeries(WallSeries):
     """A recurrence that ends where COUNT or UNTIL says."""
 
-    __slots__ = ("last",)
+    __slots__ = ("last", "recurrence")
 
-    def __init__(self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool) -> None:
-        recurrence = Recurrence(rule, wall_at(start, zone))
+    def __init__(
+        self, rule: Rule, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Uncounted | None
+    ) -> None:
+        wall = wall_at(start, zone)
+        # BYHOUR=9 means nine sharp, whatever the clock showed when the task was added.
+        if not start_is_due and (rule.byhour or rule.byminute):
+            wall -= wall % min(3600 if rule.byhour else 60, _SECONDS.get(rule.freq, _END))
+        self.recurrence = recurrence = Recurrence(rule, wall, uncounted)
         super().__init__(recurrence, zone)
         self.last = LAST_INSTANT
         if rule.until:
@@ -139,9 +179,11 @@ class RuleSeries(WallSeries):
 
 
 @lru_cache(maxsize=8192)
-def rrule_series(text: str, zone: ZoneInfo, start: int, start_is_due: bool) -> RuleSeries:
+def rrule_series(
+    text: str, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Uncounted | None
+) -> RuleSeries:
     """`start` is in Unix seconds. When it is merely the time of adding, COUNT begins after it."""
-    return RuleSeries(parse_rule(text), zone, start, start_is_due)
+    return RuleSeries(parse_rule(text), zone, start, start_is_due, uncounted)
 
 
 @lru_cache(maxsize=4096)
@@ -164,7 +206,7 @@ def check_rrule(text: str, zone: ZoneInfo, start: Micros | None) -> str:
 
 def _fires(rule: Rule, zone: ZoneInfo, start: int) -> bool:
     try:
-        series = rrule_series(str(rule), zone, start, True)
+        series = rrule_series(str(rule), zone, start, True, None)
         first = series.first_from(start * SECOND)
         # A rule that matches its own start may still be too sparse to search from there on.
         if first is not None:

@@ -16,8 +16,10 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros, to_datetime
 from . import custom
 from .calendars import normalize_calendar_name
 from .cron import cron_series, normalize_cron
+from .crontab_lines import split_crontab
 from .durations import format_span, parse_span
 from .moments import parse_moment, parse_zone
+from .on_excluded import check_policy, read_policy
 from .refusals import short_text
 from .rrule import check_rrule
 
@@ -61,6 +63,10 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
     option = "timezone"
     try:
         zone = parse_zone(settings.TIME_ZONE if get(option) is None else get(option))
+        if chosen == "cron" or (chosen == "trigger" and _names_cron(get("trigger"))):
+            line = get(option := "cron" if chosen == "cron" else "trigger_config")
+            if isinstance(line, str) and "=" in line:
+                zone = _crontab_zone(line, zone, given=get("timezone") is not None)
         if (value := get(option := "start_time")) is not None:
             start = parse_moment(value, zone)
         if (value := get(option := "end_time")) is not None:
@@ -81,11 +87,13 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
             if kind == "rrule" and start is not None:
                 start -= start % SECOND
             config = _read_config(kind, value, zone, start, end)
+        policy = "skip"
+        if (value := get(option := "on_excluded")) is not None and value != policy:
+            policy = read_policy(value)
+            check_policy(policy, kind, config, injected, zone)
     except ValueError as error:
         raise InvalidTask({option: str(error)}) from error
-    return ScheduleSpec(
-        kind, config, start, end, zone.key, jitter, exclude, get("on_excluded") or "skip", injected
-    )
+    return ScheduleSpec(kind, config, start, end, zone.key, jitter, exclude, policy, injected)
 
 
 def _chosen_trigger(options: Mapping[str, Any]) -> str:
@@ -100,6 +108,20 @@ def _chosen_trigger(options: Mapping[str, Any]) -> str:
     if options.get("trigger_config") is not None and not isinstance(options.get("trigger"), str):
         raise InvalidTask({"trigger_config": _("This goes only with a type name given as trigger.")})
     return given[0]
+
+
+def _names_cron(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() == "cron"
+
+
+def _crontab_zone(line: str, zone: ZoneInfo, *, given: bool) -> ZoneInfo:
+    named = split_crontab(short_text(line, LONGEST_CONFIG))[1] or zone
+    if given and named.key != zone.key:
+        raise ValueError(
+            _("This line is in %(named)s, but the task's time zone is %(zone)s. Make them the same.")
+            % {"named": named, "zone": zone}
+        )
+    return named
 
 
 def _read_type_name(value: object) -> str:
@@ -135,7 +157,7 @@ def _read_config(kind: str, value: object, zone: ZoneInfo, start: Micros | None,
 
 @lru_cache(maxsize=8192)
 def _read_cron(text: str, zone: ZoneInfo) -> str:
-    text = normalize_cron(text)
+    text = normalize_cron(split_crontab(text)[0])
     cron_series(text, zone)
     return text
 
@@ -154,7 +176,7 @@ def _config_of(trigger: custom.Trigger, *, must_rebuild: bool) -> str:
     if not isinstance(config, str) or re.search("[\0\ud800-\udfff]", config):
         raise ValueError(_("The trigger's config must be text that a database can store."))
     short_text(config, LONGEST_CONFIG)
-    if must_rebuild and custom.rebuild(trigger.type_name, config).config != config:
+    if must_rebuild and getattr(custom.rebuild(trigger.type_name, config), "config", None) != config:
         raise ValueError(
             _("from_config(%(config)r) gives a trigger with another config, so this one cannot be stored.")
             % {"config": config}

@@ -1,12 +1,18 @@
 """A calendar's entries as ranges of wall time that can be searched."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import lru_cache
+from typing import TypeAlias
+from zoneinfo import ZoneInfo
 
+from .calendar_events import is_event, parse_event
 from .calendar_syntax import LEAP_YEAR, Window, parse_date, parse_window
 from .public_holidays import parse_region
 from .wall_clock import DAY_SECONDS, Wall, to_day
+
+Ranges: TypeAlias = list[tuple[int, int]]  # They are half-open, sorted and apart.
 
 _NEW_YEAR: Wall = to_day(date(LEAP_YEAR, 1, 1)) * DAY_SECONDS
 _LEAP_DAY = (31 + 28) * DAY_SECONDS
@@ -31,6 +37,28 @@ class Stretches:
         index = bisect_right(self._edges, point)
         return self._edges[index] - point if index % 2 else 0
 
+    def on_day(self, midnight: int) -> Ranges:
+        """The parts within one day, in seconds from its start."""
+        low, high = bisect_right(self._edges, midnight), bisect_left(self._edges, midnight + DAY_SECONDS)
+        edges = (
+            [0] * (low % 2) + [edge - midnight for edge in self._edges[low:high]] + [DAY_SECONDS] * (high % 2)
+        )
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def merged(ranges: Ranges) -> Ranges:
+    return Stretches(ranges).on_day(0) if len(ranges) > 1 else ranges
+
+
+def overlap(one: Ranges, other: Ranges) -> Ranges:
+    found, i, j = [], 0, 0
+    while i < len(one) and j < len(other):
+        start, end = max(one[i][0], other[j][0]), min(one[i][1], other[j][1])
+        if start < end:
+            found.append((start, end))
+        i, j = i + (one[i][1] == end), j + (other[j][1] == end)
+    return found
+
 
 class JoinedStretches:
     """Answers as if the parts were merged. Really merging them would cost their size for each combination."""
@@ -54,19 +82,33 @@ class JoinedStretches:
             self._last = range(point, end)
         return end - point
 
+    def on_day(self, midnight: int) -> Ranges:
+        return merged([each for part in self._parts for each in part.on_day(midnight)])
+
 
 class CalendarStretches:
     """What one calendar leaves out. Every combination of calendars, in every zone, shares it."""
 
     def __init__(self, holidays: Sequence[str], dates: Sequence[str], windows: Sequence[str]) -> None:
         entries = [Window(day, day) for day in map(parse_date, dates)]
-        entries += map(parse_window, windows)
+        entries += [parse_window(text) for text in windows if not is_event(text)]
+        self.events = [parse_event(text) for text in windows if is_event(text)]
+        self.zoned = any(event.zone for event in self.events)
         self.regions = frozenset(map(parse_region, holidays))
         self.once = Stretches(entry.walls() for entry in entries if entry.start.repeats == "never")
         self.daily = Stretches(_within_cycle(entries, "daily", DAY_SECONDS))
         yearly = _within_cycle(entries, "yearly", 366 * DAY_SECONDS)
         self.leap_year = Stretches(yearly)
         self.common_year = Stretches((_without_leap_day(a), _without_leap_day(b)) for a, b in yearly)
+
+
+@lru_cache(maxsize=1024)
+def events_in(calendar: CalendarStretches, year: int, zone: ZoneInfo | None) -> Stretches:
+    """A calendar's events have no end, so they are worked out a year at a time, and cut off at its edges."""
+    low = to_day(date(year, 1, 1)) * DAY_SECONDS
+    high = (to_day(date(year, 12, 31)) + 1) * DAY_SECONDS
+    walls = (each for event in calendar.events for each in event.walls(low, high, zone))
+    return Stretches((max(start, low), min(end, high)) for start, end in walls if start < high and end > low)
 
 
 def _within_cycle(windows: list[Window], repeats: str, length: int) -> list[tuple[int, int]]:

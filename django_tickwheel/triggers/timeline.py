@@ -8,13 +8,12 @@ from django_tickwheel.instants import Micros, to_datetime
 
 from .durations import DAY
 from .exclusions import Exclusions
-from .series import BrokenTrigger, Series
+from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger, Series
 from .wall_clock import WallSeries
 
-# The search for an instant that no calendar excludes gives up after this many years of real effort
-# (one long blackout is a single skip), or after so many skips that it would hold up other tasks.
-_MOST_YEARS = 10
-_FEW_SKIPS = 100
+# One long blackout is a single skip. The search also gives up after so many skips that it would hold up
+# other tasks.
+FEW_SKIPS = 100
 _MOST_SKIPS = 20_000
 
 
@@ -64,8 +63,8 @@ def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) 
         if until is None:
             return instant, ""
         skips += 1
-        if skips > _FEW_SKIPS and instant - first > _MOST_YEARS * 366 * DAY:
-            return None, f"The calendars leave out every instant for {_MOST_YEARS} years or more."
+        if skips > FEW_SKIPS and instant - first > MOST_YEARS * 366 * DAY:
+            return None, NEVER_ALLOWED
         if skips > _MOST_SKIPS:
             day = to_datetime(instant)
             return None, f"The calendars leave out every instant until {day:%Y-%m-%d} or later."

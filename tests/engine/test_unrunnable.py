@@ -1,6 +1,8 @@
 """Tasks that a node cannot run: missing code, broken triggers, damaged rows."""
 
+import sys
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.db import connection
@@ -8,6 +10,7 @@ from django.db import connection
 from django_tickwheel import Trigger, register_trigger
 from django_tickwheel.functions import registry
 from django_tickwheel.models import PeriodicTask
+from django_tickwheel.storage.database.storage import DatabaseStorage
 from tests.shop.tasks import send_report, work
 from tests.support.rig import after
 
@@ -144,3 +147,27 @@ def test_a_row_from_a_data_migration_is_validated_and_scheduled(db_rig, calls):
     db_rig.advance("2.5s")
     assert calls == [("good", after("2s"), 1)]
     assert "fortnights" in db_rig.scheduler.get("bad").problem
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_node_that_lacks_holidays_leaves_those_tasks_to_others_and_loses_no_instant(db_rig, others):
+    db_rig.scheduler.set_calendar("germany", holidays=["DE"])
+    db_rig.scheduler.add("one", work, interval="1s", exclude=["germany"], misfire="all")
+    lacking = DatabaseStorage(db_rig.storage.config)
+    read = lacking.calendars._rules
+
+    def read_without_package(row):
+        with patch.dict(sys.modules, holidays=None):
+            return read(row)
+
+    lacking.calendars._rules = read_without_package
+    with patch.object(db_rig.scheduler, "_storage", lacking):
+        db_rig.start_node()
+    for _ in range(others):
+        db_rig.start_node()
+    db_rig.advance("3s")
+    problem = db_rig.scheduler.get("one").problem
+    assert (problem == "") if others else ("install 'django-tickwheel[holidays]'" in problem)
+    db_rig.start_node()
+    db_rig.advance("2s")
+    assert [status for status, _ in db_rig.history("one")] == ["succeeded"] * 5

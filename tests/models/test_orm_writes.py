@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F, Value
 from django.db.models.functions import Concat
 from django.db.models.signals import post_save
@@ -309,7 +309,7 @@ def test_a_node_cancels_a_run_that_a_removal_could_not_see(db_rig):
     db_rig.scheduler.add("kept", work, interval="1h", kwargs={"seconds": 60})
     for _ in range(2):
         db_rig.scheduler.run_now("kept")
-    for task_id in (None, 10**9):
+    for task_id in (None if connection.vendor == "mysql" else 10**9 + 1, 10**9):
         runs.create(task_id=task_id, task_key="gone", status="queued", scheduled_for=at(0))
     db_rig.start_node()
     db_rig.advance("10s")

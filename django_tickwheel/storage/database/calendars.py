@@ -1,5 +1,5 @@
+import logging
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
 from django.db.models import QuerySet
@@ -9,9 +9,12 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.models import Calendar
 from django_tickwheel.triggers import CalendarRules
 
+logger = logging.getLogger("django_tickwheel")
+
 
 class DatabaseCalendars(CalendarStore):
     def __init__(self, alias: str) -> None:
+        super().__init__()
         self._alias = alias
         self._parsed: dict[str, tuple[tuple[str, str, str], CalendarRules]] = {}
 
@@ -26,8 +29,14 @@ class DatabaseCalendars(CalendarStore):
         for deleted in set(self._parsed.copy() if names is None else names) - {row.name for row in rows}:
             self._parsed.pop(deleted, None)
         for row in rows:
-            with suppress(InvalidTask):  # its tasks are then set aside, rather than run on excluded days
+            try:
                 found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
+                self.unreadable.pop(row.name, None)
+            except InvalidTask as error:  # Its tasks then wait, rather than run on excluded days.
+                why = f"The calendar {row.name!r} cannot be read here. {' '.join(error.messages)}"
+                if self.unreadable.get(row.name) != why:
+                    logger.error("%s", why)
+                self.unreadable[row.name] = why
         return found
 
     def _rules(self, row: Calendar) -> CalendarRules:

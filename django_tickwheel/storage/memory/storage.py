@@ -99,6 +99,7 @@ class MemoryAlerts(AlertStore):
 
 class MemoryCalendars(CalendarStore):
     def __init__(self) -> None:
+        super().__init__()
         self._by_name: dict[str, StoredCalendar] = {}
 
     def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]:
