@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -27,7 +28,9 @@ def free_port():
 def find_program(name):
     # Debian keeps servers off an ordinary user's PATH.
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    return shutil.which(name, path=os.pathsep.join(map(str, [*postgres, os.environ["PATH"], "/usr/sbin"])))
+    # Its rabbitmq-server in /usr/sbin is a wrapper that would use the machine's own account and logs.
+    folders = [*postgres, "/usr/lib/rabbitmq/bin", os.environ["PATH"], "/usr/sbin"]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
 class Server:
@@ -91,11 +94,15 @@ class Server:
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
 
+    def environment(self):
+        """None stands for this process's."""
+
     def spawn(self, program, *args):
         with self.log.open("a") as log:
             return subprocess.Popen(
                 [find_program(program), *args],
                 cwd=self.folder,
+                env=self.environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -211,3 +218,57 @@ class Redis(Server):
 
     def command(self):
         return ["redis-server", "--bind", HOST, "--port", str(self.port), "--save", ""]
+
+
+class Epmd(Server):
+    """Erlang's register of nodes. A node that found none would start one that outlives it."""
+
+    programs = ("epmd",)
+
+    def command(self):
+        return ["epmd", "-address", HOST, "-port", str(self.port)]
+
+
+class RabbitMQ(Server):
+    programs = ("rabbitmq-server", *Epmd.programs)
+
+    @property
+    def url(self):
+        return f"amqp://guest:guest@{HOST}:{self.port}//"
+
+    def __enter__(self):
+        self.helpers = ExitStack()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        with self.helpers:
+            super().__exit__(*error)
+
+    def prepare(self):
+        self.epmd = self.helpers.enter_context(Epmd())
+        (self.folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = {HOST}:{self.port}\n")
+        (self.folder / "plugins").write_text("[].\n")
+
+    def environment(self):
+        loopback = "{" + HOST.replace(".", ",") + "}"
+        settings = {
+            "NODENAME": f"tickwheel{self.port}@localhost",
+            "DIST_PORT": free_port(),
+            "CONF_ENV_FILE": self.folder / "none",
+            "CONFIG_FILE": self.folder / "rabbitmq.conf",
+            "ADVANCED_CONFIG_FILE": self.folder / "none.config",
+            "ENABLED_PLUGINS_FILE": self.folder / "plugins",
+            "MNESIA_BASE": self.folder / "data",
+            "LOG_BASE": self.folder,
+            "LOGS": "-",
+            "SERVER_ADDITIONAL_ERL_ARGS": f"-start_epmd false -kernel inet_dist_use_interface {loopback}",
+            # With this the script becomes the server, which so gets our signals.
+            "ALLOW_INPUT": "true",
+            "SERVER_START_ARGS": "-noinput",
+        }
+        own = {"PATH": os.environ["PATH"], "HOME": self.folder, "ERL_EPMD_PORT": self.epmd.port}
+        own |= {f"RABBITMQ_{name}": value for name, value in settings.items()}
+        return {name: str(value) for name, value in own.items()}
+
+    def command(self):
+        return ["rabbitmq-server"]
