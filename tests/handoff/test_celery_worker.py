@@ -44,6 +44,11 @@ def wait(self, name, progress=False):
     if progress:
         self.update_state(state="PROGRESS", meta={"current": 3, "total": 10})
     return hold(name)
+
+@register
+@app.task(track_started=False)
+def untracked(name):
+    return hold(name)
 """
 
 
@@ -129,6 +134,26 @@ def test_a_begun_run_is_terminated_only_on_request(shop):
     shop.worker.wait_for(f"Terminating {run['remote_id']}")
     shop.release("spared")
     assert shop.outcome("spared")["status"] == "succeeded"
+
+
+def test_a_begun_run_is_not_called_cancelled_though_celery_does_not_track_it(shop):
+    shop.add("untracked", "untracked", args=["untracked"])
+    shop.add("behind", "untracked", args=["behind"], routing={"countdown": "1h"})
+    wait_until(lambda: shop.times_run("untracked"), 30)
+    shop.cancel(shop.sent("untracked"))
+    shop.cancel(shop.sent("behind"))
+    assert shop.outcome("behind")["status"] == "cancelled"
+    shop.release("untracked")
+    assert shop.outcome("untracked")["status"] == "succeeded"
+
+
+def test_a_message_is_withdrawn_only_if_a_retry_takes_its_place(shop):
+    routing = {"queue": "nobody", "give_up_after": 1}
+    shop.add("twice", "once", args=["twice"], retries=1, retry_delay=0, routing=routing)
+    last = shop.wait("twice", lambda run: run["attempt"] == 2 and run["status"] == "lost")
+    shop.worker.wait_for(f"revoked: {shop.runs('twice')[0]['remote_id']}")
+    assert "may yet run" in last["reason"]
+    assert last["remote_id"] not in shop.worker.output()
 
 
 def test_an_outcome_that_never_comes_frees_the_schedule(shop):

@@ -8,7 +8,9 @@ from typing import Any
 
 from kombu.exceptions import OperationalError
 
-from django_tickwheel.executors.handoff.remote import NotSent, describe
+from django_tickwheel.executors.handoff.confirms import ConfirmedProducer
+from django_tickwheel.executors.handoff.remote import NotSent, describe, in_doubt
+from django_tickwheel.functions.celery_names import is_stand_in
 
 _TIMEOUT = 5.0
 # A message written to a socket that died while idle could vanish without an error.
@@ -17,6 +19,7 @@ _TIMEOUT_OPTIONS = {
     "redis": ("socket_timeout", "socket_connect_timeout"),
     "amqp": ("read_timeout", "write_timeout"),
 }
+_NO_APP = "Not sent: loading Django does not load your Celery app. Import it in the project's __init__.py."
 
 
 @dataclass(slots=True)
@@ -34,6 +37,7 @@ class Broker:
         self._producer: Any = None
         self._used_at = 0.0
         self._batch: ExitStack | None = None
+        self._failures: dict[str, NotSent] = {}
         self._spoilt = False
 
     @property
@@ -41,30 +45,39 @@ class Broker:
         return self._batch is not None and not self._spoilt
 
     def publish(self, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> str:
-        """Returns the message's id. Where the transport has batches, it leaves only on `flush`."""
+        """Returns the message's id. Where the transport has batches, only `flush` tells that it has left."""
         producer = self._producer if self._batch else self.producer()
         if not self._batch and getattr(producer.channel, "supports_batch_publish", False):
             self._batch = ExitStack()
             self._batch.enter_context(producer.batch(max_size=sys.maxsize))
+        if isinstance(producer, ConfirmedProducer) and not self._batch:
+            self._batch = ExitStack()
+            self._batch.callback(self._settle, producer)
         try:
             return str(task.apply_async(args, kwargs, producer=producer, retry=False, **options).id)
         except Exception as error:
             self._spoilt = True  # An AMQP channel is of no use after any error.
             if isinstance(error, OperationalError):
-                raise _in_doubt(error) from error
+                raise in_doubt(error) from error
             raise
 
-    def flush(self) -> None:
-        batch, self._batch = self._batch, None
+    def flush(self) -> dict[str, NotSent]:
+        """By id, the messages that failed on their own."""
+        batch, self._batch, self._failures = self._batch, None, {}
         try:
             if batch:
                 batch.close()
         except Exception as error:
             self._spoilt, cause = True, error.__cause__ or error
-            raise _in_doubt(cause) from cause
+            raise in_doubt(cause) from cause
         finally:
             if self._spoilt:
                 self.close()
+        return self._failures
+
+    def _settle(self, producer: ConfirmedProducer) -> None:
+        self._failures = producer.settle()
+        self._spoilt |= producer.is_stale
 
     def producer(self) -> Any:
         """Connected. Raises `NotSent`."""
@@ -73,6 +86,8 @@ class Broker:
             self.close()
         self._used_at = now
         if self._producer is None:
+            if is_stand_in(self._app) and not self._app.conf.broker_write_url:
+                raise NotSent(_NO_APP)
             self._reconnect(now)
         return self._producer
 
@@ -97,6 +112,7 @@ class Broker:
         raise NotSent(f"Not sent: the broker cannot be reached. {describe(error)}") from error
 
     def _connect(self) -> Any:
+        """The connection has its own copy of the transport options, so the project's stay as they are."""
         connection = self._app.connection_for_write()
         try:
             options, driver = connection.transport_options, connection.transport.driver_type
@@ -104,19 +120,19 @@ class Broker:
                 options[name] = options.get(name) or _TIMEOUT
             if driver == "redis":
                 options["retry_on_timeout"] = False  # Or redis-py would push the message again.
+            if driver == "amqp":
+                options["confirm_publish"] = False  # Our producer does that, for a batch at a time.
             options["max_retries"] = 0
             # Each of the failover addresses gets one try.
             connection.ensure_connection(
                 max_retries=max(len(connection.alt) - 1, 0), interval_start=0, interval_step=0
             )
+            if driver == "amqp":
+                return ConfirmedProducer(connection.default_channel, options["read_timeout"])
             return self._app.amqp.Producer(connection.default_channel, auto_declare=False)
         except BaseException:
             _release(connection)
             raise
-
-
-def _in_doubt(error: BaseException) -> NotSent:
-    return NotSent(f"The broker failed while it was being sent, so it may have arrived. {describe(error)}")
 
 
 def _release(connection: Any) -> None:

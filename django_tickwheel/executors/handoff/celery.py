@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from time import monotonic
 from typing import Any
 
 from celery import states  # type: ignore[import-untyped, unused-ignore]
@@ -19,9 +20,18 @@ from django_tickwheel.engine.executor import Call, Reporter
 from django_tickwheel.engine.run import CANCELLED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED, TIMED_OUT
 from django_tickwheel.executors.handoff.broker import Broker, Outage
 from django_tickwheel.executors.handoff.executor import HandoffExecutor
-from django_tickwheel.executors.handoff.remote import Awaited, Receipt, Remote, RemoteStatus, describe
+from django_tickwheel.executors.handoff.remote import (
+    Awaited,
+    NotSent,
+    Receipt,
+    Remote,
+    RemoteStatus,
+    describe,
+)
+from django_tickwheel.functions.celery_names import NamedTask
 
 _NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
+_ASK_SECONDS = 1.0
 _WAITING = frozenset({states.PENDING, states.RECEIVED, states.RETRY})
 _TIME_LIMITS = frozenset({"TimeLimitExceeded", "SoftTimeLimitExceeded"})
 
@@ -43,6 +53,7 @@ class Celery(Remote):
     def __init__(self, outages: dict[Any, Outage]) -> None:
         self._outages = outages
         self._brokers: dict[Any, Broker] = {}
+        self._answers: dict[Any, tuple[float, set[str]]] = {}
 
     def send(self, call: Call, options: dict[str, Any]) -> Receipt:
         task = _task_of(call)
@@ -56,7 +67,9 @@ class Celery(Remote):
         message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
         # The argument keeps this process from subscribing to the result; the worker heeds the header.
         own_headers = options.get("headers") or getattr(task, "headers", None) or {}
-        message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": bool(unreadable)}}
+        # Another service may have a use of its own for a result that cannot be read from here.
+        unwanted = options.get("ignore_result", False) if isinstance(task, NamedTask) else bool(unreadable)
+        message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": unwanted}}
         remote_id = self._broker(task.app).publish(task, args, kwargs, message)
         return Receipt(remote_id, RemoteStatus(SENT, unreadable) if unreadable else None)
 
@@ -66,9 +79,8 @@ class Celery(Remote):
         except Exception:  # Its own send will report that.
             return False
 
-    def flush(self) -> None:
-        for broker in self._brokers.values():
-            broker.flush()
+    def flush(self) -> dict[str, NotSent]:
+        return {each: why for broker in self._brokers.values() for each, why in broker.flush().items()}
 
     def source(self, awaited: Awaited) -> Any:
         return awaited.call.function.target.backend
@@ -88,18 +100,29 @@ class Celery(Remote):
         terminate = awaited.options.get("terminate_on_cancel", False)
         if awaited.begun and not terminate:
             return ""  # A worker would record it as revoked, and yet go on with it.
-        app = awaited.call.function.target.app
-        broker = self._broker(app)
+        task, remote_id = _task_of(awaited.call), awaited.call.remote_id
+        broker = self._broker(task.app)
         broker.close()  # A new connection shows that the broker is up. If it is not, revoke() waits for ever.
         connection = broker.producer().connection
-        app.control.revoke(awaited.call.remote_id, terminate=terminate, connection=connection)
+        if not (terminate or task.track_started) and remote_id in self._under_way(task.app, connection):
+            return ""
+        task.app.control.revoke(remote_id, terminate=terminate, connection=connection)
         if terminate:
             return "Revoked on Celery, and its worker was told to terminate it."
-        return "Revoked on Celery. A worker that has already begun it goes on."
+        return "Revoked on Celery. No worker was known to have begun it."
 
     def close(self) -> None:
         for broker in self._brokers.values():
             broker.close()
+
+    def _under_way(self, app: Any, connection: Any) -> set[str]:
+        """The ids that workers say they are running. Asking takes a second, so an answer serves as long."""
+        good_until, ids = self._answers.get(app, (0.0, set()))
+        if monotonic() >= good_until:
+            workers = app.control.inspect(connection=connection, timeout=_ASK_SECONDS).active(safe=True) or {}
+            ids = {request["id"] for requests in workers.values() for request in requests}
+            self._answers[app] = monotonic() + _ASK_SECONDS, ids
+        return ids
 
     def _broker(self, app: Any) -> Broker:
         if app not in self._brokers:
@@ -143,6 +166,8 @@ def _arguments(call: Call, target: Any, options: Mapping[str, Any]) -> tuple[lis
 
 
 def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
+    if isinstance(task, NamedTask) and "ignore_result" not in options:
+        return "Sent to Celery by name. Its worker may keep the result elsewhere."
     if options.get("ignore_result", task.ignore_result):
         return "Sent to Celery, which is set to ignore its result."
     backend = task.backend

@@ -60,12 +60,15 @@ class HandoffExecutor(Pool):
     def _send_batch(self, remote: Remote, first: Call) -> None:
         sent = [each for call in self._batch(remote, first) if (each := self._send(remote, call))]
         try:
-            remote.flush()
+            failures = remote.flush()
         except BaseException as error:
             for call, _, _ in sent:
                 self._fail(remote, call, error)
             return
         for call, options, (remote_id, outcome) in sent:
+            if remote_id in failures:
+                self._fail(remote, call, failures[remote_id])
+                continue
             call.remote_id = remote_id
             if outcome is None:
                 self._follower.add(call, options)

@@ -121,7 +121,7 @@ class Follower:
         if self._clock.monotonic() - awaited.since >= patience + awaited.options.get("countdown", 0) * SECOND:
             reason = f"No outcome came from {remote.name} within {format_duration(to_timedelta(patience))}."
             doubt = f"Outcomes cannot be read. {trouble}" if trouble else "It may have run, or may yet run."
-            self._end(awaited, RemoteStatus(LOST, f"{reason} {doubt}"))
+            self._end(awaited, RemoteStatus(LOST, f"{reason} {_make_way(remote, awaited) or doubt}"))
 
     def _note(self, awaited: Awaited, seen: RemoteStatus) -> None:
         call = awaited.call
@@ -152,6 +152,16 @@ def conclude(call: Call, seen: RemoteStatus, sent_at: Micros, reporter: Reporter
         error=storable(seen.error),
     )
     reporter.ended(call, outcome)
+
+
+def _make_way(remote: Remote, awaited: Awaited) -> str:
+    """Withdraw a message that a retry is about to repeat. With no retry to come, it may yet do the work."""
+    if awaited.call.attempt <= awaited.call.definition.retries:
+        try:
+            return remote.cancel(awaited)
+        except Exception:
+            logger.debug("A message could not be withdrawn.", exc_info=True)
+    return ""
 
 
 def _started_on(worker: str) -> str:

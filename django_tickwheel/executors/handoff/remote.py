@@ -58,8 +58,9 @@ class Remote(ABC):
         """Whether what was sent still waits for `flush`, and this run could go with it."""
         return False
 
-    def flush(self) -> None:  # noqa: B027
-        """If this raises, the receipts since the last call are void."""
+    def flush(self) -> dict[str, NotSent]:
+        """The receipts since the last call that are void, by remote id. If this raises, all are."""
+        return {}
 
     @abstractmethod
     def source(self, awaited: Awaited) -> Any:
@@ -79,3 +80,7 @@ class Remote(ABC):
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:500]
+
+
+def in_doubt(error: BaseException) -> NotSent:
+    return NotSent(f"The broker failed while it was being sent, so it may have arrived. {describe(error)}")
