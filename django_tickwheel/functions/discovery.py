@@ -10,7 +10,7 @@ from django_tickwheel.functions.catalogue import clean_path, registry
 from django_tickwheel.functions.commands import PREFIX, Command
 from django_tickwheel.functions.django_tasks import function_for
 from django_tickwheel.functions.function import Function
-from django_tickwheel.functions.targets import LOCAL, engine_of, why_not_runnable
+from django_tickwheel.functions.targets import CELERY, LOCAL, engine_of, why_not_runnable
 
 
 def discover(functions: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
@@ -35,6 +35,11 @@ def discover(functions: Sequence[str] = (), commands: Sequence[str] = ()) -> Non
 
 
 def add_listed(path: str) -> None:
+    engine, colon, name = (part.strip() for part in path.partition(":"))
+    if colon and engine.lower() == CELERY:
+        from django_tickwheel.functions.celery_names import named_task  # Celery is optional.
+
+        return registry.add(Function(clean_path(f"{CELERY}:{name}"), named_task(name)))
     path = clean_path(path)
     target = import_string(path)
     if fault := why_not_runnable(target):
