@@ -13,7 +13,7 @@ from django.conf import settings
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.targets import CELERY
 from django_tickwheel.importers.celery_crontab import CRONTAB_FIELDS, use_crontab
-from django_tickwheel.importers.celery_project import CeleryProject
+from django_tickwheel.importers.celery_project import CLEANUP, CeleryProject
 from django_tickwheel.importers.entry import Entry, LeftOut, Source, brief, expect, settings_text, translating
 from django_tickwheel.importers.tables import Row, Tables, whole
 from django_tickwheel.importers.zones import named_zone
@@ -55,10 +55,10 @@ def read(source: Source) -> Iterator[Entry]:
     # With USE_TZ off, Celery takes every stored time for UTC, whatever TIME_ZONE says.
     tables, project = Tables(source.database, UTC), CeleryProject(source.celery_app)
     reader, configured = _Reader(tables, project, source.now), dict(project.beat_schedule)
-    if _TASKS in tables or not configured:
+    if _TASKS in tables or not configured.keys() - {CLEANUP}:
         for row in tables.rows(_TASKS, _COLUMNS, large="args kwargs headers", optional="expire_seconds"):
             with translating(entry := Entry(str(row["name"]))):
-                if configured.pop(entry.key, None):
+                if configured.pop(entry.key, None) and entry.key != CLEANUP:
                     entry.differences.append("It is in beat_schedule too. The table's copy is the one read.")
                 reader.read_row(entry, row)
             yield entry
@@ -83,8 +83,8 @@ class _Reader:
         entry.old = brief(" ".join([f"{row['task']},", kind, *map(str, schedule.values())]))
         entry.old += settings_text(**{name: row[name] for name in _SHOWN})
         entry.old += ", one-off" * bool(row["one_off"]) + ", disabled" * (not row["enabled"])
-        if row["task"] == "celery.backend_cleanup":
-            raise LeftOut("Beat adds this itself. If your result backend needs it, register and schedule it.")
+        if row["task"] == CLEANUP and CLEANUP not in self.project.beat_schedule:
+            raise LeftOut("Beat adds this itself. No Celery result backend that needs it is in use.")
         if not schedule:
             raise ValueError("It has no schedule.")
         self._schedule(entry, row, kind, schedule)
@@ -124,6 +124,14 @@ class _Reader:
         function = registry.find(entry.function)
         if function is None or function.runs_on == CELERY:
             entry.options["routing"] = routing
+            if entry.function == f"{CELERY}:{name}":
+                entry.differences.append(
+                    "No function here has this name. It is sent by name, as beat sent it."
+                )
+            if self.project.is_hidden:
+                entry.differences.append(
+                    "A node needs the Celery app: import it in the project's __init__.py."
+                )
         else:
             dropped = f", so {', '.join(routing)} no longer applies" if routing else ""
             entry.differences.append(f"The function is not a Celery task and is not sent to Celery{dropped}.")

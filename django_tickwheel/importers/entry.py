@@ -55,6 +55,7 @@ class Entry:
 
     status: Status = Status.NEW
     reason: str = ""
+    listed_as: str = ""  # its function, as the settings would have to list it
     definition: Definition | None = None
     instants: list[datetime] = field(default_factory=list)
 

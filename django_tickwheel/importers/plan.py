@@ -7,9 +7,11 @@ from typing import Any
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.definition import Definition, changes_between, define, read_key
 from django_tickwheel.engine.editing.actor import acting_as
+from django_tickwheel.engine.editing.declarations import read_declarations
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.commands import PREFIX
+from django_tickwheel.functions.targets import CELERY
 from django_tickwheel.importers import apscheduler, celery_beat, django_q2
 from django_tickwheel.importers.entry import Entry, LeftOut, Source, Status, expect, translating
 from django_tickwheel.instants import SECOND, Micros, to_datetime, to_micros
@@ -19,6 +21,7 @@ from django_tickwheel.triggers import BrokenTrigger, Schedule, read_schedule
 
 READERS = {"celery-beat": celery_beat, "apscheduler": apscheduler, "django-q2": django_q2}
 
+_INSTANTS_COMPARED = 1000
 _CALL_COMMAND = "django.core.management.call_command"
 
 
@@ -27,6 +30,7 @@ class Plan:
         """`count` instants are listed for each. `again` brings back imported tasks that were removed."""
         self.name, self.notes = name, list[str](READERS[name].NOTES)
         self._now, self._count = to_micros(source.now), count
+        self._declared = [task.definition for task in read_declarations()[0].values()]
         self.entries: list[Entry] = list(READERS[name].read(source))
         for entry in self.entries:
             entry.key = prefix + entry.key
@@ -41,7 +45,7 @@ class Plan:
 
     @property
     def unregistered(self) -> list[str]:
-        return sorted({entry.function for entry in self.entries if entry.status is Status.UNREGISTERED})
+        return sorted({entry.listed_as for entry in self.entries if entry.status is Status.UNREGISTERED})
 
     def apply(self) -> None:
         """Store every new task, or none."""
@@ -69,10 +73,11 @@ class Plan:
         else:  # All but the arguments can be shown meanwhile.
             key = read_key(entry.key)
             definition = Definition(key, key, entry.function, [], {}, read_schedule(entry.options))
-            entry.set_aside(Status.UNREGISTERED, f"Register {entry.function} first.")
+            entry.set_aside(Status.UNREGISTERED, f"Register {entry.listed_as} first.")
         entry.key = definition.key
         try:
             self._look_ahead(entry, Schedule(definition.schedule, self._now))
+            self._compare_with_declared(entry, definition)
         except BrokenTrigger as error:
             raise ValueError(str(error)) from error
         entry.definition = definition
@@ -93,6 +98,27 @@ class Plan:
         while instant is not None and len(entry.instants) < self._count:
             entry.instants.append(to_datetime(instant, schedule.zone))
             instant = schedule.next_after(instant) if len(entry.instants) < self._count else None
+
+    def _compare_with_declared(self, entry: Entry, new: Definition) -> None:
+        """A schedule that has been rewritten as `@periodic` would otherwise run twice."""
+        for other in self._declared:
+            if (other.function, other.args, other.kwargs) != (new.function, new.args, new.kwargs):
+                continue
+            if self._rhythm(other) == self._rhythm(new):
+                raise LeftOut(f"@periodic declares it already, as {other.key}.")
+            entry.differences.append(
+                f"@periodic makes the same call at other times, as {other.key}. Both run."
+            )
+
+    def _rhythm(self, definition: Definition) -> object:
+        """Its next instants. For an interval, whose phase is a matter of chance, it is the step."""
+        if definition.schedule.trigger == "interval":
+            return definition.schedule.trigger_config
+        schedule = Schedule(definition.schedule, self._now)
+        instants = [schedule.first(self._now)]
+        while instants[-1] is not None and len(instants) < _INSTANTS_COMPARED:
+            instants.append(schedule.next_after(instants[-1]))
+        return instants
 
     def _compare_with_stored(self, again: bool) -> None:
         wanted = [entry for entry in self.entries if entry.definition]
@@ -116,12 +142,14 @@ def _spec(entry: Entry) -> dict[str, Any]:
 
 
 def _name_function(entry: Entry) -> None:
+    by_name = entry.function if entry.function.startswith(f"{CELERY}:") else ""
     entry.function = clean_path(entry.function)
     if not 0 < len(entry.function) <= 255:
         raise ValueError("The path of a function must have from 1 to 255 characters.")
     if entry.function == _CALL_COMMAND and not registry.find(_CALL_COMMAND) and entry.options["args"]:
         command, *entry.options["args"] = entry.options["args"]
         entry.function = PREFIX + expect(command, str)[:200]
+    entry.listed_as = by_name or entry.function
 
 
 def _first_owed(entry: Entry, schedule: Schedule) -> Micros | None:

@@ -4,8 +4,11 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from django.conf import settings
+
 from django_tickwheel.engine.definition import changes_between
 from django_tickwheel.functions.commands import PREFIX
+from django_tickwheel.functions.targets import CELERY
 from django_tickwheel.importers.entry import Entry, Status, brief
 from django_tickwheel.importers.plan import Plan
 
@@ -89,19 +92,25 @@ def _registrations(plan: Plan) -> dict[str, list[str]]:
 
 
 def _settings_lines(registrations: dict[str, list[str]]) -> Iterator[str]:
-    yield "# Put @register on these, or check the list and add it to your settings:"
+    """Pasted below the project's own setting, these keep all that it has."""
+    present = getattr(settings, "TICKWHEEL", {})
+    yield "# Check this list, and add it at the end of your settings. @register does the same for a function."
     yield "TICKWHEEL = {"
+    if present:
+        yield "    **TICKWHEEL,"
     for setting, names in registrations.items():
         yield f'    "{setting}": ['
+        if setting in present:
+            yield f'        *TICKWHEEL["{setting}"],'
         for name in names:
-            is_path = all(part.isidentifier() for part in name.split(".")) and (
-                "." in name or setting == "COMMANDS"
-            )
-            literal = f'"{name}"' if is_path and name.isprintable() else ascii(name)
-            yield (
-                f"        {literal},"
-                if is_path
-                else f"        # {literal} is not an import path: give its own."
-            )
+            if _can_be_listed(name, setting):
+                yield f"        {json.dumps(name, ensure_ascii=False)},"
+            else:
+                yield f"        # {name!a} is not an import path: give its own."
         yield "    ],"
     yield "}"
+
+
+def _can_be_listed(name: str, setting: str) -> bool:
+    is_path = all(part.isidentifier() for part in name.split(".")) and ("." in name or setting == "COMMANDS")
+    return name.isprintable() and (is_path or name.startswith(f"{CELERY}:"))

@@ -3,8 +3,10 @@
 from importlib import import_module
 
 import pytest
+from celery import Celery, _state
 
 from django_tickwheel import InvalidTask, Scheduler, register
+from django_tickwheel.functions.discovery import add_listed
 from tests.handoff.in_process import PACKAGE, PAST, celery_task, divide, gate
 from tests.shop.tasks import work
 from tests.support.waiting import wait_until
@@ -129,3 +131,22 @@ def test_bad_routing_is_refused(django_task, engine, routing, message):
     with pytest.raises(InvalidTask) as refusal:
         Scheduler("memory").add("a", task, args=[1], interval="1h", routing=routing)
     assert message in refusal.value.message_dict["routing"][0]
+
+
+def test_a_task_listed_by_name_is_sent_as_beat_would_send_it(node, tmp_path, monkeypatch):
+    app = celery_task(result_backend=f"file://{tmp_path}", task_routes={"billing.*": tmp_path.name}).app
+    monkeypatch.setattr(_state, "default_app", app)
+    add_listed(" Celery: billing.close_day")
+    node.add("a", "celery:billing.close_day", args=[7], kwargs={"dry": True}, at=PAST)
+    assert node.outcome("a").status == "sent"
+    with app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
+        message = queue.get(timeout=30)
+    assert (message.headers["task"], message.payload[:2]) == ("billing.close_day", [[7], {"dry": True}])
+    assert not message.headers["ignore_result"]
+
+
+def test_nothing_goes_to_celerys_default_broker_for_want_of_an_app(node, monkeypatch):
+    stand_in = Celery("default", set_as_current=False, fixups=[])
+    monkeypatch.setattr(stand_in, "connection_for_write", lambda: pytest.fail("It tried to connect."))
+    node.add("a", register(stand_in.task(divide, shared=False)), args=[1], at=PAST)
+    assert "does not load your Celery app" in node.outcome("a").reason

@@ -1,12 +1,15 @@
+import re
 from datetime import timedelta
 
 import pytest
 from celery import Celery, _state
 from celery.schedules import crontab
 
-from django_tickwheel import register
+from django_tickwheel import periodic, register
+from django_tickwheel.functions import decorators, registry
+from django_tickwheel.functions.discovery import add_listed
 from tests.importers import old_tables as old
-from tests.importers.helpers import REPORT, WORK, beat_task, entries, instants, only, trigger
+from tests.importers.helpers import REPORT, WORK, beat_task, entries, instants, only, run_import, trigger
 from tests.support.rig import NOON, after
 
 pytestmark = pytest.mark.usefixtures("rig")
@@ -125,3 +128,67 @@ def test_beat_schedule_is_read_too(app):
     assert (trigger(weekly), weekly["next"][0]) == (("cron", "0 9 * * mon,wed"), "2027-03-03T09:00:00+09:00")
     assert instants(often)[0] == after("2.5s")
     assert rounded["status"] == "untranslatable"
+
+
+def paste_advice(settings):
+    block = re.search(r"^TICKWHEEL = \{$.*?^\}$", run_import("celery-beat"), re.M | re.S)[0]
+    pasted = {"TICKWHEEL": getattr(settings, "TICKWHEEL", {})}
+    exec(block, pasted)
+    for entry in pasted["TICKWHEEL"]["FUNCTIONS"]:
+        add_listed(entry)
+    return pasted["TICKWHEEL"]
+
+
+@pytest.mark.parametrize("name", ["billing.jobs.close_day", "tests.shop.tasks.gone", 'close: "the day"'])
+def test_the_advice_for_another_services_task_works_and_keeps_the_settings(app, settings, name):
+    settings.TICKWHEEL = {"WORKERS": 3, "FUNCTIONS": [WORK]}
+    beat_task(task=name, args="[7]", queue="billing")
+    assert paste_advice(settings) == {"WORKERS": 3, "FUNCTIONS": [WORK, f"celery:{name}"]}
+    entry = only("celery-beat", "--apply")
+    assert (entry["status"], entry["new"]["args"], entry["new"]["routing"]["queue"]) == (
+        "stored",
+        [7],
+        "billing",
+    )
+    assert registry.resolve(entry["new"]["function"]).target.name == name
+    assert name not in app.tasks
+
+
+@pytest.mark.parametrize("finalized", [False, True])
+def test_entries_that_signals_and_included_modules_add_are_read(app, tmp_path, monkeypatch, finalized):
+    (tmp_path / f"included_{finalized}.py").write_text(
+        "from celery import current_app as app\n"
+        "@app.on_after_finalize.connect\n"
+        f"def add(sender, **_): sender.add_periodic_task(60, sender.signature({WORK!r}), name='finalized')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+    @app.on_after_configure.connect
+    def add(sender, **details):
+        sender.add_periodic_task(30, sender.signature(WORK), name="configured")
+
+    app.conf.include = [f"included_{finalized}"]
+    if finalized:
+        app.finalize()
+    assert [(each["key"], each["status"]) for each in entries("celery-beat")] == [
+        ("configured", "new"),
+        ("finalized", "new"),
+    ]
+
+
+def test_old_results_go_on_being_deleted(app, settings, tmp_path):
+    app.conf.result_backend = f"file://{tmp_path}"
+    paste_advice(settings)
+    entry = only("celery-beat", "--apply")
+    assert (entry["key"], entry["status"]) == ("celery.backend_cleanup", "stored")
+    assert trigger(entry) == ("cron", "0 4 * * *")
+
+
+def test_a_schedule_that_periodic_declares_is_not_imported_as_well(monkeypatch):
+    monkeypatch.setattr(decorators, "_declarations", {})
+    periodic(key="declared", cron="0 9 * * 1", timezone="UTC")(tidy)
+    for name, hour in (("same", "9"), ("later", "10")):
+        beat_task(name, f"{__name__}.tidy", crontab={"minute": "0", "hour": hour, "day_of_week": "mon"})
+    same, later = entries("celery-beat")
+    assert (same["status"], same["reason"]) == ("left_out", "@periodic declares it already, as declared.")
+    assert (later["status"], "Both run" in later["differences"][-1]) == ("new", True)

@@ -86,7 +86,7 @@ OLD_TABLES = ["django_celery_beat_periodictask", "django_apscheduler_djangojob",
 
 
 def real_python():
-    """django-celery-beat holds Django and cron-descriptor back, so the packages are installed apart."""
+    """django-celery-beat holds Django back, so the packages are installed apart."""
     driver = [
         name for scheme, name in DRIVERS.items() if os.environ.get("DATABASE_URL", "").startswith(scheme)
     ]
@@ -96,8 +96,8 @@ def real_python():
     if not installed:
         venv.create(folder, clear=True, symlinks=True)
     if wanted - installed:
-        pip = [sys.executable, "-m", "pip", "--quiet", "--python", python]
-        subprocess.run([*pip, "install", "--no-compile", *wanted], check=True)
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"]
+        subprocess.run([*install, "--python", python, *wanted], check=True)
         record.write_text("\n".join(wanted | installed))
     return python
 
