@@ -10,6 +10,8 @@ from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
+from django_tickwheel.executors.output_log import LoggedStream, OutputLog
+
 BACKLOG_BYTES = 8 << 20
 _FLUSH_SECONDS = 1.0
 
@@ -70,31 +72,47 @@ def _send(descriptor: int, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
 
 
-_streams: dict[int, NonBlockingStream] = {}
+_streams: list[NonBlockingStream] = []
+_output_log: OutputLog | None = None
+
+
+def log_plain_output() -> OutputLog:
+    """It takes effect when the streams are decoupled, in this process and in its forks."""
+    global _output_log
+    _output_log = OutputLog()
+    return _output_log
 
 
 def decouple_standard_streams() -> dict[int, NonBlockingStream]:
     """For the rest of the process. A pipe that nobody reads would otherwise block each `print`."""
+    consoles = {}
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         if (old := getattr(sys, name)) is None:  # The process was started with it closed.
             continue
         old.flush()
-        raw: Any = NonBlockingStream(descriptor)
-        _streams[descriptor] = raw
-        new = io.TextIOWrapper(raw, getattr(old, "encoding", None), "backslashreplace", line_buffering=True)
-        setattr(sys, name, new)
+        plain = new = _open(descriptor, old)
+        if _output_log and _output_log.take_over(descriptor, name, new):
+            plain = _open(descriptor, old)
+        consoles[descriptor] = plain.buffer
+        setattr(sys, name, LoggedStream(name, plain, new) if _output_log else new)
         for handler in _log_handlers():
             if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
                 handler.setStream(new)
     atexit.register(drain_standard_streams)
-    return _streams
+    return consoles
+
+
+def _open(descriptor: int, old: object) -> Any:
+    raw: Any = NonBlockingStream(descriptor)
+    _streams.append(raw)
+    return io.TextIOWrapper(raw, getattr(old, "encoding", None), "backslashreplace", line_buffering=True)
 
 
 def drain_standard_streams() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(ValueError):  # It has been closed.
             stream.flush()
-    for raw in _streams.values():
+    for raw in _streams:
         raw.drain()
 
 

@@ -1,6 +1,9 @@
 """`runscheduler --reload`: a parent that replaces its node when code changes.
 
 Django's own reloader exits without draining, and dies with a child that cannot be imported.
+
+The parent holds a lock on a file for as long as it wants the node. A process id or a signal would not do: on
+Windows a virtual environment's python.exe is a launcher that stands between the two, and no signal drains.
 """
 
 import os
@@ -11,20 +14,27 @@ import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from django.apps import apps
+from django.core.files import locks
 from django.utils import autoreload
 
-_PARENT = "TICKWHEEL_RELOADER_PID"
+_LOCK = "TICKWHEEL_RELOADER_LOCK"
 _POLL_SECONDS = 0.5
 
 
 def is_supervised() -> bool:
-    return _PARENT in os.environ
+    return _LOCK in os.environ
 
 
-def is_orphaned() -> bool:
-    return is_supervised() and os.environ[_PARENT] != str(os.getppid())
+def is_dismissed() -> bool:
+    """Whether the parent has let go of this node, or has died."""
+    try:
+        with open(os.environ[_LOCK], "rb") as file:
+            return locks.lock(file, locks.LOCK_SH | locks.LOCK_NB)
+    except FileNotFoundError:
+        return True
 
 
 class Supervisor:
@@ -38,19 +48,19 @@ class Supervisor:
             signal.signal(number, self._pass_on)
         while not self._stopping:
             files = _modification_times()
-            environment = os.environ | {_PARENT: str(os.getpid())}
-            self._node = node = subprocess.Popen(autoreload.get_child_arguments(), env=environment)
-            if self._stopping:  # the signal came while it was being started
-                node.terminate()
-            elif changed := self._wait_for_change(node, files):
-                self._say(f"{changed} changed: reloading.")
-                node.terminate()
-            node.wait()
+            with TemporaryDirectory(prefix="tickwheel-", ignore_cleanup_errors=True) as folder:
+                with open(Path(folder, "lock"), "wb") as file:
+                    locks.lock(file, locks.LOCK_EX)
+                    environment = os.environ | {_LOCK: file.name}
+                    self._node = node = subprocess.Popen(autoreload.get_child_arguments(), env=environment)
+                    if changed := self._wait_for_change(node, files):
+                        self._say(f"{changed} changed: reloading.")
+                node.wait()
 
     def _pass_on(self, *_: object) -> None:
-        self._stopping = True
-        if self._node:
+        if self._stopping and self._node:
             self._node.terminate()
+        self._stopping = True
 
     def _wait_for_change(self, node: "subprocess.Popen[bytes]", before: dict[Path, float]) -> Path | None:
         running = True

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -85,3 +86,65 @@ def test_reload_drains_survives_a_typo_and_counts_ctrl_c_once(site):
     finally:
         site.write("shop/tasks.py", original)
     assert site.sql("SELECT status FROM tickwheel_taskrun") == [("succeeded",)] * 2
+
+
+def test_reload_runs_and_stops_behind_a_launcher(site):
+    """In a virtual environment on Windows, python.exe starts the real interpreter as its child."""
+    site.write("launcher", f'#!/bin/sh\n"{site.executable}" "$@"\nexit $?\n')
+    (site.root / "launcher").chmod(0o755)
+    launched = f"import sys; sys.executable = {str(site.root / 'launcher')!r}"
+    env = {"MORE_SETTINGS": launched, "CHATTY": "launched.log"}
+    parent = site.start_node("--reload", "--storage", "memory", env=env)
+    wait_until(lambda: len(site.lines("launched.log")) >= 50, 30, explain=lambda: parent.output()[-500:])
+    assert "Stopp" not in parent.output()
+    parent.kill()
+    parent.wait_for("Stopped.")
+
+
+JSON_SITE = """
+import json, logging, subprocess, sys, warnings
+from django.core import checks
+from django_tickwheel import periodic
+
+class Json(logging.Formatter):
+    def format(self, record):
+        return json.dumps({"text": record.getMessage(), **getattr(record, "tickwheel", {})}, default=str)
+
+checks.register(lambda **options: [checks.Warning("Mind the gap")], "tickwheel")
+
+@periodic(key="shared", at="2020-01-01", args=["shared"])
+@periodic(key="isolated", at="2020-01-01", args=["isolated"], isolated=True)
+def noisy(name):
+    print("printed", name)
+    sys.stderr.buffer.write(f"bytes {name}\\n".encode())
+    print(json.dumps({"text": f"ready-made {name}"}))
+    warnings.warn(f"warned {name}")
+    subprocess.run(["echo", "program", name])
+    logging.getLogger("shop").warning("logged %s", name)
+    raise ValueError(name)
+"""
+JSON_LOGGING = """
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "noisy.Json"}},
+    "handlers": {"out": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["out"], "level": "WARNING"},
+}
+"""
+
+
+def test_quiet_writes_only_what_logging_formats(site):
+    site.write("noisy.py", JSON_SITE)
+    node = site.start_node("-v", "0", env={"MORE_SETTINGS": JSON_LOGGING})
+    for name in ("shared", "isolated"):
+        node.wait_for(f"Task {name} failed")
+        node.wait_for(f"program {name}")
+    assert node.stop() == 0
+    records = [json.loads(line) for line in node.output().splitlines()]
+    assert any("Mind the gap" in record["text"] for record in records)
+    for run_id, name, output in site.sql("SELECT id, task_key, output FROM tickwheel_taskrun"):
+        for kind in ("printed", "bytes", "ready-made", "warned", "program", "logged"):
+            (record,) = [each for each in records if f"{kind} {name}" in each["text"]]
+            if kind in ("printed", "bytes"):
+                assert (record["key"], record["run_id"], output.count(record["text"])) == (name, run_id, 1)

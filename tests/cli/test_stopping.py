@@ -1,4 +1,5 @@
 import signal
+from textwrap import dedent
 
 import pytest
 
@@ -66,3 +67,29 @@ def test_a_hung_dispatch_loop_does_not_outlast_the_grace(site):
     node.wait_for("Workers:")
     assert node.stop() == 1
     assert "did not stop cleanly" in node.output()
+
+
+@pytest.mark.parametrize("moment", ["pause()", "checks.register(pause, 'tickwheel')"])
+def test_a_node_that_is_stopped_while_it_starts_takes_no_work(site, moment):
+    """It must have a handler by then: process 1 of a container gets no signal without one."""
+    module = """
+        from django.core import checks
+        from django_tickwheel import periodic
+        from shop.tasks import hold
+
+        def pause(**options):
+            hold("starting")
+            return []
+
+        @periodic(at="2020-01-01")
+        def due(): ...
+    """
+    for marker in site.root.glob("starting.*"):
+        marker.unlink()
+    site.write("slow_app/tasks.py", dedent(module) + moment)
+    node = site.start_node(env={"MORE_SETTINGS": "INSTALLED_APPS += ['slow_app']"})
+    wait_until((site.root / "starting.began").exists, 30, explain=node.output)
+    node.send_signal(signal.SIGTERM)
+    site.write("starting.go", "")
+    assert node.wait() == 0
+    assert (outcomes(site), site.sql("SELECT COUNT(*) FROM tickwheel_node")) == ([], [(0,)])

@@ -15,8 +15,7 @@ from django.db import connections
 from django_tickwheel import scheduler
 from django_tickwheel.conf import READERS, read_settings
 from django_tickwheel.engine.queues import choose_queues
-from django_tickwheel.executors import forks
-from django_tickwheel.executors.console import decouple_standard_streams, drain_standard_streams
+from django_tickwheel.executors import console, forks, output_log
 from django_tickwheel.instants import SECOND, to_timedelta
 from django_tickwheel.live_node import LiveNode, wait_for_locks
 from django_tickwheel.management import reloading
@@ -59,23 +58,29 @@ class Command(BaseCommand):
 
     def execute(self, *args: Any, **options: Any) -> None:
         self._verbose = options["verbosity"] > 0
+        # A project that has set up no logging keeps its plain lines.
+        self._only_logs = not self._verbose and self._owns_process and output_log.logger.hasHandlers()
+        log = console.log_plain_output() if self._only_logs else None
         if template:
             template.serve_if_asked()
         if options["reload"] and not reloading.is_supervised():
             reloading.Supervisor(self._say).run()
             return
         self._node: LiveNode | None = None
-        self._signals = 0
+        self._signals, self._reloads = 0, options["reload"]
         with suppress(ValueError):  # Under call_command() this may be a thread that cannot have handlers.
             forks.handle_signal(signal.SIGTERM, self._on_signal)
             # A terminal sends Ctrl-C to the reloader as well, which passes it on.
             forks.handle_signal(signal.SIGINT, (lambda *_: None) if options["reload"] else self._on_signal)
+        if log:
+            log.open_pipes()
+            self.stderr = OutputWrapper(output_log.Complaints())  # type: ignore[arg-type]
         # This comes before anything that starts a thread.
         self._template = template.Template() if template else None
         if self._template:
             self._template.fork_now(repeat_command=self._owns_process)
         if self._owns_process:
-            decouple_standard_streams()
+            console.decouple_standard_streams()
             self.stdout = OutputWrapper(sys.stdout)
         try:
             with plain_failures():
@@ -85,16 +90,18 @@ class Command(BaseCommand):
                 self._template.close()
 
     def handle(self, *args: Any, **options: Any) -> None:
-        node = self._start(options)
+        if (node := self._start(options)) is None:
+            return self._say("Stopped.")
         while not node.stopped.wait(0.5):
-            if options["reload"] and reloading.is_orphaned():
-                node.stop()
+            if not self._signals and self._is_dismissed():
+                self._signals = 1
+                self._drain(node)
         self._exit_within(_LINGER_SECONDS, 0 if node.asked_to_stop else Exit.NO)
         if not node.asked_to_stop:
             raise CommandError("The scheduler stopped on an error.")
         self._say("Stopped.")
 
-    def _start(self, options: dict[str, Any]) -> LiveNode:
+    def _start(self, options: dict[str, Any]) -> LiveNode | None:
         try:
             queues = choose_queues(_names(options["queues"]), _names(options["exclude_queues"]) or ())
         except ValueError as error:
@@ -110,8 +117,11 @@ class Command(BaseCommand):
                 wait_for_locks(storage, require_migrations, lambda: self._signals > 0)
                 where = f"in {connection.display_name} ({write_alias()!r})"
             connections.close_all()  # Whatever start-up code opened would idle for ever.
-        scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
+        if not self._only_logs:
+            scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
         gc.freeze()  # What start-up has built stays, so no collection needs to pause a run to look at it.
+        if self._signals or self._is_dismissed():
+            return None
         scheduler.start_node(self._template, queues)
         node = scheduler.live_node
         assert node is not None
@@ -134,7 +144,7 @@ class Command(BaseCommand):
         return node
 
     def _on_signal(self, *_: object) -> None:
-        self._signals += 1
+        self._signals = (self._signals or self._is_dismissed()) + 1
         if self._node is None:
             if scheduler.live_node:  # It may be waiting for a lock.
                 scheduler.live_node.stop()
@@ -146,6 +156,10 @@ class Command(BaseCommand):
             self._node.stop(now=True)
             self._say("Stopping now. Runs under way are recorded as lost.")
             self._exit_within(_SIGN_OFF_SECONDS, Exit.NO)
+
+    def _is_dismissed(self) -> bool:
+        """Under `--reload` this counts as the first signal."""
+        return bool(self._reloads) and reloading.is_dismissed()
 
     def _drain(self, node: LiveNode) -> None:
         node.stop()
@@ -161,8 +175,9 @@ class Command(BaseCommand):
 
         def end_process() -> None:
             if status:
-                print("The node did not stop cleanly. Others will find it silent.", file=sys.stderr)
-            drain_standard_streams()
+                complaints = self.stderr if self._only_logs else sys.stderr
+                complaints.write("The node did not stop cleanly. Others will find it silent.\n")
+            console.drain_standard_streams()
             os._exit(status)
 
         if self._owns_process:
