@@ -5,6 +5,10 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.conf import read_settings
 from django_tickwheel.functions import discover
+from django_tickwheel.management import early_stop
+
+# Django imports this module before any app's models or tasks, which take most of its start-up.
+early_stop.listen()
 
 
 class TickwheelConfig(AppConfig):
