@@ -1,6 +1,7 @@
 """The `TICKWHEEL` setting, validated."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
@@ -10,13 +11,12 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.utils.module_loading import import_string
 
 from django_tickwheel import values
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 DAY: Micros = 24 * 60 * MINUTE
-
-_BACKEND = "django_tickwheel.backend.Backend"
 
 
 class QueueRules(NamedTuple):
@@ -84,11 +84,13 @@ def _queue_rules(rules: Any) -> QueueRules:
 
 
 def _implicit_queues() -> dict[str, QueueRules]:
-    """The default queue, and those that are listed for the django.tasks backend."""
-    backends = [each for each in getattr(settings, "TASKS", {}).values() if each.get("BACKEND") == _BACKEND]
-    return dict.fromkeys(
-        ["default", *(name for each in backends for name in each.get("QUEUES", ()))], QueueRules()
-    )
+    """The default queue, and those that are listed for our django.tasks backend or a subclass."""
+    names = ["default"]
+    for params in getattr(settings, "TASKS", {}).values():
+        with suppress(ImportError, KeyError):  # django.tasks reports these.
+            if params["QUEUES"] and getattr(import_string(params["BACKEND"]), "runs_in_tickwheel", False):
+                names += params["QUEUES"]
+    return dict.fromkeys(names, QueueRules())
 
 
 _retention = values.optional(values.span(SECOND))
