@@ -91,7 +91,8 @@ def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
 def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     """The run, and its task under lock."""
     text = str(typed_id).strip()
-    run_id = int(text) if re.fullmatch(r"[0-9]{1,18}", text) else 0
+    # The id of a django.tasks result is a run's, followed by a signature.
+    run_id = int(match[1]) if (match := re.fullmatch(r"([0-9]{1,18})(-[0-9a-f]{24})?", text)) else 0
     store = edit.storage.runs
     # A first attempt may have been pruned while a later one waits.
     if (run := store.find([run_id]).get(run_id) or next(reversed(store.attempts(run_id)), None)) is None:
