@@ -1,7 +1,6 @@
 """The class that `TASKS` names. Enqueueing a task adds a job."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,6 +11,7 @@ from django.core.checks import CheckMessage, Error
 from django.core.exceptions import ImproperlyConfigured
 
 from django_tickwheel.api import scheduler
+from django_tickwheel.backend.ids import run_id_in
 from django_tickwheel.backend.packages import Package, package_of_backend, package_of_task, usual_package
 from django_tickwheel.backend.results import TaskJob, read_attempts, result_of, stored_arguments
 from django_tickwheel.conf import get_config
@@ -71,8 +71,7 @@ class Backend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> Any:
-        text = str(result_id).strip()
-        attempts = read_attempts(int(text)) if re.fullmatch(r"[0-9]{1,18}", text) else []
+        attempts = read_attempts(run_id) if (run_id := run_id_in(result_id)) else []
         function = registry.find_stored(attempts[0].group.function) if attempts else None
         if not isinstance(function, TaskFunction):
             raise self._package.does_not_exist(result_id)

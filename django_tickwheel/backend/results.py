@@ -1,4 +1,4 @@
-"""A `TaskResult` is made from the rows of all attempts. Its id is that of the first."""
+"""A `TaskResult` is made from the rows of all attempts. Its id is made from that of the first."""
 
 import json
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from typing import Any
 
 from django_tickwheel.api import scheduler
 from django_tickwheel.backend.errors import exception_class_path
+from django_tickwheel.backend.ids import result_id
 from django_tickwheel.backend.packages import package_of_task
 from django_tickwheel.engine.jobs import Job
 from django_tickwheel.engine.run import DEFERRED, JOB, QUEUED, RUNNING, SUCCEEDED, Run
@@ -61,7 +62,7 @@ def result_of(function: TaskFunction, attempts: Sequence[Run], arguments: str, t
     args, kwargs = json.loads(arguments)
     result = base.TaskResult(
         task=task or _task_as_enqueued(function, first, enqueued_at),
-        id=str(first.first_attempt_id or first.id),
+        id=result_id(first.first_attempt_id or first.id),
         status=base.TaskResultStatus(status),
         enqueued_at=moment(enqueued_at),
         started_at=moment(started[0].started_at) if started else None,

@@ -7,6 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_tickwheel import InvalidTask, scheduler
+from django_tickwheel.backend import Backend, result_id
+from django_tickwheel.conf import get_config
 from django_tickwheel.models import TaskRun
 from tests.backend.conftest import BACKEND
 
@@ -125,8 +127,8 @@ def test_a_periodic_task_runs_here_with_its_own_queue_and_priority(depot, simula
     )
     with simulate() as simulation:
         (run,) = simulation.advance("1h")
-        assert (run.queue, run.priority, run.result) == ("mail", 9, [str(run.id), 1, 4])
-        result = module.digest.get_result(run.id)
+        assert (run.queue, run.priority, run.result) == ("mail", 9, [result_id(run.id), 1, 4])
+        result = module.digest.get_result(result_id(run.id))
         assert (result.args, result.return_value) == ([4], run.result)
         assert scheduler.stats().queued == 0
         with pytest.raises(InvalidTask, match="integer"):
@@ -156,3 +158,15 @@ def test_using_another_backend(depot, jobs, simulate):
         assert len(runs.of(module.where)) == 1
         stored = depot.backend.get_result(retried.id)
         assert (stored.backend, stored.status, stored.attempts) == ("second", "SUCCESSFUL", 2)
+
+
+class Subclass(Backend):
+    pass
+
+
+def test_the_queues_of_a_subclass_count_as_declared(depot, settings):
+    settings.TASKS = {
+        "default": {"BACKEND": f"{__name__}.Subclass", "QUEUES": ["default", "mail"]},
+        "other": {"BACKEND": f"{depot.package}.backends.dummy.DummyBackend", "QUEUES": ["theirs"]},
+    }
+    assert (list(get_config().queues), depot.backend.check()) == (["default", "mail"], [])

@@ -77,10 +77,8 @@ def test_a_task_that_no_node_could_find_is_refused(depot):
 @pytest.mark.django_db
 def test_the_admin_shows_the_run_but_does_not_offer_the_task(jobs, admin_client):
     result = jobs.echo.enqueue(1)
-    assert (
-        "depot.jobs.echo"
-        in admin_client.get(f"/admin/tickwheel/taskrun/{result.id}/change/", follow=True).text
-    )
+    page = f"/admin/tickwheel/taskrun/{result.id.partition('-')[0]}/change/"
+    assert "depot.jobs.echo" in admin_client.get(page, follow=True).text
     add = "/admin/tickwheel/periodictask/add/"
     assert "depot.jobs.echo" not in admin_client.get(add).text
     response = admin_client.post(add, {"key": "k", "function": "depot.jobs.echo"})

@@ -1,12 +1,13 @@
 import json
 import traceback
 from datetime import date
+from importlib import import_module
 
 import pytest
 from django.utils import timezone
 
 from django_tickwheel import GiveUp, RetryLater, register, scheduler
-from django_tickwheel.backend import Backend, RunCancelled, UnstorableResult
+from django_tickwheel.backend import Backend, RunCancelled, UnstorableResult, result_id
 from django_tickwheel.models import TaskRun
 
 
@@ -32,7 +33,7 @@ def test_a_result_follows_its_attempts(depot, jobs, simulate):
         assert (error.exception_class, error.traceback.splitlines()[-1]) == (KeyError, "KeyError: 'first'")
         assert jobs.calls == [(1, result.id, 0), (2, result.id, 1), (3, result.id, 1)]
         with pytest.raises(depot.exceptions.TaskResultDoesNotExist):
-            depot.backend.get_result(last.id)
+            depot.backend.get_result(result_id(last.id))
 
 
 def chained():
@@ -95,7 +96,7 @@ def test_a_cancelled_task_has_failed(jobs, simulate):
 def test_ids_that_are_not_this_tasks(depot, jobs, simulate):
     with simulate():
         job = scheduler.enqueue(register(plain))
-        for unknown in ("", "abc", "-1", "9" * 30, "987654", job.id):
+        for unknown in ("", "abc", "-1", "9" * 30, result_id(987654), result_id(job.id)):
             with pytest.raises(depot.exceptions.TaskResultDoesNotExist):
                 depot.backend.get_result(unknown)
         with pytest.raises(depot.exceptions.TaskResultMismatch):
@@ -110,7 +111,7 @@ def test_a_result_outlives_its_first_attempt_and_its_queue(depot, jobs, simulate
     with simulate() as simulation:
         result = jobs.flaky.using(queue_name="mail").enqueue(note="kept")
         simulation.advance()
-    TaskRun.objects.filter(id=result.id).delete()
+    TaskRun.objects.filter(id=result.id.partition("-")[0]).delete()
     depot.configure(QUEUES=["default"])
     stored = jobs.flaky.get_result(result.id)
     assert (stored.id, stored.return_value, stored.attempts) == (result.id, "kept", 2)
@@ -145,3 +146,14 @@ def test_signals(depot, jobs, simulate):
         ("finished", "SUCCESSFUL", 1),
     ]
     assert {each[3:] for each in seen} == {(Backend, result.id)}
+
+
+@pytest.mark.django_db
+def test_one_id_does_not_lead_to_another(depot, jobs, settings):
+    mine, theirs = jobs.echo.enqueue().id, jobs.echo.enqueue().id
+    number, signature = theirs.partition("-")[0], mine.partition("-")[2]
+    for guess in (number, int(number), f"{number}-{signature}"):
+        with pytest.raises(import_module(f"{depot.package}.exceptions").TaskResultDoesNotExist):
+            depot.backend.get_result(guess)
+    settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS = "rotated", [settings.SECRET_KEY]
+    assert depot.backend.get_result(f" {mine.upper()} ").status == "READY"
