@@ -3,11 +3,16 @@
 #   make demo  PORT=8001
 #   make test  ARGS='-m "not slow"'  DATABASE_URL=postgres://...  TEST_VARIANT=naive
 #   make test  VENV=.venv-mysql  WITH='mysqlclient Django==5.2.*'
+#   make test  VENV=.venv-lowest  LOWEST=1
 #   make bench ARGS='burst --quick'
 
 PYTHON ?= python3
 VENV ?= .venv-dev
 PORT ?= 8000
+
+UV_OPTIONS = --quiet --system-certs --python $(VENV)
+# With LOWEST, what users install is held at its floor. The tools that test it are not.
+FLOORS = --resolution lowest-direct --no-deps $(addprefix --extra=,postgres celery tasks holidays prometheus demo)
 
 .PHONY: demo test lint bench venv
 
@@ -36,5 +41,8 @@ venv: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet uv
-	$(VENV)/bin/uv pip install --quiet --system-certs --python $(VENV) --editable '.[test,lint]' $(foreach package,$(WITH),'$(package)')
+	$(if $(LOWEST),$(VENV)/bin/uv pip compile $(UV_OPTIONS) $(FLOORS) pyproject.toml > $(VENV)/floors.txt)
+	$(VENV)/bin/uv pip install $(UV_OPTIONS) $(if $(LOWEST),--constraints $(VENV)/floors.txt) \
+		--editable '.[test,lint]' $(foreach package,$(WITH),'$(package)')
+	$(if $(WITHOUT),$(VENV)/bin/uv pip uninstall $(UV_OPTIONS) $(WITHOUT))
 	@touch $@
