@@ -5,7 +5,7 @@ kombu's `confirm_publish` would wait for the broker's disk after every message. 
 
 from typing import Any
 
-from kombu import Producer
+from kombu.messaging import Producer
 
 from django_tickwheel.executors.handoff.remote import NotSent, in_doubt
 
