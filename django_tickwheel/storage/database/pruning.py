@@ -29,19 +29,19 @@ def prune(storage: Storage, alias: str, now: Micros, since: Micros | None) -> It
             yield from _prune_runs(storage, alias, status, since or 0, now - config.keep_runs)
     if since is not None:
         return
-    rows: QuerySet[Any]
-    for kind, rows, kept in (
-        ("audit entries", AuditEntry.objects.all(), config.keep_audit),
-        ("alerts", Alert.objects.filter(unsent=False), config.keep_runs),
-        ("sent forms", Submission.objects.all(), DAY),
-    ):
-        if kept is not None:
-            old = rows.using(alias).filter(created_at__lt=to_datetime(now - kept))
-            while ids := list(old.order_by("created_at").values_list("pk", flat=True)[: _BATCH // 2]):
-                yield kind, old.filter(pk__in=ids).delete()[0]
+    yield from _prune_old("audit entries", AuditEntry.objects.using(alias), now, config.keep_audit)
+    yield from _prune_old("alerts", Alert.objects.using(alias).filter(unsent=False), now, config.keep_runs)
+    yield from _prune_old("sent forms", Submission.objects.using(alias), now, DAY)
     yield from _prune_nodes(storage, alias, to_datetime(now - DAY))
     if config.keep_finished is not None:
         yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
+
+
+def _prune_old(kind: str, rows: QuerySet[Any], now: Micros, kept: Micros | None) -> Iterator[tuple[str, int]]:
+    if kept is not None:
+        old = rows.filter(created_at__lt=to_datetime(now - kept))
+        while ids := list(old.order_by("created_at").values_list("pk", flat=True)[: _BATCH // 2]):
+            yield kind, old.filter(pk__in=ids).delete()[0]
 
 
 def _prune_runs(
