@@ -1,5 +1,6 @@
 """The unit of work: one attempt at one instant, and the states that it goes through."""
 
+import re
 from enum import IntEnum
 from typing import Final, NamedTuple, Self
 
@@ -42,6 +43,9 @@ BACKFILL: Final = "backfill"
 JOB: Final = "job"
 
 DEFAULT_QUEUE: Final = "default"
+
+_CHAINED = re.compile(r"\n\n(?:During handling of the above|The above exception was the direct) .*:\n\n")
+_FRAMES = re.compile(r".*Traceback \(most recent call last\):\n(?: .*\n)*|(?: .*\n)*")
 
 
 class RunGroup(NamedTuple):
@@ -197,4 +201,12 @@ class Run:
 
 def summarize(reason: str, error: str) -> str:
     """Why a run ended as it did, in one line."""
-    return (reason or error.rstrip().rpartition("\n")[2])[:300]
+    return (reason or _type_and_message(error))[:300]
+
+
+def _type_and_message(traceback: str) -> str:
+    """They follow the last exception's frames, and may take many lines."""
+    last = _CHAINED.split(traceback)[-1]
+    if last.startswith("  + Exception Group"):
+        last = last.partition("\n  +-+")[0].replace("\n  | ", "\n")
+    return " ".join(_FRAMES.sub("", last, count=1)[:2000].split())
