@@ -181,6 +181,11 @@ class Scheduler:
         zone = triggers.parse_zone(task.definition.schedule.timezone)
         return Backfill([to_datetime(instant, zone) for instant in instants], left_out)
 
+    def cancel_backfill(self, key: str) -> int:
+        """Cancel all of the task's backfilled runs that are still queued, and say how many there were."""
+        with self._editing() as edit:
+            return run_edits.cancel_backfill(edit, edit.lock(key))
+
     # Looking
 
     def get(self, key: str) -> TaskSnapshot:

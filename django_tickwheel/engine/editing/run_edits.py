@@ -88,6 +88,16 @@ def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
         edit.audit("backfilled", task.key, {"instants": [None, len(instants)], "range": [None, span]})
 
 
+def cancel_backfill(edit: Edit, task: Task) -> int:
+    waiting = [run for runs in edit.all_runs_of([task]) for run in runs.queued if run.origin == BACKFILL]
+    for run in waiting:
+        edit.runs.save(run.close(CANCELLED, "Cancelled with the rest of its backfill.", edit.now))
+    if waiting:
+        edit.save(task)  # This lines up the runs that are left.
+        edit.audit("cancelled", task.key, {"instants": [len(waiting), None]})
+    return len(waiting)
+
+
 def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     """The run, and its task under lock."""
     text = str(typed_id).strip()
