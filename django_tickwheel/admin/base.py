@@ -1,22 +1,25 @@
 """What all Tickwheel pages share: the write database, the audit log's actor, permissions and refusals."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils import timezone
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
 
+from django_tickwheel.admin import refreshing, sessions
+from django_tickwheel.admin.submissions import act_once
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
@@ -67,6 +70,7 @@ class TickwheelAdmin(ModelAdmin):
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
+    preview_routes = ("draft",)  # A POST to these changes nothing.
 
     class Media:
         css = {
@@ -89,14 +93,22 @@ class TickwheelAdmin(ModelAdmin):
             for name, model in _SECTIONS.items()
         } | {"operate": self.has_operate_permission(request, obj)}
 
+    def action_checkbox(self, obj: Any) -> str:
+        """After Back, a browser would restore ticks by their places, where other rows may now be."""
+        label = _("Select %(row)s for an action") % {"row": obj}
+        attrs = {"class": "action-select", "aria-label": label, "autocomplete": "off"}
+        return forms.CheckboxInput(attrs, lambda value: False).render(ACTION_CHECKBOX_NAME, str(obj.pk))
+
     # URLs
 
     def own_urls(self) -> list[URLPattern]:
         return []
 
     def route(self, pattern: str, name: str, view: View, *methods: str) -> URLPattern:
-        view = self.admin_site.admin_view(require_http_methods(methods or ("GET", "HEAD"))(view))
-        return path(pattern, view, name=f"tickwheel_{self.opts.model_name}_{name}")
+        allowed = require_http_methods(methods or ("GET", "HEAD"))(view)
+        guarded: Any = self.admin_site.admin_view(allowed)
+        guarded.is_button = methods == ("POST",)
+        return path(pattern, guarded, name=f"tickwheel_{self.opts.model_name}_{name}")
 
     def url(self, name: str, *args: Any) -> str:
         name = f"admin:tickwheel_{self.opts.model_name}_{name}"
@@ -104,25 +116,54 @@ class TickwheelAdmin(ModelAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         patterns = self.own_urls() + super().get_urls()
+        previews = [f"tickwheel_{self.opts.model_name}_{name}" for name in self.preview_routes]
         for pattern in patterns:
-            pattern.callback = self._guarded(pattern.callback)
+            acting = self._acting(pattern.callback, once=pattern.name not in previews)
+            pattern.callback = self._logged_in(acting)
         return patterns
 
-    def _guarded(self, view: Callable[..., Any]) -> View:
+    def _logged_in(self, view: View) -> View:
+        """The CSRF check comes after this one, as the token may have expired along with the session."""
+        checked, is_button = csrf_protect(view), getattr(view, "is_button", False)
+
+        @csrf_exempt
         @wraps(view)
-        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        def logged_in(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            respond, listing = partial(checked, request, *args, **kwargs), self.url("changelist")
+            page = request.get_full_path()
+            if is_button:
+                page = f"{listing}{kwargs['pk']}/" if "pk" in kwargs else listing
+            if not self.admin_site.has_permission(request):
+                if request.method != "POST":
+                    return respond()
+                login_url = reverse("admin:login", current_app=self.admin_site.name)
+                page = sessions.on_this_site(request.POST.get("next"), page)
+                return sessions.log_in_and_return(page, login_url, by_way_of=listing)
+            if request.method == "GET" and sessions.RETURN_TO in request.GET:
+                page = sessions.on_this_site(request.GET[sessions.RETURN_TO], listing)
+                return sessions.say_not_done(request, page)
+            if request.method == "GET" and is_button:  # A project's own middleware has had the user log in.
+                return sessions.say_not_done(request, page)
+            return refreshing.refresh(request, respond) if refreshing.is_refresh(request) else respond()
+
+        return logged_in
+
+    def _acting(self, view: Callable[..., Any], *, once: bool) -> View:
+        @wraps(view)
+        def acting(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
             if get_config().storage == "memory":
                 return self.admin_site.admin_view(self._memory_view)(request)
+            respond = partial(view, request, *args, **kwargs)
             try:
                 with acting_as(request.user.get_username(), source="admin"):
-                    return view(request, *args, **kwargs)
+                    return act_once(request, respond) if once and request.method == "POST" else respond()
             except (InvalidTask, TaskNotFound, RunNotFound) as error:
                 if request.method != "POST":
                     raise Http404(str(error)) from error
                 self.message_user(request, " ".join(getattr(error, "messages", [str(error)])), messages.ERROR)
                 return self.go_back(request)
 
-        return guarded
+        return acting
 
     # Views
 
@@ -150,7 +191,7 @@ class TickwheelAdmin(ModelAdmin):
 
     def find(self, request: HttpRequest, pk: object) -> Any:
         if (found := self.get_object(request, str(pk))) is None:
-            raise Http404(_("It does not exist. Perhaps it was deleted."))
+            raise TaskNotFound(_("It does not exist. Perhaps it was deleted."))
         return found
 
     def page(self, request: HttpRequest, template: str, title: Any, **context: Any) -> TemplateResponse:
@@ -163,9 +204,9 @@ class TickwheelAdmin(ModelAdmin):
 
     def go_back(self, request: HttpRequest) -> HttpResponse:
         """To the page whose button was pressed."""
-        target = request.POST.get("next", "")
-        safe = target.startswith("/") and url_has_allowed_host_and_scheme(target, None)
-        return HttpResponseRedirect(target if safe else self.url("changelist"))
+        listing = self.url("changelist")
+        otherwise = request.get_full_path() if request.path == listing else listing
+        return HttpResponseRedirect(sessions.on_this_site(request.POST.get("next"), otherwise))
 
 
 class RecordAdmin(TickwheelAdmin):

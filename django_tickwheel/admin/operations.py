@@ -1,29 +1,38 @@
-"""Pausing, resuming, running, backfilling and deleting tasks, one at a time and in bulk."""
+"""Pausing, resuming, running and backfilling tasks, one at a time and in bulk."""
 
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
+from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.backfill import BackfillForm
-from django_tickwheel.admin.base import TickwheelAdmin, require
-from django_tickwheel.admin.queries import first_and_count
+from django_tickwheel.admin.base import require
+from django_tickwheel.admin.deletion import TaskDeletion
+from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.selections import in_batches, permitted_ids
 from django_tickwheel.admin.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.task import ACTIVE, PAUSED, RETIRED
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.models import PeriodicTask
 
 MOST_RUN_AT_ONCE = 1000
+_STATES = {
+    ACTIVE: _("“%(task)s” is active."),
+    PAUSED: _("“%(task)s” is paused."),
+    FINISHED: _("“%(task)s” is finished."),
+    RETIRED: _("“%(task)s” is retired."),
+}
 
 
-class TaskOperations(TickwheelAdmin):
+class TaskOperations(TaskDeletion):
     actions = ["pause_selected", "resume_selected", "run_selected", "delete_selected"]
 
     def own_urls(self) -> list[URLPattern]:
@@ -32,7 +41,12 @@ class TaskOperations(TickwheelAdmin):
             self.route("<int:pk>/resume/", "resume", self.resume_view, "POST"),
             self.route("<int:pk>/run/", "run", self.run_view, "POST"),
             self.route("<int:pk>/backfill/", "backfill", self.backfill_view, "GET", "HEAD", "POST"),
+            self.route("<int:pk>/cancel-backfill/", "cancel_backfill", self.cancel_backfill_view, "POST"),
         ]
+
+    def history_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        require(self.abilities(request)["audit"])  # It tells who changed what, as the audit log does.
+        return super().history_view(request, *args, **kwargs)
 
     def _to_operate(self, request: HttpRequest, pk: int) -> Any:
         require(self.has_operate_permission(request))
@@ -45,8 +59,7 @@ class TaskOperations(TickwheelAdmin):
 
     def _report_state(self, request: HttpRequest, task: PeriodicTask) -> HttpResponse:
         task.refresh_from_db(task._state.db, ["state"])
-        words = {"task": task, "state": task.get_state_display().lower()}
-        self._done(request, _("“%(task)s” is %(state)s.") % words)
+        self._done(request, _STATES[task.state] % {"task": task})
         return self.go_back(request)
 
     def pause_view(self, request: HttpRequest, pk: int) -> HttpResponse:
@@ -71,59 +84,76 @@ class TaskOperations(TickwheelAdmin):
 
     def backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         """GET counts the instants of a range, and POST queues them."""
-        task, queueing = self._to_operate(request, pk), request.method == "POST"
-        form = BackfillForm(task, request.POST if queueing else request.GET or None)
-        backfill = form.backfill(dry_run=not queueing)
-        if backfill and queueing:
-            count = len(backfill.instants)
-            self._done(request, ngettext("Queued %d run.", "Queued %d runs.", count) % count)
-            return HttpResponseRedirect(self.url("page", pk))
-        title = _("Backfill “%(task)s”") % {"task": task}
-        context = {"form": form, "backfill": backfill, "schedule": schedule_in_words(task)}
-        return self.page(request, "backfill.html", title, original=task, crumb=_("Backfill"), **context)
+        task, posted = self._to_operate(request, pk), request.method == "POST"
+        form = BackfillForm(task, request.POST if posted else request.GET or None)
+        if posted:
+            if "count" not in request.POST:
+                if queued := form.queue():
+                    self._report_queued(request, len(queued.instants))
+                    return HttpResponseRedirect(self.url("page", pk))
+                message = _("Nothing was queued, as the range or its instants had changed. Check them.")
+                self.message_user(request, message, messages.WARNING)
+            typed = {name: request.POST[name] for name in form.fields if name in request.POST}
+            return HttpResponseRedirect(f"{request.path}?{urlencode(typed)}")
+        backfill = form.count()
+        return self.page(
+            request,
+            "backfill.html",
+            _("Backfill “%(task)s”") % {"task": task},
+            original=task,
+            crumb=_("Backfill"),
+            form=form,
+            backfill=backfill,
+            counted=form.receipt(backfill.instants) if backfill else "",
+            schedule=schedule_in_words(task),
+            task=task,
+        )
+
+    def cancel_backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        count = scheduler.cancel_backfill(self._to_operate(request, pk).key)
+        self._done(request, ngettext("Cancelled %d queued run.", "Cancelled %d queued runs.", count) % count)
+        return self.go_back(request)
+
+    def _report_queued(self, request: HttpRequest, count: int) -> None:
+        self._done(request, ngettext("Queued %d run.", "Queued %d runs.", count) % count)
 
     # In bulk
 
+    def _operable_ids(self, request: HttpRequest, tasks: QuerySet[Any]) -> list[int]:
+        ids, refused = permitted_ids(tasks, lambda task: self.has_operate_permission(request, task))
+        if refused:
+            message = ngettext(
+                "%d task was left out, as you may not operate it.",
+                "%d tasks were left out, as you may not operate them.",
+                refused,
+            )
+            self.message_user(request, message % refused, messages.WARNING)
+        return ids
+
+    def _change_state(self, request: HttpRequest, tasks: QuerySet[Any], old: str, new: str) -> int:
+        ids = self._operable_ids(request, tasks.filter(state=old).order_by("key"))
+        with transaction.atomic(tasks.db):
+            return sum(batch.filter(state=old).update(state=new) for batch in in_batches(all_tasks(), ids))
+
     @admin.action(description=_("Pause selected tasks"), permissions=["operate"])
     def pause_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        count = queryset.filter(state=ACTIVE).update(state=PAUSED)
+        count = self._change_state(request, queryset, ACTIVE, PAUSED)
         self._done(request, ngettext("Paused %d task.", "Paused %d tasks.", count) % count)
 
     @admin.action(description=_("Resume selected tasks"), permissions=["operate"])
     def resume_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        count = queryset.filter(state=PAUSED).update(state=ACTIVE)
+        count = self._change_state(request, queryset, PAUSED, ACTIVE)
         self._done(request, ngettext("Resumed %d task.", "Resumed %d tasks.", count) % count)
 
     @admin.action(description=_("Run selected tasks now"), permissions=["operate"])
     def run_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
         tasks = queryset.exclude(state=RETIRED).order_by("key")
-        keys = list(tasks.values_list("key", flat=True)[: MOST_RUN_AT_ONCE + 1])
-        if len(keys) > MOST_RUN_AT_ONCE:
+        if tasks[MOST_RUN_AT_ONCE:].exists():
             refusal = _("At most %d tasks can be run at once. Nothing was queued.") % MOST_RUN_AT_ONCE
-            self.message_user(request, refusal, messages.ERROR)
-            return
+            raise InvalidTask({"key": refusal})
+        ids = self._operable_ids(request, tasks)
         with transaction.atomic(queryset.db):
-            for key in keys:
-                scheduler.run_now(key)
-        self._done(request, ngettext("Queued %d run.", "Queued %d runs.", len(keys)) % len(keys))
-
-    @admin.action(description=_("Delete selected tasks"), permissions=["delete"])
-    def delete_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
-        """In place of Django's own, which puts every row on the confirmation page."""
-        removable = Q(declared_in="") | Q(state=RETIRED)
-        if request.POST.get("post"):
-            count = queryset.filter(removable).delete()[0]
-            self._done(request, ngettext("Deleted %d task.", "Deleted %d tasks.", count) % count)
-            return None
-        tasks, count = first_and_count(queryset.filter(removable), 20)
-        return self.page(
-            request,
-            "delete_tasks.html",
-            _("Delete tasks"),
-            tasks=tasks,
-            count=count,
-            unlisted=count - len(tasks),
-            declared=queryset.exclude(removable).count(),
-            selected=request.POST.getlist(ACTION_CHECKBOX_NAME),
-            select_across=request.POST.get("select_across", "0"),
-        )
+            for batch in in_batches(tasks, ids):
+                for key in batch.values_list("key", flat=True):
+                    scheduler.run_now(key)
+        self._report_queued(request, len(ids))

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db import connections
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Window
-from django.db.models.functions import Right
 
+from django_tickwheel.engine.run import summarize
 from django_tickwheel.instants import in_utc, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
@@ -22,13 +22,12 @@ def all_runs() -> QuerySet[Any]:
 
 
 def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
-    """Without the long texts and JSON, but with the end of the traceback, for `summary_of`."""
-    runs = runs.annotate(error_end=Right("error", 500))
-    return runs.defer("error", "output", "result", "args", "kwargs", "options", "meta", "checkpoint")
+    """Without the output and the JSON."""
+    return runs.defer("output", "result", "args", "kwargs", "options", "meta", "checkpoint")
 
 
-def summary_of(run: Any) -> str:
-    return str(run.reason or run.error_end.rstrip().rpartition("\n")[2])
+def summary_of(run: TaskRun) -> str:
+    return summarize(run.reason, run.error)
 
 
 def history(task: Any, runs: QuerySet[Any] | None = None) -> QuerySet[Any]:

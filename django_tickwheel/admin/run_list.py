@@ -1,6 +1,7 @@
 """Finding runs by task, status, queue and time."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,14 +11,16 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext_lazy as _
 
+from django_tickwheel.admin import gaps, trail
 from django_tickwheel.admin.paging import NewestFirstList
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, latest_on_timeline
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, MISSED, QUEUED, SKIPPED
 from django_tickwheel.functions import registry
-from django_tickwheel.instants import to_datetime
+from django_tickwheel.instants import in_utc, to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import clock
 from django_tickwheel.triggers import parse_moment
@@ -72,7 +75,10 @@ class TimeFilter(admin.SimpleListFilter):
 
     def __init__(self, request: HttpRequest, params: dict[str, Any], *args: Any) -> None:
         super().__init__(request, params, *args)
-        self.ends = {name: _moment(params.pop(name, [""])[-1]) for name in ("since", "until")}
+        self.remarks: list[str] = []
+        self.ends = {name: self._read(name, params.pop(name, [""])[-1]) for name in ("since", "until")}
+        period = _PERIODS.get(self.value() or "")
+        self.since = to_datetime(current_time()) - period if period else self.ends["since"]
         if any(self.ends.values()):
             self.range_in_words = " → ".join(clock(end)[:-3] if end else "…" for end in self.ends.values())
 
@@ -91,23 +97,35 @@ class TimeFilter(admin.SimpleListFilter):
             yield {"selected": selected, "query_string": link, "display": label}
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        since, until = self.ends.values()
-        if period := _PERIODS.get(self.value() or ""):
-            since = to_datetime(current_time()) - period
-        queryset = queryset.filter(scheduled_for__gte=since) if since else queryset
+        until = self.ends["until"]  # RunList applies `since`, as a gap may reach past it.
         return queryset.filter(scheduled_for__lt=until) if until else queryset
 
-
-def _moment(text: str) -> datetime | None:
-    zone = timezone.get_current_timezone()
-    try:
-        return to_datetime(parse_moment(text, zone), zone) if text else None
-    except ValueError as error:
-        raise IncorrectLookupParameters(error) from error
+    def _read(self, name: str, text: str) -> datetime | None:
+        zone = timezone.get_current_timezone()
+        try:
+            return to_datetime(parse_moment(text, zone), zone) if text else None
+        except ValueError as error:
+            problem = _("This time is left out of the filter: %(reason)s") % {"reason": error}
+        with suppress(ValueError, OverflowError):
+            if (wall := parse_datetime(text.strip())) and timezone.is_naive(wall):
+                first, second = (wall.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+                if in_utc(first) < in_utc(second):
+                    remark = _("%(time)s happens twice in %(zone)s, as the clocks go back. Both are listed.")
+                    self.remarks.append(remark % {"time": f"{wall:%Y-%m-%d %H:%M}", "zone": zone})
+                    return first if name == "since" else second
+        self.remarks.append(problem)
+        return None
 
 
 class RunList(NewestFirstList):
+    def get_filters_params(self, params: Any = None) -> Any:
+        if self.query.strip():  # The search box chooses tasks, in place of the one that was chosen.
+            self.params.pop("task", None)
+            self.filter_params.pop("task", None)
+        return super().get_filters_params(params)
+
     def get_results(self, request: HttpRequest) -> None:
+        self.old_keys: set[str] = set()  # Runs whose task has been removed are found by these.
         self.task_ids = self._chosen_tasks(request)
         super().get_results(request)
 
@@ -128,10 +146,15 @@ class RunList(NewestFirstList):
         if self.params.get("kind") == "jobs":
             return []
         tasks = all_tasks().values_list("pk", flat=True)
-        similar = tasks.filter(Q(key__icontains=text) | Q(name__icontains=text))
         ids = list(tasks.filter(key=text))
-        if not ids and not all_runs().filter(task=None, task_key=text).exists():
+        if ids or all_runs().filter(task=None, task_key=text).exists():
+            self.old_keys = trail.keys_after(text, _MOST_TASKS)
+        else:
+            similar = tasks.filter(Q(key__icontains=text) | Q(name__icontains=text))
             ids = list(similar[: _MOST_TASKS + 1])
+            if len(ids) <= _MOST_TASKS:
+                self.old_keys = trail.keys_once_called(text, _MOST_TASKS)
+        ids += tasks.filter(key__in=self.old_keys).exclude(pk__in=ids)
         if len(ids) > _MOST_TASKS:
             warning = _("More than %(limit)d tasks match. These are the runs of the first %(limit)d.")
             self.model_admin.message_user(request, warning % {"limit": _MOST_TASKS}, messages.WARNING)
@@ -140,16 +163,20 @@ class RunList(NewestFirstList):
     def _of_no_task(self, runs: QuerySet[Any]) -> QuerySet[Any]:
         text = self.query.strip()
         paths = [function.path for function in registry.all() if text.casefold() in function.path.casefold()]
-        return runs.filter(Q(task_key=text) | Q(origin=JOB, function__in=paths), task=None)
+        keys = {text, *self.old_keys}
+        return runs.filter(Q(task_key__in=keys) | Q(origin=JOB, function__in=paths), task=None)
 
     def _of_chosen_tasks(self, runs: QuerySet[Any]) -> QuerySet[Any]:
         if self.task_ids is None:
             return runs
-        return runs.filter(task__in=self.task_ids) if self.task_ids else self._of_no_task(runs)
+        if not self.task_ids:
+            return self._of_no_task(runs)
+        removed = Q(task=None, task_key__in=self.old_keys) if self.old_keys else Q()
+        return runs.filter(Q(task__in=self.task_ids) | removed)
 
     def _by_id(self, count: int, before: int | None) -> list[int]:
         runs = self.queryset if before is None else self.queryset.filter(pk__lt=before)
-        if self.task_ids and len(self.task_ids) == 1:
+        if self.task_ids and len(self.task_ids) == 1 and not self.old_keys:
             runs = history(self.task_ids[0], runs)
         else:
             runs = self._of_chosen_tasks(runs).order_by("-pk")
@@ -164,6 +191,14 @@ class RunList(NewestFirstList):
             if last is None:  # pruned, as was all before it
                 return []
             runs = runs.filter(Q(scheduled_for__lt=last) | Q(pk__lt=before), scheduled_for__lte=last)
+        since = next((spec.since for spec in self.filter_specs if isinstance(spec, TimeFilter)), None)
+        ids = self._latest(runs.filter(scheduled_for__gte=since) if since else runs, statuses, count)
+        if since and len(ids) < count:
+            earlier = runs.filter(gaps.reaching(since))
+            ids += self._latest(earlier, statuses & {MISSED, SKIPPED}, count - len(ids))
+        return ids
+
+    def _latest(self, runs: QuerySet[Any], statuses: Iterable[str], count: int) -> list[int]:
         if self.task_ids is None or self._of_chosen_tasks(all_runs())[_SHORT_HISTORY:].exists():
             return latest_on_timeline(runs, self._parts(statuses), count)
         # Lower() changes no status, but keeps the planner off the timeline index.

@@ -4,17 +4,19 @@ import json
 from typing import Any
 
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
+from django_tickwheel.admin.gaps import gap_of
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
+from django_tickwheel.admin.trail import cancelled_by, started_by
 from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.engine.task import RETIRED
-from django_tickwheel.models import TaskRun
+from django_tickwheel.models import Node, TaskRun
 
 _NEIGHBOURS = 500  # So many of its task's runs, before and after it, are searched for the same instant.
 _NEAR_ATTEMPTS = 10  # So many attempts are listed before it and after it. A run may defer without end.
 
 
-def run_page_context(run: TaskRun) -> dict[str, Any]:
+def run_page_context(run: TaskRun, can: dict[str, bool]) -> dict[str, Any]:
     task = all_tasks().defer(None).defer("args", "kwargs").filter(pk=run.task_id).first()
     is_job, attempts = run.origin == JOB, _attempts_around(run)
     first_id = run.first_attempt_id or run.pk
@@ -26,6 +28,10 @@ def run_page_context(run: TaskRun) -> dict[str, Any]:
         "unfinished": run.status in (QUEUED, RUNNING),
         # A deferred run goes on in its next attempt, so running it again would do its work twice.
         "repeatable": run.status != DEFERRED and (is_job or (task and task.state != RETIRED)),
+        "gap": gap_of(run),
+        "started_by": started_by(run) if can["audit"] else None,
+        "cancelled_by": cancelled_by(run) if can["audit"] else None,
+        "unwatched": run.status == RUNNING and not _has_live_node(run),
         "waits": why_waiting(run, task) if run.status == QUEUED else [],
         "show_queue": has_several_queues() or run.queue != DEFAULT_QUEUE,
         "attempts": attempts,
@@ -36,6 +42,10 @@ def run_page_context(run: TaskRun) -> dict[str, Any]:
         "checkpoint": _indented(run.checkpoint),
         "captured": _indented((task.meta if task else run.meta) or None),
     }
+
+
+def _has_live_node(run: TaskRun) -> bool:
+    return Node.objects.using(run._state.db).live().filter(name=run.node).exists()
 
 
 def _indented(value: Any) -> str:

@@ -1,6 +1,8 @@
 """The task list's rows and filters."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC
 from typing import Any
 
 from django.contrib import admin
@@ -17,10 +19,10 @@ from django_tickwheel.admin.queries import all_tasks, recent_runs
 from django_tickwheel.admin.queues import why_undeclared
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.functions import registry
-from django_tickwheel.instants import in_utc, span_to_micros, to_micros
+from django_tickwheel.instants import in_utc, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import badge, clock
-from django_tickwheel.triggers import ScheduleSpec, describe, trigger_types
+from django_tickwheel.triggers import ScheduleSpec, describe, parse_moment, parse_zone, trigger_types
 
 STRIP_LENGTH = 10
 TRIGGER_LABELS = {
@@ -48,6 +50,15 @@ def schedule_in_words(task: PeriodicTask) -> str:
     return describe(
         ScheduleSpec(task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude)
     )
+
+
+def trigger_as_written(task: PeriodicTask) -> str:
+    """A one-off's time is stored in UTC, but was given in the task's zone."""
+    with suppress(ValueError):
+        if task.trigger == "date":
+            zone = parse_zone(task.timezone)
+            return f"{to_datetime(parse_moment(task.trigger_config, UTC), zone):%Y-%m-%d %H:%M:%S %Z}"
+    return task.trigger_config
 
 
 def state_badges(task: PeriodicTask, overdue: bool) -> str:
@@ -127,7 +138,9 @@ class TaskList(FetchedList):
         page: Any = all_tasks().filter(pk__in=ids)
         found, overdue = page.in_bulk(), set(page.overdue().values_list("pk", flat=True))
         runs = recent_runs(ids, STRIP_LENGTH)
+        model_admin: Any = self.model_admin
         for pk, task in found.items():
+            task.may_operate = model_admin.has_operate_permission(request, task)
             task.recent, task.is_overdue, task.list_url = runs[pk], pk in overdue, request.get_full_path()
         self.show([found[pk] for pk in ids if pk in found], Paginator(range(count), self.list_per_page))
 

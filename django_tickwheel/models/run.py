@@ -4,6 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import run as engine
+from django_tickwheel.instants import in_utc
 from django_tickwheel.models.fields import InstantField, KeyField, SparseIndex
 from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.models.task import PeriodicTask
@@ -124,9 +125,13 @@ class TaskRun(models.Model):
 
     @property
     def duration(self) -> timedelta | None:
-        return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+        """A lost run has none: its `finished_at` is only when it was found lost."""
+        if self.status == engine.LOST or not self.started_at or not self.finished_at:
+            return None
+        return in_utc(self.finished_at) - in_utc(self.started_at)
 
     @property
     def lateness(self) -> timedelta | None:
         """How long after it was due it started. Jitter and retry delays are not lateness."""
-        return self.started_at - (self.ready_at or self.scheduled_for) if self.started_at else None
+        due = self.ready_at or self.scheduled_for
+        return in_utc(self.started_at) - in_utc(due) if self.started_at else None

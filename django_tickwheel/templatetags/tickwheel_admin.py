@@ -1,6 +1,8 @@
 """How the admin words times, spans and states. Django loads this even in projects that have no admin."""
 
 import json
+import re
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,12 +15,13 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import in_utc, to_micros, to_timedelta
+from django_tickwheel.instants import in_utc, to_datetime, to_micros, to_timedelta
 from django_tickwheel.models import Node, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 
 register = template.Library()
 NOTHING = "\N{EN DASH}"
+_STORED_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(\+00:00|Z)")
 
 
 @register.filter
@@ -36,6 +39,11 @@ def span(value: timedelta | None) -> str:
         return _whole_units(round(seconds))
     amount, unit = (seconds * 1000, _("%s ms")) if seconds < 0.9995 else (seconds, _("%s s"))
     return unit % number_format(f"{amount:.1f}".removesuffix(".0") if amount < 10 else round(amount))
+
+
+@register.filter
+def duration(run: TaskRun) -> str:
+    return _("Unknown") if run.status == TaskRun.Status.LOST else span(run.duration)
 
 
 def _whole_units(seconds: int) -> str:
@@ -82,17 +90,25 @@ def status_badge(run: TaskRun) -> str:
 
 @register.filter
 def node_badge(node: Node) -> str:
+    if node.stopped_at and node.lost:
+        return badge("lost", _("Lost"))
     if node.stopped_at:
         return badge("cancelled", _("Stopped"))
-    if age(node.heartbeat_at) > to_timedelta(get_config().lost_after):
+    if _is_silent(node):
         return badge("failed", _("Silent"))
     if node.is_hung:
         return badge("failed", _("Not dispatching"))
     return badge("succeeded", _("Live"))
 
 
+def _is_silent(node: Node) -> bool:
+    return age(node.heartbeat_at) > to_timedelta(get_config().lost_after)
+
+
 @register.filter
 def node_load(node: Node) -> str:
+    if node.stopped_at or _is_silent(node):
+        return NOTHING  # Its last report no longer holds.
     words = _("%(running)d running, %(workers)d workers") % {"running": node.running, "workers": node.workers}
     bar = '<progress value="{}" max="{}" aria-hidden="true"></progress> {}'
     return format_html(bar, node.running, node.workers, words)
@@ -100,7 +116,10 @@ def node_load(node: Node) -> str:
 
 @register.filter
 def as_text(value: Any) -> str:
-    """A stored JSON value. Text is shown without its quotes."""
+    """A stored JSON value. Text is shown without its quotes, and a time in the current zone."""
+    if isinstance(value, str) and _STORED_MOMENT.fullmatch(value):
+        with suppress(ValueError, OverflowError):
+            return f"{timezone.localtime(datetime.fromisoformat(value)):%Y-%m-%d %H:%M:%S %Z}"
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
@@ -111,6 +130,18 @@ def scheduler_notices() -> dict[str, Any]:
         return {"memory": True}
     nodes = Node.objects.using(write_alias()).live().only("heartbeat_at", "dispatched_at")
     return {"stopped": not nodes, "hung": all(node.is_hung for node in nodes)}
+
+
+@register.simple_tag
+def time_now() -> str:
+    return clock(to_datetime(current_time()))
+
+
+@register.filter
+def queued_backfill(task_id: int) -> int:
+    """How many of a task's backfilled runs wait."""
+    runs = TaskRun.objects.using(write_alias()).unfinished()
+    return runs.filter(task=task_id, status=TaskRun.Status.QUEUED, origin=TaskRun.Origin.BACKFILL).count()
 
 
 @register.inclusion_tag("admin/tickwheel/parts/filter_menu.html")

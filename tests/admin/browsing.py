@@ -72,6 +72,14 @@ class Staff:
     def edit_page(self, key="job"):
         return self.get(f"periodictask/{stored(key).pk}/change/")
 
+    def press(self, page, path, **data):
+        """Send a form of that page, with the page's token."""
+        token = Inputs(page.text).values["csrfmiddlewaretoken"][0]
+        return self.client.post(ROOT + path, {"csrfmiddlewaretoken": token, **data}, follow=True)
+
+    def listed(self, model="taskrun", **query):
+        return [row.pk for row in self.get(f"{model}/", **query).context["cl"].result_list]
+
     def act(self, action, ids, model="periodictask", **data):
         return self.client.post(
             f"{ROOT}{model}/", {"action": action, "_selected_action": list(ids), **data}, follow=True

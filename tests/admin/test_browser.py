@@ -1,109 +1,16 @@
-"""The main journeys, in Chromium, against a real site with a live scheduler and a strict CSP."""
+"""The main journeys, in Chromium."""
 
 import re
-import socket
+from concurrent.futures import ThreadPoolExecutor
+from urllib.request import Request, urlopen
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.site import Site
-from tests.support.tools import require_program
-from tests.support.waiting import wait_until
+from tests.admin.chromium import browser, enter_password, log_in, press, site
 
+__all__ = ["browser", "log_in", "site"]
 pytestmark = pytest.mark.browser
-
-TASKS = '''
-import pathlib, time
-from django_tickwheel import current_run, periodic, register
-
-@register(queue="mail", retries=2, priority=5, critical=True)
-def greet(name: str, times: int = 1):
-    """Say hello."""
-    print(f"Hello {name}! " * times)
-
-@periodic(cron="0 0 1 1 *", key="crawl")
-def crawl():
-    run = current_run()
-    for step in (1, 2):
-        print(f"Page {step}")
-        run.progress(step, 3)
-        while not run.cancel_requested and not pathlib.Path(f"step-{step}").exists():
-            time.sleep(0.05)
-'''
-CSP = """
-def strict(get_response):
-    def middleware(request):
-        response = get_response(request)
-        response["Content-Security-Policy"] = "default-src 'self'"
-        return response
-    return middleware
-"""
-SETTINGS = """
-MIDDLEWARE += ["shop.csp.strict"]
-TICKWHEEL = {"QUEUES": {"mail": {"limit": 3}}}
-PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-"""
-SERVE = """
-from django.contrib.auth.models import User
-from django.core.management import call_command
-User.objects.create_superuser("admin", password="secret")
-call_command("runserver", "127.0.0.1:{port}", "--noreload")
-"""
-
-
-@pytest.fixture(scope="module")
-def site():
-    require_program("chromium")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with Site(TASKS, settings=SETTINGS, files={"shop/csp.py": CSP}) as site:
-        server, node = site.start_python(SERVE.format(port=port)), site.start_node()
-        wait_until(listening, 60, explain=server.output)
-        wait_until(lambda: site.sql("SELECT 1 FROM tickwheel_periodictask"), 60, explain=node.output)
-        site.url = f"http://127.0.0.1:{port}/admin/tickwheel/"
-        yield site
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = require_program("chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def log_in(site, browser):
-    complaints = []
-
-    def note(message):
-        if message.type == "error" and "favicon" not in message.location["url"]:
-            complaints.append(message.text)
-
-    def open_page(path, **options):
-        page = browser.new_page(base_url=site.url, **options)
-        page.on("console", note)
-        page.on("pageerror", complaints.append)
-        page.goto(path)
-        page.get_by_label("Username").fill("admin")
-        page.get_by_label("Password").first.fill("secret")
-        page.get_by_role("button", name="Log in").click()
-        page.wait_for_url(site.url + path)
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert complaints == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_add_a_task_run_it_and_pause_it(log_in):
@@ -190,6 +97,131 @@ def test_on_a_phone_without_javascript(log_in):
     press(page, "Pause: plain")
     expect(page.get_by_role("button", name="Resume: plain")).to_be_visible()
 
-    for path in ("cluster/", "periodictask/", "periodictask/1/", "periodictask/add/", "taskrun/"):
+    page.get_by_role("link", name="K" * 200).click()
+    press(page, "Run now")
+    long, run = page.url, page.get_by_role("link", name="Watch it").get_attribute("href")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    lists = ("cluster/", "periodictask/", "taskrun/", "auditentry/", f"auditentry/?task_key={'k' * 200}")
+    for path in (
+        *lists,
+        "periodictask/add/",
+        run,
+        *(long + end for end in ("change/", "backfill/", "delete/")),
+    ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+
+
+def refresh(page):
+    """Spares the wait for the page's own timer."""
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+def open_task(site, log_in, key):
+    ((pk,),) = site.sql(f"SELECT id FROM tickwheel_periodictask WHERE name = '{key.upper()}'")
+    return log_in(f"periodictask/{pk}/")
+
+
+def test_a_press_queues_one_run_however_often_it_arrives(site, log_in):
+    def runs():
+        return len(site.sql("SELECT id FROM tickwheel_taskrun WHERE task_key = 'free'"))
+
+    page = open_task(site, log_in, "free")
+    page.get_by_role("button", name="Run now").dblclick()
+    expect(page.get_by_role("link", name="Watch it")).to_be_visible()
+    assert runs() == 1
+
+    token = page.locator("#content [name=csrfmiddlewaretoken]").first.input_value()
+    cookies = "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
+    request = Request(f"{page.url}run/", f"csrfmiddlewaretoken={token}".encode(), {"Cookie": cookies})
+    with ThreadPoolExecutor() as pool:
+        for response in pool.map(urlopen, [request] * 4):
+            response.close()
+    assert runs() == 2
+
+    refresh(page)
+    expect(page.locator("#content [name=csrfmiddlewaretoken]").first).not_to_have_value(token)
+    for total in (3, 4):
+        with page.expect_navigation():
+            press(page, "Run now")
+        assert runs() == total
+        page.go_back()
+
+
+def test_a_list_follows_its_rows_unless_some_are_ticked(site, log_in):
+    page, other = log_in("periodictask/?state__exact=paused&q=bound"), open_task(site, log_in, "bound")
+    other.get_by_text("Pause…").click()
+    with other.expect_navigation():
+        press(other, "Pause")
+    refresh(page)
+    page.locator("#action-toggle").check()
+    expect(page.locator(".action-select")).to_be_checked()
+    with other.expect_navigation():
+        press(other, "Resume")
+    refresh(page)
+    expect(page.get_by_text("This list is out of date")).to_be_visible()
+    page.locator(".action-select").uncheck()
+    refresh(page)
+    expect(page.get_by_text("Nothing matches.")).to_be_visible()
+
+    with other.expect_navigation():
+        press(other, "Run now")
+    page.goto("taskrun/?q=bound")
+    expect(page.locator("#result_list")).to_contain_text("Succeeded")
+    page.locator(".action-select").check()
+    page.locator("select[name=action]").select_option("run_selected_again")
+    with page.expect_navigation():
+        page.locator("button[name=index]").click()
+    page.go_back()
+    expect(page.locator(".action-select")).to_have_count(2)
+    expect(page.locator(".action-select:checked")).to_have_count(0)
+
+
+def test_a_backfill_is_counted_again_as_its_range_is_changed(site, log_in):
+    page = open_task(site, log_in, "kept")
+    page.goto(f"{page.url}backfill/?start=2020-01-01T00:00&end=2020-06-02T00:00&force=on")
+    page.get_by_label("Until").fill("2020-02-02T00:00")
+    expect(page.get_by_text("2 instants to run")).to_be_visible()
+    press(page, "Queue these runs")
+    expect(page.get_by_text("Queued 2 runs.")).to_be_visible()
+
+
+def test_a_page_is_current_or_says_why_not(site, log_in):
+    page, other = open_task(site, log_in, "free"), log_in("periodictask/")
+    with other.expect_navigation():
+        press(other, "Pause: FREE")
+    refresh(page)
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+
+    page.context.set_offline(True)
+    refresh(page)
+    expect(page.get_by_text("The server is not answering.")).to_be_visible()
+    page.context.set_offline(False)
+    page.context.clear_cookies()
+    refresh(page)
+    expect(page.get_by_text("Your session has expired.")).to_be_visible()
+    press(page, "Resume")
+    enter_password(page)
+    expect(page.get_by_text("Nothing was done")).to_be_visible()
+
+    page.context.clear_cookies()
+    tab = page.context.new_page()
+    tab.goto(page.url)
+    enter_password(tab)
+    expect(tab.locator("#tw-state")).to_have_text("Paused")
+    with page.expect_response(page.url):
+        refresh(page)
+    press(page, "Resume")
+    expect(page.get_by_text("“FREE” is active.")).to_be_visible()
+
+    for key, words in [("bound", "protected objects"), ("kept", "may not delete"), ("free", "Reports: 1")]:
+        other.goto(f"periodictask/?q={key}")
+        other.locator(".action-select").check()
+        other.locator("select[name=action]").select_option("delete_selected")
+        other.locator("button[name=index]").click()
+        expect(other.locator("#content")).to_contain_text(words)
+    press(other, "Yes, delete")
+    expect(other.get_by_text("Deleted 1 task.")).to_be_visible()
+    refresh(page)
+    expect(page.get_by_text("no longer exists")).to_be_visible()
+    log_in.complaints[:] = [each for each in log_in.complaints if "Failed to load resource" not in str(each)]

@@ -1,66 +1,159 @@
-// Keeps each [data-tw-live] part of a page current, by fetching the page again. The attribute holds
-// the seconds between fetches; a part with 0 asks for none, but follows along when others do.
+// Keeps a page current by fetching it again, or says why it cannot. An element with data-tw-live="N" asks
+// for that every N seconds, and all of the page's content then follows. With 0 it only follows along.
 "use strict";
 {
     const root = document.documentElement;
-    const FOCUSABLE = "a[href], button, input, [tabindex]";
-    const parts = (page) => [...page.querySelectorAll("[data-tw-live]")];
-    let timer;
+    const LONGEST_WAIT_MS = 10_000;
+    const TOKENS = "input[name=csrfmiddlewaretoken]";
+    const FAULTS = { 0: "logged-out", 401: "logged-out", 403: "forbidden", 404: "gone" }; // A redirect has 0.
+    const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+    const intervals = () => all("[data-tw-live]").map((part) => part.dataset.twLive * 1000).filter(Boolean);
+    const isHeld = () => root.classList.contains("tw-held");
+    let timer, fetching, pressing, sent, listIsNew;
 
     function plan(tookMs = 0) {
         clearTimeout(timer);
-        const asked = parts(document).map((part) => part.dataset.twLive * 1000).filter(Boolean);
+        if (!intervals().length || isHeld()) return;
         // A slow server is asked less often.
-        if (asked.length) timer = setTimeout(refresh, Math.max(Math.min(...asked), tookMs * 10));
+        const wait = Math.max(Math.min(...intervals()), Math.min(tookMs * 10, 3 * LONGEST_WAIT_MS));
+        timer = setTimeout(refresh, wait);
     }
 
     async function refresh() {
-        if (document.hidden || root.classList.contains("tw-held")) return;
+        if (document.hidden || fetching) return;
+        fetching = true;
         const began = performance.now();
+        let fault;
         try {
-            const response = await fetch(location.href, { redirect: "error" });
-            if (!response.ok) throw new Error(response.statusText);
-            const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-            for (const part of parts(fresh)) update(document.getElementById(part.id), part);
-            root.classList.remove("tw-stale");
+            const response = await fetch(location.href, {
+                headers: { "X-Tickwheel-Refresh": "1" },
+                redirect: "manual",
+                signal: AbortSignal.timeout(LONGEST_WAIT_MS),
+            });
+            if (response.ok) fault = follow(new DOMParser().parseFromString(await response.text(), "text/html"));
+            else fault = FAULTS[response.status] ?? "unanswered";
         } catch {
-            root.classList.add("tw-stale");
+            fault = "unanswered";
         }
-        plan(performance.now() - began);
+        root.classList.toggle("tw-stale", Boolean(fault) && fault !== "ticked");
+        for (const notice of all("[data-tw-when]")) notice.hidden = notice.dataset.twWhen !== fault;
+        fetching = false;
+        plan(fault ? 0 : performance.now() - began);
     }
 
-    function update(part, fresh) {
-        const selection = getSelection();
-        if (!part || (!selection.isCollapsed && selection.containsNode(part, true))) return;
-        // CSRF tokens differ in every response, and must not count as a change.
-        const token = part.querySelector("[name=csrfmiddlewaretoken]");
-        if (token) fresh.querySelectorAll("[name=csrfmiddlewaretoken]").forEach((each) => (each.value = token.value));
-        part.dataset.twLive = fresh.dataset.twLive;
-        if (part.innerHTML === fresh.innerHTML) return;
-
-        const focused = part.contains(document.activeElement) ? document.activeElement : null;
-        const scrolled = [...part.querySelectorAll("pre[id]")].map((log) => {
-            const atEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
-            return [log.id, atEnd ? null : log.scrollTop];
-        });
-        const inUse = [...part.querySelectorAll("input[id]")].filter((input) => input === focused || input.value !== input.defaultValue);
-        part.replaceChildren(...fresh.childNodes);
-        for (const input of inUse) document.getElementById(input.id)?.replaceWith(input);
-        for (const [id, top] of scrolled) {
-            const log = document.getElementById(id);
-            if (log) log.scrollTop = top ?? log.scrollHeight;
+    // Returns why the page is still out of date, if it is.
+    function follow(fresh) {
+        if (!fresh.getElementById("tw-stale")) return "unanswered"; // Something else has answered.
+        renewTokens(fresh);
+        if (isHeld() || pressing) return;
+        const listed = document.getElementById("tw-rows") && followList(fresh);
+        const parts = intervals().length ? "[data-tw-live], .tw-page #content" : "#tw-notices, #tw-stale";
+        for (const part of all(parts)) {
+            const twin = fresh.getElementById(part.id);
+            if (twin && part.isConnected && !part.closest("#changelist-form")) morph(part, twin);
         }
-        // Only to the same control: "Run again" must not inherit the focus of "Cancel run".
-        const identity = (control) => control.id || control.getAttribute("href") || control.textContent;
-        const twin = focused && [...part.querySelectorAll(FOCUSABLE)].find((each) => identity(each) === identity(focused));
-        twin?.focus({ preventScroll: true });
+        return listed;
     }
 
+    // Logging in again voids the old token. The server knows a form that is sent twice by its token, though,
+    // so that stays as it is once one has been sent.
+    function renewTokens(fresh) {
+        const token = ((sent ? document : fresh).querySelector(TOKENS) ?? fresh.querySelector(TOKENS))?.value;
+        for (const input of token ? [...all(TOKENS), ...all(TOKENS, fresh)] : []) {
+            input.autocomplete = "off"; // Or Back would restore a token that has been used.
+            input.value = token;
+        }
+    }
+
+    function followList(fresh) {
+        const [form, freshForm] = [document, fresh].map((page) => page.getElementById("changelist-form"));
+        const [now, next] = [document, fresh].map((page) => page.getElementById("tw-rows").dataset);
+        const same = now.twRows === next.twRows && now.twCount === next.twCount;
+        if (same || form.querySelector(".action-select:checked")) {
+            const [ids, freshIds] = [now, next].map((rows) => rows.twRows.split(" "));
+            const freshRows = all("#result_list tbody tr", fresh);
+            all("#result_list tbody tr").forEach((row, place) => {
+                const twin = freshRows[freshIds.indexOf(ids[place])];
+                if (twin) morphChildren(row, twin);
+            });
+            return same ? undefined : "ticked";
+        }
+        const focused = form.contains(document.activeElement) && document.activeElement;
+        const action = form.querySelector("select[name=action]");
+        form.replaceChildren(...freshForm.childNodes);
+        if (action) form.querySelector("select[name=action]")?.replaceWith(action);
+        if (focused) all("a, button, input, select", form).find((each) => keyOf(each) === keyOf(focused))?.focus({ preventScroll: true });
+        listIsNew = true;
+    }
+
+    // A node is reused only for the same thing: "Run again" must not inherit the focus of "Cancel run".
+    function keyOf(node) {
+        if (!node.getAttribute) return node.nodeName;
+        const marks = ["id", "name", "href", "action", "formaction"].map((name) => node.getAttribute(name));
+        const ownForm = node.nodeName === "DETAILS" && node.querySelector("form")?.getAttribute("action");
+        return [node.nodeName, ...marks, node.type === "checkbox" && node.value, ownForm].join();
+    }
+
+    // Changes only what differs, which spares the focus, typed text, open menus and scroll positions.
+    function morph(node, fresh) {
+        if (node.isEqualNode(fresh)) return;
+        if (!node.getAttribute) {
+            if (fresh.data.startsWith(node.data)) node.appendData(fresh.data.slice(node.length));
+            else node.data = fresh.data;
+            return;
+        }
+        for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+            const value = fresh.getAttribute(name);
+            if (name === "open" || value === node.getAttribute(name)) continue;
+            if (value === null) node.removeAttribute(name);
+            else node.setAttribute(name, value);
+        }
+        const tailing = node.matches("pre[id]") && node.scrollTop + node.clientHeight >= node.scrollHeight - 4;
+        morphChildren(node, fresh);
+        if (tailing) node.scrollTop = node.scrollHeight;
+    }
+
+    function morphChildren(node, fresh) {
+        const spare = new Map();
+        for (const child of node.childNodes) {
+            const key = keyOf(child);
+            if (!spare.has(key)) spare.set(key, []);
+            spare.get(key).push(child);
+        }
+        const pairs = [...fresh.childNodes].map((twin) => [spare.get(keyOf(twin))?.shift(), twin]);
+        for (const child of [...spare.values()].flat()) child.remove();
+        let next = node.firstChild;
+        for (const [kept, twin] of pairs) {
+            if (kept) morph(kept, twin);
+            // Moving an element would take its focus, so the text in its way moves instead.
+            while (kept?.getAttribute && next !== kept && !next.getAttribute) {
+                const text = next;
+                next = next.nextSibling;
+                node.append(text);
+            }
+            if (kept === next) next = next.nextSibling;
+            else node.insertBefore(kept ?? twin.cloneNode(true), next);
+        }
+    }
+
+    document.addEventListener("click", (event) => {
+        // The second click of a double click may land on the next page, where Pause has become Resume.
+        if (event.detail > 1 && event.target.closest("button, input")?.type === "submit") event.preventDefault();
+        // The admin's script must learn of new rows. It never lets go of them, so it is told only when needed.
+        if (listIsNew && event.target.closest(".action-select, #action-toggle")) {
+            listIsNew = false;
+            window.Actions(document.querySelectorAll("tr input.action-select"));
+        }
+    }, true);
+    document.addEventListener("submit", (event) => (sent ||= event.target.getAttribute("method") === "post"));
+    for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu"]) {
+        document.addEventListener(type, (event) => (pressing = type === "pointerdown" && event.target.closest("a, button")));
+    }
     document.addEventListener("click", (event) => {
         if (event.target.closest("[data-tw-switch]") && !root.classList.toggle("tw-held")) refresh();
     });
     // Menus close on a click elsewhere, and on Escape.
-    const openMenus = () => document.querySelectorAll(".tw-popover[open]");
+    const openMenus = () => all(".tw-popover[open]");
     document.addEventListener("click", (event) => openMenus().forEach((menu) => (menu.open = menu.contains(event.target))));
     document.addEventListener("keydown", (event) => {
         for (const menu of event.key === "Escape" ? openMenus() : []) {
@@ -68,9 +161,18 @@
             menu.firstElementChild.focus();
         }
     });
-    document.addEventListener("visibilitychange", () => timer && refresh());
+    // The user may have logged in again in another tab.
+    document.addEventListener("visibilitychange", refresh);
+    window.addEventListener("focus", refresh);
+    window.addEventListener("pageshow", (event) => {
+        if (!event.persisted) return;
+        sent = false;
+        if (document.getElementById("tw-rows")) location.reload();
+        else refresh();
+    });
     document.addEventListener("DOMContentLoaded", () => {
-        document.querySelectorAll("pre.tw-log[id]").forEach((log) => (log.scrollTop = log.scrollHeight));
+        all("pre.tw-log[id]").forEach((log) => (log.scrollTop = log.scrollHeight));
+        document.getElementById("changelist-form")?.setAttribute("autocomplete", "off");
         plan();
     });
     root.classList.add("tw-scripted");
