@@ -13,7 +13,8 @@ from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.base import RefusableForm, TickwheelAdmin
+from django_tickwheel.admin.base import RefusableForm
+from django_tickwheel.admin.deletion import CalendarProtection
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
@@ -52,7 +53,7 @@ class CalendarForm(RefusableForm):
         """Left to `save()`, which asks the write database."""
 
 
-class CalendarAdmin(TickwheelAdmin):
+class CalendarAdmin(CalendarProtection):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]
@@ -73,11 +74,6 @@ class CalendarAdmin(TickwheelAdmin):
             "excluded_by": self.abilities(request)["tasks"],
         }
         return [name for name, applies in shown.items() if applies]
-
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        deleted, counts, lacking, _protected = super().get_deleted_objects(objs, request)
-        keys = sorted({key for calendar in objs for key in _keys_excluding(calendar)})
-        return deleted, counts, lacking, [_("Task: %s") % key for key in keys[:_SHOWN]]
 
     @admin.display(description=_("whole days left out in the next year"))
     def coming_days(self, calendar: Calendar) -> Any:
