@@ -9,13 +9,14 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.base import RecordAdmin
 from django_tickwheel.admin.paging import NewestFirstList
+from django_tickwheel.admin.trail import TrailFilter
 from django_tickwheel.models import AuditEntry
 from django_tickwheel.templatetags.tickwheel_admin import breakable, clock
 
 
 class AuditEntryAdmin(RecordAdmin):
     list_display = ["time", "task", "action", "who", "what"]
-    list_filter = ["action", "source"]
+    list_filter = [TrailFilter, "action", "source"]
     sortable_by = ()
     search_fields = ["task_key", "actor"]
     search_help_text = _("A task's key, or who made the change.")

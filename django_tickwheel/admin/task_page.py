@@ -12,7 +12,13 @@ from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.queries import all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs import remarks_on
-from django_tickwheel.admin.task_list import TRIGGER_LABELS, schedule_in_words, state_badges
+from django_tickwheel.admin.task_list import (
+    TRIGGER_LABELS,
+    schedule_in_words,
+    state_badges,
+    trigger_as_written,
+)
+from django_tickwheel.admin.trail import under_any_key
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, SUCCEEDED
 from django_tickwheel.functions import registry
@@ -41,7 +47,7 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> di
     delays = [run.lateness for run in runs if run.lateness is not None]
     overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
     function = registry.find(task.function)
-    audit = AuditEntry.objects.using(task._state.db).filter(task_key=task.key)
+    audit = AuditEntry.objects.using(task._state.db).filter(under_any_key(task.key))
     return {
         "task": task,
         "badges": state_badges(task, overdue),
@@ -70,7 +76,7 @@ def _options_in_words(task: PeriodicTask) -> Iterator[tuple[Any, str]]:
     yield _("Function"), task.function
     if task.args or task.kwargs:
         yield _("Arguments"), call_in_words(task.args, task.kwargs)
-    yield TRIGGER_LABELS.get(task.trigger, task.trigger), task.trigger_config
+    yield TRIGGER_LABELS.get(task.trigger, task.trigger), trigger_as_written(task)
     always = (*_ALWAYS_SHOWN, "queue") if has_several_queues() else _ALWAYS_SHOWN
     default = PeriodicTask()
     changed = [name for name in _SHOWN_IF_SET if getattr(task, name) != getattr(default, name)]
