@@ -45,7 +45,7 @@ JOB: Final = "job"
 DEFAULT_QUEUE: Final = "default"
 
 _CHAINED = re.compile(r"\n\n(?:During handling of the above|The above exception was the direct) .*:\n\n")
-_FRAMES = re.compile(r".*Traceback \(most recent call last\):\n(?: .*\n)*|(?: .*\n)*")
+_FRAMES = re.compile(r"(?:Traceback\b.*\n)?(?: .*\n)*")
 
 
 class RunGroup(NamedTuple):
