@@ -13,6 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils import timezone
+from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
@@ -93,7 +94,7 @@ class TickwheelAdmin(ModelAdmin):
             for name, model in _SECTIONS.items()
         } | {"operate": self.has_operate_permission(request, obj)}
 
-    def action_checkbox(self, obj: Any) -> str:
+    def action_checkbox(self, obj: Any) -> SafeString:
         """After Back, a browser would restore ticks by their places, where other rows may now be."""
         label = _("Select %(row)s for an action") % {"row": obj}
         attrs = {"class": "action-select", "aria-label": label, "autocomplete": "off"}
@@ -106,8 +107,8 @@ class TickwheelAdmin(ModelAdmin):
 
     def route(self, pattern: str, name: str, view: View, *methods: str) -> URLPattern:
         allowed = require_http_methods(methods or ("GET", "HEAD"))(view)
-        guarded: Any = self.admin_site.admin_view(allowed)
-        guarded.is_button = methods == ("POST",)
+        guarded = self.admin_site.admin_view(allowed)
+        guarded.is_button = methods == ("POST",)  # type: ignore[attr-defined]
         return path(pattern, guarded, name=f"tickwheel_{self.opts.model_name}_{name}")
 
     def url(self, name: str, *args: Any) -> str:

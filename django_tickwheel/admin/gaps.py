@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
+from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.loaded_task import build_schedule
+from django_tickwheel.engine.run import MISSED, SKIPPED
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import TaskRun
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
@@ -22,7 +24,11 @@ class Gap(NamedTuple):
 
 def reaching(moment: datetime) -> Q:
     """Gaps that began before this moment, and had not ended by then."""
-    return Q(instants__gt=1, scheduled_for__lt=moment, finished_at__gte=moment)
+    # Skipped rows can be most of the history. Those written before this one are passed over in the index.
+    ended = all_runs().filter(status=SKIPPED, scheduled_for__lt=moment, finished_at__lt=moment)
+    written_before = ended.order_by("-scheduled_for", "-pk").values_list("pk", flat=True).first() or 0
+    later = Q(status=MISSED) | Q(pk__gt=written_before)
+    return later & Q(instants__gt=1, scheduled_for__lt=moment, finished_at__gte=moment)
 
 
 def gap_of(run: TaskRun) -> Gap | None:

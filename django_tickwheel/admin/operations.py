@@ -86,15 +86,15 @@ class TaskOperations(TaskDeletion):
         """GET counts the instants of a range, and POST queues them."""
         task, posted = self._to_operate(request, pk), request.method == "POST"
         form = BackfillForm(task, request.POST if posted else request.GET or None)
-        if posted:
-            if "count" not in request.POST:
-                if queued := form.queue():
-                    self._report_queued(request, len(queued.instants))
-                    return HttpResponseRedirect(self.url("page", pk))
-                message = _("Nothing was queued, as the range or its instants had changed. Check them.")
-                self.message_user(request, message, messages.WARNING)
+        if "count" in request.POST:
             typed = {name: request.POST[name] for name in form.fields if name in request.POST}
             return HttpResponseRedirect(f"{request.path}?{urlencode(typed)}")
+        if posted and (queued := form.queue()):
+            self._report_queued(request, len(queued.instants))
+            return HttpResponseRedirect(self.url("page", pk))
+        if posted and not form.errors:
+            message = _("Nothing was queued, as the range or its instants had changed. Check them again.")
+            self.message_user(request, message, messages.WARNING)
         backfill = form.count()
         return self.page(
             request,

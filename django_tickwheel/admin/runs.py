@@ -183,8 +183,9 @@ class TaskRunAdmin(RecordAdmin):
             "%d run cancelled or asked to stop.", "%d runs cancelled or asked to stop.", len(runs)
         )
         self.message_user(request, message % len(runs), messages.SUCCESS)
-        for run in {run.task_id: run for run in runs if run.origin == BACKFILL and run.task_id}.values():
-            if queued_backfill(run.task_id):
+        backfills = {run.task_id: run for run in runs if run.origin == BACKFILL and run.task_id}
+        for task_id, run in backfills.items():
+            if queued_backfill(task_id):
                 rest = _("More of the backfill of “%(task)s” is queued.") % {"task": run.task_key}
                 link = self._backfill_url(run), _("Cancel all of it")
                 self.message_user(request, format_html('{} <a href="{}">{}</a>', rest, *link))

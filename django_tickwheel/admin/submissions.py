@@ -41,5 +41,5 @@ def act_once(request: HttpRequest, act: Callable[[], HttpResponse]) -> HttpRespo
             else:
                 submission.delete()
             return response
-    messages.info(request, _("That was sent more than once, and was done only once."))
+    messages.info(request, _("That had been sent already, so it was not repeated."))
     return HttpResponseRedirect(submissions.get(token=token).redirect)

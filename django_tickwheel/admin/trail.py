@@ -16,11 +16,11 @@ from django_tickwheel.storage.database.connections import write_alias
 _MOST_RENAMES = 100
 
 
-def _entries() -> QuerySet[Any]:
+def _entries() -> QuerySet[AuditEntry]:
     return AuditEntry.objects.using(write_alias()).all()
 
 
-def _renames() -> QuerySet[Any]:
+def _renames() -> QuerySet[AuditEntry]:
     """Each is filed under the new key."""
     return _entries().filter(action="changed", changes__has_key="key")
 
@@ -54,7 +54,7 @@ class TrailFilter(admin.SimpleListFilter):
 def keys_once_called(text: str, most: int) -> set[str]:
     """Keys, then and now, of tasks that were removed or renamed while their key or name had this text."""
     matches = Q(changes__key__0__icontains=text) | Q(changes__name__0__icontains=text)
-    entries = _entries().filter(matches, action__in=("removed", "changed")).order_by("-pk")
+    entries = _entries().filter(action__in=("removed", "changed")).filter(matches).order_by("-pk")
     return _with_later_keys(entries, most)
 
 

@@ -40,10 +40,10 @@ from django.contrib import admin
 from django.db import models
 
 class Report(models.Model):
-    task = models.ForeignKey("tickwheel.PeriodicTask", models.CASCADE)
+    task = models.ForeignKey("tickwheel.PeriodicTask", models.CASCADE, db_constraint=False)
 
 class Contract(models.Model):
-    task = models.ForeignKey("tickwheel.PeriodicTask", models.PROTECT)
+    task = models.ForeignKey("tickwheel.PeriodicTask", models.PROTECT, db_constraint=False)
 
 @admin.register(Report)
 class ReportAdmin(admin.ModelAdmin):

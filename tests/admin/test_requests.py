@@ -32,7 +32,7 @@ def test_each_button_acts_once_for_each_page_that_showed_it(rig, staff, task):
         first, second = (staff.press(page, path, **data) for _ in range(2))
         assert runs().count() == before + 1
         assert second.redirect_chain == first.redirect_chain
-        assert "done only once" in text_of(second)
+        assert "not repeated" in text_of(second)
         staff.press(second, path, **data)
         assert runs().count() == before + 2
 
@@ -53,7 +53,7 @@ def test_what_was_refused_may_be_sent_again(rig, staff, task):
 
 def test_a_backfill_queues_only_what_its_page_counted(rig, staff, task):
     page = staff.get(f"periodictask/{task}/backfill/", **SPAN)
-    recounted = staff.client.get(staff.submit(page, end="2027-02-24T09:00").url)
+    recounted = staff.submit(page, end="2027-02-24T09:00")
     assert "Nothing was queued" in text_of(recounted)
     assert "5 instants to run" in text_of(recounted)
     assert "3 instants to run" in text_of(staff.client.get(staff.submit(page, count="").url))

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.db import connection
 
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.models import Node, PeriodicTask, TaskRun
@@ -46,6 +45,14 @@ def test_a_gap_is_found_on_each_of_its_days_and_shows_its_end(staff, gap):
     assert "4 instants, in a gap until 2027-03-06 13:00:00" in listing
     assert "Times are in Europe/Berlin." in listing
     assert "4 instants, from 2027-03-02 09:00:00 to 2027-03-05 09:00:00." in page_of(staff, gap.pk)
+
+
+def test_a_gap_of_skipped_instants_is_found_among_single_ones(rig, staff):
+    day = timedelta(days=1)
+    for start, end, count in [(4, 4, 1), (2, 2, 1), (3, 0, 9)]:
+        times = {"scheduled_for": NOON - start * day, "finished_at": NOON - end * day}
+        last = TaskRun.objects.create(status="skipped", instants=count, **times)
+    assert staff.listed(since=(NOON - day).isoformat()) == [last.pk]
 
 
 def test_running_a_gap_again_covers_all_of_it(rig, staff, gap):
@@ -107,7 +114,6 @@ def test_a_lost_run_has_no_duration_and_its_node_is_not_live(rig, staff):
 )
 def test_spans_across_a_clock_change_without_use_tz(rig, settings, change):
     settings.USE_TZ = False
-    connection.ensure_timezone()
     before, after = change - timedelta(seconds=15), change + timedelta(seconds=15)
     TaskRun.objects.create(status="succeeded", scheduled_for=before, started_at=before, finished_at=after)
     TaskRun.objects.create(status="running", scheduled_for=before, started_at=after)

@@ -83,6 +83,8 @@
         form.replaceChildren(...freshForm.childNodes);
         if (action) form.querySelector("select[name=action]")?.replaceWith(action);
         if (focused) all("a, button, input, select", form).find((each) => keyOf(each) === keyOf(focused))?.focus({ preventScroll: true });
+        const [found, freshFound] = [document, fresh].map((page) => page.querySelector("#changelist-search .quiet"));
+        if (found && freshFound) morph(found, freshFound);
         listIsNew = true;
     }
 
