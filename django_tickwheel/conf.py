@@ -39,6 +39,8 @@ class Config:
     overdue_after: Micros = MINUTE
     warn_after: Micros | None = 60 * MINUTE
     keep_runs: Micros | None = 30 * DAY
+    keep_failures: Micros | None = 0  # They stay at least as long as other runs.
+    keep_summaries: Micros | None = 400 * DAY
     keep_audit: Micros | None = 365 * DAY
     keep_finished: Micros | None = None
     functions: tuple[str, ...] = ()
@@ -48,6 +50,18 @@ class Config:
     environment: str = ""
     queues: Mapping[str, QueueRules] = field(default_factory=lambda: {"default": QueueRules()}, hash=False)
     middleware: tuple[str, ...] = ()
+
+    @property
+    def failures_kept(self) -> Micros | None:
+        return _longer(self.keep_runs, self.keep_failures)
+
+    @property
+    def summaries_kept(self) -> Micros | None:
+        return _longer(self.failures_kept, self.keep_summaries)
+
+
+def _longer(one: Micros | None, other: Micros | None) -> Micros | None:
+    return None if one is None or other is None else max(one, other)
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -119,6 +133,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "overdue_after": values.span(SECOND),
     "warn_after": values.optional(values.span(MILLISECOND)),
     "keep_runs": _retention,
+    "keep_failures": _retention,
+    "keep_summaries": _retention,
     "keep_audit": _retention,
     "keep_finished": _retention,
     "functions": _names,

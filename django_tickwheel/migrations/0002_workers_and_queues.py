@@ -1,5 +1,6 @@
 from typing import Any
 
+import django.db.models.deletion
 from django.db import migrations, models
 
 import django_tickwheel.models.fields
@@ -84,6 +85,40 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RunSummary",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("level", models.SmallIntegerField()),
+                ("task_key", django_tickwheel.models.fields.KeyField(blank=True, max_length=200)),
+                ("function", django_tickwheel.models.fields.KeyField(blank=True, max_length=255)),
+                ("queue", django_tickwheel.models.fields.KeyField(blank=True, max_length=100)),
+                ("origin", models.CharField(blank=True, max_length=10)),
+                ("status", models.CharField(max_length=10)),
+                ("runs", models.BigIntegerField()),
+                ("instants", models.BigIntegerField()),
+                ("retried", models.BigIntegerField()),
+                ("started", models.BigIntegerField()),
+                ("timed", models.BigIntegerField()),
+                ("total_duration", models.BigIntegerField()),
+                ("total_lateness", models.BigIntegerField()),
+                ("max_duration", models.BigIntegerField()),
+                ("max_lateness", models.BigIntegerField()),
+                ("last_finished", models.BigIntegerField()),
+                ("last_scheduled", models.BigIntegerField()),
+                ("first_scheduled", models.BigIntegerField()),
+                ("durations", models.TextField(blank=True)),
+                ("latenesses", models.TextField(blank=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Submission",
             fields=[
                 (
@@ -92,6 +127,18 @@ class Migration(migrations.Migration):
                 ),
                 ("created_at", django_tickwheel.models.fields.InstantField(db_index=True)),
                 ("redirect", models.TextField(blank=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="UncountedRuns",
+            fields=[
+                ("first_id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("last_id", models.BigIntegerField()),
+                ("look_at", models.BigIntegerField(default=0)),
+                ("lost", models.BooleanField(default=False)),
             ],
             options={
                 "default_permissions": (),
@@ -415,6 +462,26 @@ class Migration(migrations.Migration):
                 only=models.Q(("unsent", True)),
                 vendors=["postgresql", "sqlite"],
             ),
+        ),
+        AddColumn(
+            model_name="runsummary",
+            name="task",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="tickwheel.periodictask",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="runsummary",
+            index=models.Index(fields=["level", "first_scheduled"], name="tickwheel_summary_timeline"),
+        ),
+        migrations.AddIndex(
+            model_name="runsummary",
+            index=models.Index(fields=["task", "level", "first_scheduled"], name="tickwheel_summary_task"),
         ),
         migrations.RunPython(mark_parked_tasks, count_waiting_runs),
         migrations.RemoveField(

@@ -1,13 +1,13 @@
 """The ends of a report's period, as people give them."""
 
 import re
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from django.utils import timezone
 
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import span_to_micros, to_datetime
+from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.triggers import parse_duration, parse_moment
 
 _STARTS_WITH_A_YEAR = re.compile(r"\s*\d{4}-")
@@ -15,6 +15,23 @@ _STARTS_WITH_A_YEAR = re.compile(r"\s*\d{4}-")
 
 def past_moment(when: Any) -> datetime:
     """A datetime, a date or ISO text in the current time zone, or else that long ago."""
-    if isinstance(when, date) or (isinstance(when, str) and _STARTS_WITH_A_YEAR.match(when)):
+    if _is_moment(when):
         return to_datetime(parse_moment(when, timezone.get_current_timezone()))
     return to_datetime(max(0, current_time() - span_to_micros(parse_duration(when))))
+
+
+def is_whole_days(when: Any) -> bool:
+    return not _is_moment(when) and not parse_duration(when) % timedelta(days=1)
+
+
+def day_around(instant: Micros) -> tuple[Micros, Micros]:
+    """Its start and end in `TIME_ZONE`, in which summaries are cut."""
+    zone = timezone.get_default_timezone()
+    midnight = datetime.combine(to_datetime(instant, zone).date(), time(), zone)
+    start, end = to_micros(midnight), to_micros(midnight + timedelta(days=1))
+    # Where clocks go back over midnight, a date returns after its day has ended.
+    return (start, end) if instant < end else (end, to_micros(midnight + timedelta(days=2)))
+
+
+def _is_moment(when: Any) -> bool:
+    return isinstance(when, date) or bool(isinstance(when, str) and _STARTS_WITH_A_YEAR.match(when))

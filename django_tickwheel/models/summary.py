@@ -1,19 +1,13 @@
 """What a set of runs adds up to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from django.db.models import Aggregate, Count, Max, Q, Sum
-from django.db.models.functions import Coalesce
-
-from django_tickwheel.engine.run import DEFERRED, FAILED, FAILURES, MISSED, SKIPPED, SUCCEEDED, TIMED_OUT
-from django_tickwheel.models.time_sql import Elapsed
-
-# The others did not run to an end that is known: a lost run "finishes" when it is found lost.
-TIMED = Q(status__in=[SUCCEEDED, FAILED, TIMED_OUT, DEFERRED])
-DURATION = Elapsed("started_at", "finished_at")
-LATENESS = Elapsed(Coalesce("ready_at", "scheduled_for"), "started_at")
+from django_tickwheel.engine.run import DEFERRED, FAILURES, MISSED, SKIPPED, SUCCEEDED
+from django_tickwheel.instants import to_timedelta
+from django_tickwheel.models.histogram import Histogram
+from django_tickwheel.models.tally import NOTHING, Tally, merged
 
 
 class Summary(NamedTuple):
@@ -29,11 +23,20 @@ class Summary(NamedTuple):
     max_duration: timedelta | None = None
     max_lateness: timedelta | None = None
     deferred: int = 0  # These are neither successes nor failures.
+    succeeded_instants: int = 0  # These two go by the last attempt of each instant or job.
+    failed_instants: int = 0
+    durations: Histogram = Histogram()
+    latenesses: Histogram = Histogram()
 
     @property
     def success_rate(self) -> float | None:
         """From 0 to 1, among the attempts that succeeded or failed."""
-        return self.succeeded / (self.succeeded + self.failed) if self.succeeded or self.failed else None
+        return _share(self.succeeded, self.failed)
+
+    @property
+    def instant_success_rate(self) -> float | None:
+        """From 0 to 1, among the instants and jobs whose last attempt succeeded or failed."""
+        return _share(self.succeeded_instants, self.failed_instants)
 
     @property
     def mean_duration(self) -> timedelta | None:
@@ -43,41 +46,49 @@ class Summary(NamedTuple):
     def mean_lateness(self) -> timedelta | None:
         return self.total_lateness / self.started if self.started else None
 
+    @property
+    def p50_duration(self) -> timedelta | None:
+        return _percentile(self.durations, 50, self.max_duration)
+
+    @property
+    def p95_duration(self) -> timedelta | None:
+        return _percentile(self.durations, 95, self.max_duration)
+
+    @property
+    def p50_lateness(self) -> timedelta | None:
+        return _percentile(self.latenesses, 50, self.max_lateness)
+
+    @property
+    def p95_lateness(self) -> timedelta | None:
+        return _percentile(self.latenesses, 95, self.max_lateness)
+
     @classmethod
-    def of(cls, totals: Sequence[Any]) -> Self:
-        """From the values of `aggregates`, in which a sum over no rows is null."""
-        return cls._make(
-            [empty if total is None else total for total, empty in zip(totals, _EMPTY, strict=True)]
+    def of(cls, by_status: Mapping[str, Tally]) -> Self:
+        every, succeeded = merged(list(by_status.values())), by_status.get(SUCCEEDED, NOTHING)
+        failures = [by_status[status] for status in FAILURES if status in by_status]
+        return cls(
+            runs=every.runs,
+            succeeded=succeeded.runs,
+            failed=sum(each.runs for each in failures),
+            skipped=by_status.get(SKIPPED, NOTHING).instants,
+            missed=by_status.get(MISSED, NOTHING).instants,
+            started=every.started,
+            timed=every.timed,
+            total_duration=to_timedelta(every.total_duration),
+            total_lateness=to_timedelta(every.total_lateness),
+            max_duration=to_timedelta(every.max_duration) if every.timed else None,
+            max_lateness=to_timedelta(every.max_lateness) if every.started else None,
+            deferred=by_status.get(DEFERRED, NOTHING).runs,
+            succeeded_instants=succeeded.runs - succeeded.retried,
+            failed_instants=sum(each.runs - each.retried for each in failures),
+            durations=Histogram(every.durations),
+            latenesses=Histogram(every.latenesses),
         )
 
-    @classmethod
-    def merged(cls, parts: Sequence[Self]) -> Self:
-        totals = []
-        for name, column in zip(cls._fields, zip(*parts, strict=True), strict=True):
-            if name.startswith("max_"):
-                totals.append(max((each for each in column if each is not None), default=None))
-            else:
-                totals.append(sum(column[1:], column[0]))
-        return cls._make(totals)
+
+def _share(succeeded: int, failed: int) -> float | None:
+    return succeeded / (succeeded + failed) if succeeded or failed else None
 
 
-_EMPTY = Summary()
-
-
-def aggregates() -> dict[str, Aggregate]:
-    """In the order of `Summary`'s fields. Means are left to Python, as each database rounds its own way."""
-    columns = [
-        Count("*"),
-        Count("status", filter=Q(status=SUCCEEDED)),
-        Count("status", filter=Q(status__in=sorted(FAILURES))),
-        Sum("instants", filter=Q(status=SKIPPED)),
-        Sum("instants", filter=Q(status=MISSED)),
-        Count("started_at"),
-        Count("started_at", filter=TIMED & Q(finished_at__isnull=False)),
-        Sum(DURATION, filter=TIMED),
-        Sum(LATENESS),
-        Max(DURATION, filter=TIMED),
-        Max(LATENESS),
-        Count("status", filter=Q(status=DEFERRED)),
-    ]
-    return {f"summary_{name}": column for name, column in zip(Summary._fields, columns, strict=True)}
+def _percentile(histogram: Histogram, percent: int, longest: timedelta | None) -> timedelta | None:
+    return None if longest is None else min(longest, to_timedelta(histogram.percentile(percent)))

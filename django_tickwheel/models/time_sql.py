@@ -1,10 +1,14 @@
 """Arithmetic on stored instants that is exact and the same on every database, and needs no zone tables."""
 
+from math import log
 from typing import Any
 
 from django.db import models
 
+from django_tickwheel.models.histogram import PER_DECADE
+
 QUARTER_SECONDS = 15 * 60
+_PER_LN = PER_DECADE / log(10)
 
 
 class _PerVendor(models.Func):
@@ -29,6 +33,33 @@ class Elapsed(_PerVendor):
         "mysql": "TIMESTAMPDIFF(MICROSECOND, {0}, {1})",
         "sqlite": "(CAST(round((julianday(substr({1}, 1, 19)) - julianday(substr({0}, 1, 19))) * 86400)"
         " AS INTEGER) * 1000000 + substr({1}, 21) - substr({0}, 21))",
+    }
+
+
+class ElapsedMicros(_PerVendor):
+    output_field = models.BigIntegerField()
+    templates = Elapsed.templates | {"postgresql": "(date_part('epoch', {1} - {0}) * 1000000)::bigint"}
+
+
+class InMicros(_PerVendor):
+    """An instant as the engine has it."""
+
+    output_field = models.BigIntegerField()
+    templates = {
+        "postgresql": "(extract(epoch from {0}) * 1000000)::bigint",
+        "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {0})",
+        "sqlite": "(strftime('%%s', substr({0}, 1, 19)) * 1000000 + substr({0}, 21))",
+    }
+
+
+class Bucket(_PerVendor):
+    """Of a `Histogram`, for a number of microseconds. The half keeps round spans off the buckets' edges."""
+
+    output_field = models.IntegerField()
+    templates = {
+        "postgresql": f"ceil(ln(greatest({{0}}, 1)::float8 - 0.5) * {_PER_LN})::integer",
+        "mysql": f"CEILING(LN(GREATEST({{0}}, 1) - 0.5) * {_PER_LN})",
+        "sqlite": f"CAST(ln(max({{0}}, 1) - 0.5) * {_PER_LN} + 1 AS INTEGER)",
     }
 
 

@@ -12,11 +12,12 @@ from django_tickwheel.engine.editing import task_edits
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.task import Task
 from django_tickwheel.errors import TaskNotFound
-from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models import PeriodicTask
 from django_tickwheel.models.querysets import evaluate
 from django_tickwheel.orm import fixtures, instances
 from django_tickwheel.orm.editing import editing_on, transaction_on
 from django_tickwheel.storage.database.isolation import reads_snapshot
+from django_tickwheel.storage.database.removed_tasks import detach_history
 
 
 class TaskWriter:
@@ -67,7 +68,7 @@ class TaskWriter:
             tasks = [task for task, _values in _lock(edit, rows, {task_id: {} for task_id in ids})]
             task_edits.prepare_to_remove(edit, tasks)
             found = [task.cursor.id for task in tasks]
-            TaskRun.objects.using(rows.db).filter(task__in=found).update(task=None)
+            detach_history(rows.db, found)
         return found
 
 

@@ -5,30 +5,33 @@ from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
 from django_tickwheel.conf import DAY
-from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
+from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models import Alert, AuditEntry, Cluster, Node, PeriodicTask, Submission, TaskRun
-from django_tickwheel.models.retention import note_pruned
-from django_tickwheel.storage.database.runs import DatabaseRuns
+from django_tickwheel.models import Alert, AuditEntry, Cluster, Node, PeriodicTask, Submission
+from django_tickwheel.storage.database.counting import Counting
+from django_tickwheel.storage.database.run_pruning import RunPruning, prune_summaries
 from django_tickwheel.storage.database.table import Table
 
 _BATCH = 1000
 
 
-def prune(storage: Storage, alias: str, now: Micros, since: Micros | None) -> Iterator[tuple[str, int]]:
+def prune(
+    storage: Storage, now: Micros, since: Micros | None, *, thorough: bool
+) -> Iterator[tuple[str, int]]:
     """With `since`, it prunes only the runs from then on."""
-    config = storage.config
-    if config.keep_runs is not None:
-        for status in sorted(ALL_STATUSES - {QUEUED, RUNNING}):
-            yield from _prune_runs(storage, alias, status, since or 0, now - config.keep_runs)
+    config, alias = storage.config, storage.alias
+    yield from (("runs", 0) for _ in Counting(storage, now).batches(thorough=True))
+    yield from (("runs", count) for count in RunPruning(storage).batches(now, since, thorough=thorough))
     if since is not None:
         return
+    if config.summaries_kept is not None:
+        yield from (("summaries", count) for count in prune_summaries(storage, now - config.summaries_kept))
     yield from _prune_old("audit entries", AuditEntry.objects.using(alias), now, config.keep_audit)
     yield from _prune_old("alerts", Alert.objects.using(alias).filter(unsent=False), now, config.keep_runs)
     yield from _prune_old("sent forms", Submission.objects.using(alias), now, DAY)
@@ -44,55 +47,22 @@ def _prune_old(kind: str, rows: QuerySet[Any], now: Micros, kept: Micros | None)
             yield kind, old.filter(pk__in=ids).delete()[0]
 
 
-def _prune_runs(
-    storage: Storage, alias: str, status: str, since: Micros, cutoff: Micros
-) -> Iterator[tuple[str, int]]:
-    """Walks the timeline index, so that the runs that stay are passed only once."""
-    table, runs = Table(TaskRun, alias), DatabaseRuns(alias)
-    columns = table.reading("id", "scheduled_for", "task_id", "finished_at")
-    where = "status = %s AND scheduled_for < %s AND scheduled_for >= %s AND (scheduled_for > %s OR id > %s)"
-    last_id, last_instant = 0, since
-    while True:
-        end, start = (table.instant(instant) for instant in (cutoff, last_instant))
-        with storage.dispatching():  # This is for its pinned plans.
-            params = [status, end, start, start, last_id, _BATCH]
-            page = table.select(columns, f"{where} ORDER BY scheduled_for, id LIMIT %s", params)
-            latest = set(runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
-        if not page:
-            return
-        old = {i: (at, ended) for i, at, _, ended in page if i not in latest and (ended or 0) < cutoff}
-        if old:
-            with storage.editing():
-                note_pruned(alias, status, list(old.values()))
-        yield "runs", table.delete(list(old))
-        last_id, last_instant = page[-1][:2]
-
-
 def _prune_finished_tasks(storage: Storage, alias: str, cutoff: Micros) -> Iterator[tuple[str, int]]:
-    recent = (
-        TaskRun.objects.using(alias).filter(task=OuterRef("pk")).exclude(finished_at__lt=to_datetime(cutoff))
-    )
-    old = (
-        PeriodicTask.objects.using(alias)
-        .alias(ended_at=Coalesce("served_at", "anchor"))
-        .filter(~Exists(recent), state=FINISHED, declared_in="", ended_at__lt=cutoff)
-        .order_by("pk")
-    )
+    tasks = PeriodicTask.objects.using(alias).alias(ended_at=Coalesce("served_at", "anchor"))
+    candidates = tasks.filter(state=FINISHED, ended_at__lt=cutoff).order_by("pk")
     after = 0
-    while ids := list(old.filter(pk__gt=after).values_list("pk", flat=True)[: _BATCH // 4]):
+    while ids := list(candidates.filter(pk__gt=after).values_list("pk", flat=True)[: _BATCH // 4]):
         after = ids[-1]
-        yield "finished tasks", _delete_finished(storage, ids)
+        yield "finished tasks", _delete_finished(storage, ids, cutoff)
 
 
-def _delete_finished(storage: Storage, ids: list[int]) -> int:
+def _delete_finished(storage: Storage, ids: list[int], cutoff: Micros) -> int:
     try:
         with storage.dispatching():
-            locked = storage.tasks.try_lock(ids).values()
-            busy = {run.task_id for run in storage.runs.unfinished(ids, 1)}
-            tasks = storage.tasks.load([at.id for at in locked if at.state == FINISHED and at.id not in busy])
+            tasks = prunable(storage.tasks.load(storage.tasks.try_lock(ids)), storage.runs, cutoff)
             storage.tasks.delete(tasks)
     except IntegrityError:  # One of the project's own foreign keys protects it.
-        return sum(_delete_finished(storage, [each]) for each in ids) if len(ids) > 1 else 0
+        return sum(_delete_finished(storage, [each], cutoff) for each in ids) if len(ids) > 1 else 0
     return len(tasks)
 
 

@@ -18,9 +18,11 @@ from django_tickwheel.storage.database import isolation, notifications, tenant_s
 from django_tickwheel.storage.database.alerts import DatabaseAlerts
 from django_tickwheel.storage.database.calendars import DatabaseCalendars
 from django_tickwheel.storage.database.clock_jumps import ClockJumps
+from django_tickwheel.storage.database.counting import Counting
 from django_tickwheel.storage.database.dialects import DIALECTS, to_json
 from django_tickwheel.storage.database.nodes import DatabaseNodes
 from django_tickwheel.storage.database.pruning import prune
+from django_tickwheel.storage.database.removed_tasks import finish_detaching
 from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.tasks import DatabaseTasks, KeyTaken
@@ -122,7 +124,11 @@ class DatabaseStorage(Storage):
         now = self.now()
         if self._first_offset is not None:  # A clock that jumps ahead must not take the history with it.
             now = min(now, self.clock.monotonic() + self._first_offset)
-        return prune(self, self.alias, now, self._clock_jumps.doubted_since(now, trust=trust_clock))
+        return prune(self, now, self._clock_jumps.doubted_since(now, trust=trust_clock), thorough=trust_clock)
+
+    def summarize(self) -> Iterator[int]:
+        yield from Counting(self, self.now()).batches(thorough=False)
+        yield from finish_detaching(self.alias)
 
     def _read_time(self) -> Micros:
         connection = connections[self.alias]

@@ -13,6 +13,7 @@ from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.models.writes import deleting
+from django_tickwheel.storage.database.removed_tasks import detach_history
 from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.task_rows import (
     CURSOR_COLUMNS,
@@ -105,7 +106,7 @@ class DatabaseTasks(TaskStore):
             ids = [task.cursor.id for task in tasks[start : start + 500]]
             with deleting(PeriodicTask, ids):
                 self._rows.filter(pk__in=ids).delete()  # This honours the project's foreign keys to tasks.
-            TaskRun.objects.using(self._alias).filter(task__in=ids).update(task=None)
+            detach_history(self._alias, ids)
 
     def due(
         self,

@@ -8,6 +8,7 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
+from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import (
     Alert,
@@ -22,7 +23,6 @@ from django_tickwheel.engine.storage import (
     Storage,
     StoredCalendar,
 )
-from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.storage.memory.runs import MemoryRuns
 from django_tickwheel.storage.memory.tasks import MemoryTasks
@@ -183,14 +183,6 @@ class MemoryStorage(Storage):
             return
         with self.editing():
             cutoff = self.now() - self.config.keep_finished
-            finished = [
-                task for task in self.tasks.find() if task.cursor.state == FINISHED and not task.declared_in
-            ]
-            ids = [task.cursor.id for task in finished]
-            runs = [*self.runs.unfinished(ids, 1), *self.runs.latest(ids).values()]
-            recent = {run.task_id for run in runs if (run.finished_at or cutoff) >= cutoff}
-            old = [
-                t for t in finished if (t.cursor.served_at or t.anchor) < cutoff and t.cursor.id not in recent
-            ]
+            old = prunable(self.tasks.find(), self.runs, cutoff)
             self.tasks.delete(old)
         yield "finished tasks", len(old)

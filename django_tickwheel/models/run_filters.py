@@ -1,0 +1,102 @@
+"""Reads the filters of a queryset of runs, so that the same can be asked of the summaries."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Lookup, Q, QuerySet
+from django.db.models.expressions import Col
+from django.db.models.sql.where import AND, WhereNode
+
+from django_tickwheel.engine.run import ALL_STATUSES, RUNNING
+from django_tickwheel.instants import Micros, in_utc, to_micros
+from django_tickwheel.models.retention import NothingPruned
+from django_tickwheel.models.run_summary import BY_TASK, COLUMNS
+
+EARLIEST, LATEST = -(2**62), 2**62
+
+
+class NotFollowed(Exception):
+    """The summaries do not have what the queryset goes by."""
+
+
+def scheduled(**period: Any) -> Q:
+    # Naming every status opens the indexes, which start with it. Running rows are in another one.
+    return Q(status__in=sorted(ALL_STATUSES - {RUNNING}), **period) | Q(status=RUNNING, **period)
+
+
+class RunFilters:
+    def __init__(self, runs: QuerySet[Any]) -> None:
+        query = runs.query
+        self.periods: list[NothingPruned] = []  # These are from `since` and `between`.
+        self.start, self.end = EARLIEST, LATEST  # These are from plain filters on `scheduled_for`.
+        self.columns: set[str] = set()
+        self.condition = Q()
+        self.timeless = runs.all()  # It has the other filters only.
+        self._query = query
+        is_plain = not (query.is_sliced or query.combinator or query.distinct or query.extra_tables)
+        joins = [alias for alias in query.alias_map if query.alias_refcount[alias]][1:]
+        self._to_task = {alias for alias in joins if self._leads_to_task(alias)}
+        if (
+            not is_plain
+            or len(joins) > len(self._to_task)
+            or query.where.connector != AND
+            or query.where.negated
+        ):
+            raise NotFollowed
+        others, children = [], iter(query.where.children)
+        for child in children:
+            if isinstance(period := getattr(child, "lhs", None), NothingPruned) and not period.ended_as:
+                self.periods.append(period)
+                next(children)  # This is its `scheduled`.
+            elif not self._take_bound(child):
+                self.condition &= self._follow(child)
+                others.append(child)
+        self.timeless.query.where = WhereNode(others)
+
+    def _leads_to_task(self, alias: str) -> bool:
+        join: Any = self._query.alias_map[alias]
+        return join.join_field is self._query.get_meta().get_field("task") and not join.filtered_relation
+
+    def _take_bound(self, node: Any) -> bool:
+        if not _is_simple(node) or node.lhs.target.name != "scheduled_for":
+            return False
+        bounds = (
+            {"gte": node.rhs, "lte": node.rhs}
+            if node.lookup_name == "exact"
+            else {node.lookup_name: node.rhs}
+        )
+        if node.lookup_name == "range":
+            bounds = dict(zip(("gte", "lte"), node.rhs, strict=True))
+        for name, moment in bounds.items():
+            if not isinstance(moment, datetime):
+                raise NotFollowed
+            instant: Micros = to_micros(in_utc(moment)) + (name in ("gt", "lte"))
+            if name in ("gt", "gte"):
+                self.start = max(self.start, instant)
+            else:
+                self.end = min(self.end, instant)
+        return True
+
+    def _follow(self, node: Any) -> Q:
+        if isinstance(node, WhereNode):
+            return Q(*map(self._follow, node.children), _connector=node.connector, _negated=node.negated)
+        if not _is_simple(node):
+            raise NotFollowed
+        field = node.lhs.target
+        column, path = field.attname, field.name
+        if node.lhs.alias in self._to_task:
+            column, path = "task_id", f"task__{path}"
+        if column not in ("status", *COLUMNS[BY_TASK]):
+            raise NotFollowed
+        self.columns.add(column)
+        return Q(**{f"{path}__{node.lookup_name}": node.rhs})
+
+
+def _is_simple(node: Any) -> bool:
+    """Whether it compares a column with values, or with a subquery that stands alone."""
+    if not isinstance(node, Lookup) or not isinstance(node.lhs, Col):
+        return False
+    if getattr(node.rhs, "subquery", False):
+        return not node.rhs.external_aliases and node.lhs.target.name == "task"
+    values = node.rhs if isinstance(node.rhs, list | tuple) else [node.rhs]
+    return not any(hasattr(value, "resolve_expression") for value in values)

@@ -1,0 +1,86 @@
+"""What outlives the runs. Each run is either in the summaries or in a range of uncounted ids, never both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import models
+
+from django_tickwheel.models.fields import KeyField
+from django_tickwheel.models.histogram import unpack
+from django_tickwheel.models.tally import Tally
+
+LAST_ID = 2**63 - 1
+
+# The levels. Each has every counted run once.
+BY_QUARTER, BY_FUNCTION, BY_TASK, EVER = range(4)
+# The columns that each tells runs apart by, besides the status.
+COLUMNS = {
+    BY_QUARTER: ("origin",),
+    BY_FUNCTION: ("origin", "function", "queue"),
+    BY_TASK: ("origin", "function", "queue", "task_key", "task_id"),
+    EVER: ("function",),
+}
+
+
+class RunSummary(models.Model):
+    """The `Tally` of like runs in a quarter of an hour, a day or all time. Reports read it for you."""
+
+    level = models.SmallIntegerField()
+    task = models.ForeignKey(
+        "tickwheel.PeriodicTask",
+        related_name="+",
+        null=True,
+        on_delete=models.DO_NOTHING,
+        db_constraint=False,
+        db_index=False,
+    )
+    task_key = KeyField(max_length=200, blank=True)
+    function = KeyField(max_length=255, blank=True)
+    queue = KeyField(max_length=100, blank=True)
+    origin = models.CharField(max_length=10, blank=True)
+    status = models.CharField(max_length=10)
+
+    runs = models.BigIntegerField()
+    instants = models.BigIntegerField()
+    retried = models.BigIntegerField()
+    started = models.BigIntegerField()
+    timed = models.BigIntegerField()
+    total_duration = models.BigIntegerField()
+    total_lateness = models.BigIntegerField()
+    max_duration = models.BigIntegerField()
+    max_lateness = models.BigIntegerField()
+    last_finished = models.BigIntegerField()
+    last_scheduled = models.BigIntegerField()
+    first_scheduled = models.BigIntegerField()
+    durations = models.TextField(blank=True)
+    latenesses = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["level", "first_scheduled"], name="tickwheel_summary_timeline"),
+            models.Index(fields=["task", "level", "first_scheduled"], name="tickwheel_summary_task"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.runs} {self.status}"
+
+
+def read_tally(row: Sequence[Any]) -> tuple[int, ...]:
+    """From a row that begins with the fields of `Tally`."""
+    return (*row[: len(Tally._fields) - 2], unpack(row[12]), unpack(row[13]))
+
+
+class UncountedRuns(models.Model):
+    """A range of ids whose runs may still change or appear. The last range has no end."""
+
+    first_id = models.BigIntegerField(primary_key=True)
+    last_id = models.BigIntegerField()
+    look_at = models.BigIntegerField(default=0)  # Looking again is of little use before this.
+    lost = models.BooleanField(default=False)  # The level `EVER` has them as lost already.
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.first_id} to {self.last_id}"

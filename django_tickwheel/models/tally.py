@@ -1,0 +1,109 @@
+"""The figures of some runs of one status. They can be added up, and are the same from rows and summaries."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import Case, Count, Exists, Max, Min, OuterRef, Q, QuerySet, Sum, When
+from django.db.models.functions import Coalesce
+
+from django_tickwheel.engine.run import (
+    ALL_STATUSES,
+    DEFERRED,
+    FAILED,
+    FAILURES,
+    RUNNING,
+    SUCCEEDED,
+    TIMED_OUT,
+)
+from django_tickwheel.instants import Micros
+from django_tickwheel.models.histogram import in_bucket
+from django_tickwheel.models.time_sql import Bucket, ElapsedMicros, InMicros
+
+# The others did not run to an end that is known: a lost run "finishes" when it is found lost.
+TIMED = (SUCCEEDED, FAILED, TIMED_OUT, DEFERRED)
+_LEAST = -(2**62)  # This is the maximum of nothing.
+
+
+class Tally(NamedTuple):
+    runs: int = 0
+    instants: int = 0
+    retried: int = 0  # These successes or failures were not their instant's last attempt.
+    started: int = 0
+    timed: int = 0
+    total_duration: Micros = 0
+    total_lateness: Micros = 0
+    max_duration: Micros = _LEAST
+    max_lateness: Micros = _LEAST
+    last_finished: Micros = _LEAST
+    last_scheduled: Micros = _LEAST
+    first_scheduled: Micros = -_LEAST
+    durations: int = 0  # These two are histograms.
+    latenesses: int = 0
+
+
+NOTHING = Tally()
+_MERGES: Sequence[Any] = [*[sum] * 7, *[max] * 4, min, sum, sum]
+
+
+def merged(parts: Sequence[Sequence[int]]) -> Tally:
+    if len(parts) < 2:
+        return Tally._make(parts[0]) if parts else NOTHING
+    return Tally._make([merge(column) for merge, column in zip(_MERGES, zip(*parts))])  # noqa: B905
+
+
+def tally_rows(runs: QuerySet[Any], groups: Sequence[Any]) -> Iterator[tuple[tuple[Any, ...], Tally]]:
+    """Each comes with the values of those expressions and then the status, which several may share."""
+    duration = ElapsedMicros("started_at", "finished_at")
+    lateness = ElapsedMicros(Coalesce("ready_at", "scheduled_for"), "started_at")
+    keys = {f"tally_{n}": each for n, each in enumerate([Bucket(duration), Bucket(lateness), *groups])}
+    figures = [
+        Count("*"),
+        Sum("instants"),
+        Sum(_is_retried(runs.model)),
+        Count("started_at"),
+        Count("started_at", filter=Q(finished_at__isnull=False)),
+        Sum(duration),
+        Sum(lateness),
+        Max(duration),
+        Max(lateness),
+        InMicros(Max("finished_at")),
+        InMicros(Max("scheduled_for")),
+        InMicros(Min("scheduled_for")),
+    ]
+    named = {f"figure_{n}": each for n, each in enumerate(figures)}
+    rows = runs.order_by().values("status", **keys).annotate(**named).values_list(*named, *keys, "status")
+    for row in rows:
+        count, instants, retried, started, timed, took, late, longest, latest, finished, last, first = row[
+            :12
+        ]
+        if not timed or row[-1] not in TIMED:
+            timed, took, longest = 0, 0, _LEAST
+        if not started:
+            late, latest = 0, _LEAST
+        counts = count, instants, retried, started, timed
+        histograms = in_bucket(row[12], timed), in_bucket(row[13], started)
+        yield (
+            row[14:],
+            Tally(*counts, took, late, longest, latest, finished or last, last, first, *histograms),
+        )
+
+
+def _is_retried(model: Any) -> Case:
+    later = model._base_manager.filter(attempt__gt=OuterRef("attempt"))
+    linked = later.filter(first_attempt_id=Coalesce(OuterRef("first_attempt_id"), OuterRef("id")))
+    # Version 1.0 stored neither a run's function nor its first attempt.
+    alike = later.filter(
+        status__in=sorted(ALL_STATUSES - {RUNNING}),
+        scheduled_for=OuterRef("scheduled_for"),
+        task_key=OuterRef("task_key"),
+        origin=OuterRef("origin"),
+    )
+    # A success has a reason only if it was taken for lost, and only then can a retry have followed.
+    may_be = Q(status__in=sorted(FAILURES)) | Q(status=SUCCEEDED, reason__gt="")
+    return Case(
+        When(~may_be, then=0),
+        When(Exists(linked), then=1),
+        When(~Q(function=""), then=0),
+        When(Exists(alike), then=1),
+        default=0,
+    )
