@@ -412,6 +412,10 @@ class Storage(ABC):
     def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         """Delete what is past its retention. Each item is one small batch: what kind, and how many."""
 
+    def summarize(self) -> Iterator[int]:
+        """Bring the summaries of the history up to date, if it keeps any. Each item is one small batch."""
+        return iter(())
+
     def now(self) -> Micros:
         self.sync_clock()
         return self.clock.now()

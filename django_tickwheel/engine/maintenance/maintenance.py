@@ -16,6 +16,7 @@ from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 _REVIEW_INTERVAL: Micros = 5 * SECOND
+_SUMMARY_INTERVAL: Micros = 15 * SECOND
 _FLOOD_INTERVAL: Micros = 30 * SECOND
 
 
@@ -46,6 +47,7 @@ class Maintenance:
         self._parking = parking
         self._reconcile = reconcile
         self._pruning: Iterator[tuple[str, int]] | None = None
+        self._summarizing: Iterator[int] | None = None
         self._reconcile_wanted = False
         self._overdue_interval = min(_REVIEW_INTERVAL, storage.config.overdue_after // 2)
         self._chores = [
@@ -58,6 +60,7 @@ class Maintenance:
             # The dispatch loop gets time to catch up first.
             self._chore("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
             self._chore("Mailing alerts", _often(mailer.step)),
+            self._chore("Summarizing runs", self._summarize, _SUMMARY_INTERVAL),
             self._chore("Pruning", self._prune, 5 * SECOND),
             self._chore("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
         ]
@@ -106,6 +109,15 @@ class Maintenance:
     def _find_overdue(self) -> Micros:
         self._overdue.announce_jobs()
         return SECOND // 2 if self._overdue.announce_tasks() else self._overdue_interval
+
+    def _summarize(self) -> Micros:
+        """It takes a twentieth of the time at most. If it falls behind, pruning catches up for it."""
+        began = self._clock.monotonic()
+        batches, self._summarizing = self._summarizing or self._storage.summarize(), None
+        if next(batches, None) is None:
+            return _SUMMARY_INTERVAL
+        self._summarizing = batches
+        return min(19 * self._clock.since(began), _SUMMARY_INTERVAL) + MILLISECOND
 
     def _prune(self) -> Micros:
         """Deletes one small batch, and then rests for as long as that took."""
