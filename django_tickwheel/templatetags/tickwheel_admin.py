@@ -11,6 +11,7 @@ from django.utils.formats import number_format
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
+from django_tickwheel.api import scheduler
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_micros, to_timedelta
@@ -110,7 +111,7 @@ def scheduler_notices() -> dict[str, Any]:
     if config.storage == "memory":
         return {"memory": True}
     nodes = Node.objects.using(write_alias()).live().only("heartbeat_at", "dispatched_at")
-    return {"stopped": not nodes, "hung": all(node.is_hung for node in nodes)}
+    return {"stopped": not nodes, "hung": all(node.is_hung for node in nodes), "holds": scheduler.holds()}
 
 
 @register.inclusion_tag("admin/tickwheel/parts/filter_menu.html")
