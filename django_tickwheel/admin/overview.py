@@ -3,21 +3,20 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.contrib import messages
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
-from django_tickwheel import values
 from django_tickwheel.admin import charts
-from django_tickwheel.admin.base import RecordAdmin, require
+from django_tickwheel.admin.base import require
+from django_tickwheel.admin.limits import LimitControls
 from django_tickwheel.admin.nodes import ORDER
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, first_and_count, latest_on_timeline
 from django_tickwheel.admin.queues import has_several_queues
 from django_tickwheel.admin.task_list import ATTENTION, schedule_in_words
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.queues import read_queue
+from django_tickwheel.engine.holds import ALL_QUEUES, in_force
 from django_tickwheel.engine.run import DEFERRED, FAILURES, RUNNING, SUCCEEDED
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.models import Node
@@ -29,25 +28,16 @@ _NODES = 50
 _LATENESS_SAMPLE = 300
 
 
-class OverviewAdmin(RecordAdmin):
+class OverviewAdmin(LimitControls):
     """Registered for `Cluster`, whose one row holds the live limits. It follows the tasks' permissions."""
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm("tickwheel.view_periodictask") or self.has_limit_permission(request)
 
-    def has_limit_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("tickwheel.change_periodictask")
-
     def get_urls(self) -> list[URLPattern]:
-        return [
-            url for url in super().get_urls() if url.name and url.name.endswith(("_changelist", "_limit"))
-        ]
-
-    def own_urls(self) -> list[URLPattern]:
-        return [
-            self.route("limit/", "limit", self.limit_view, "POST"),
-            self.route("queue-limit/", "queue_limit", self.queue_limit_view, "POST"),
-        ]
+        """The row has no page of its own."""
+        shown = {"tickwheel_cluster_changelist", *(url.name for url in self.own_urls())}
+        return [url for url in super().get_urls() if url.name in shown]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         require(self.has_view_permission(request))
@@ -60,6 +50,8 @@ class OverviewAdmin(RecordAdmin):
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
         next_up = all_tasks().filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
         declared = scheduler.storage.config.queues
+        cluster = scheduler.storage.nodes.read_limit()
+        holds = in_force(cluster.holds)
         return self.page(
             request,
             "overview.html",
@@ -76,32 +68,16 @@ class OverviewAdmin(RecordAdmin):
             running=brief(all_runs()).filter(status=RUNNING).order_by("started_at")[:_ROWS],
             next_up=[(task, schedule_in_words(task)) for task in next_up],
             nodes=nodes.filter(stopped_at=None).order_by(*ORDER)[:_NODES],
-            queues=[(queue, declared.get(name)) for name, queue in scheduler.queues().items()],
+            queues=[(each, declared.get(name), holds.get(name)) for name, each in scheduler.queues().items()],
+            overall_hold=holds.get(ALL_QUEUES),
+            # A queue that is no longer declared may still have a hold.
+            leftover_holds={name: hold for name, hold in holds.items() if name and name not in declared},
+            environment=scheduler.storage.config.environment or cluster.environment,
             most_counted=MOST_COUNTED,
             several_queues=has_several_queues(),
             can_set_limit=self.has_limit_permission(request),
             **(extra_context or {}),
         )
-
-    def limit_view(self, request: HttpRequest) -> HttpResponse:
-        require(self.has_limit_permission(request))
-        runs: Any = request.POST.get("max_concurrency", "").strip() or None
-        scheduler.set_max_concurrency(runs, request.POST.get("policy"))
-        self.message_user(request, _("The global limit is set."), messages.SUCCESS)
-        return HttpResponseRedirect(self.url("changelist"))
-
-    def queue_limit_view(self, request: HttpRequest) -> HttpResponse:
-        require(self.has_limit_permission(request))
-        name = request.POST.get("queue", "")
-        runs: Any = request.POST.get("limit", "").strip() or None
-        scheduler.set_queue_limit(name, runs)
-        words = {"queue": read_queue(name), "limit": values.limit(runs)}
-        if words["limit"]:
-            message = _("The queue “%(queue)s” now runs at most %(limit)d at once.")
-        else:
-            message = _("The queue “%(queue)s” now has no limit.")
-        self.message_user(request, message % words, messages.SUCCESS)
-        return self.go_back(request)
 
 
 def _needing_attention() -> dict[str, tuple[list[Any], int]]:

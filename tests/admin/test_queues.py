@@ -97,7 +97,8 @@ def test_the_overview_describes_each_queue(rig, queues, staff, staff_with):
     page = staff.read("cluster/")
     assert "payments Full 2 3 " in page
     assert "mail Unserved 0 1 " in page
-    assert "1/1m Set No node No live node serves the queue 'mail'." in page
+    assert "No node No live node serves the queue 'mail'." in page
+    assert "1/1m Set" in page
     assert "Serves default, payments" in page
     assert "default, payments" in staff.read("node/")
     assert "Queues: default, payments" in staff.read(f"node/{Node.objects.get().pk}/change/")
