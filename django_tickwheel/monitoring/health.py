@@ -103,20 +103,29 @@ def _listed(problem: str, keys: list[str]) -> list[str]:
     return [problem.format(f"{count} ({named})")] if keys else []
 
 
+def clock_difference(now: Micros) -> Micros:
+    """How far the database's clock is ahead of this host's, if it is far enough off to matter."""
+    return ahead if abs(ahead := now - current_time()) >= MINUTE else 0
+
+
+def unsent_since(now: Micros) -> Micros | None:
+    """When the oldest alert that waits to be mailed was raised, if it has waited too long."""
+    times = (alert.created_at for alert in scheduler.storage.alerts.unsent(1).values())
+    return next((time for time in times if now - time > _LONGEST_MAIL_DELAY), None)
+
+
 def _clock_difference(now: Micros) -> list[str]:
     """Nodes go by the database's clock alone, and nothing here can tell which of the two is right."""
-    if abs(ahead := now - current_time()) < MINUTE:
+    if not (ahead := clock_difference(now)):
         return []
     side = "ahead of" if ahead > 0 else "behind"
     return [f"The database's clock, which nodes go by, is {abs(ahead) / SECOND:,.0f} s {side} this host's."]
 
 
 def _unsent_alerts(now: Micros) -> list[str]:
-    return [
-        f"Alerts have waited {(now - alert.created_at) / SECOND:,.0f} s to be mailed. See a node's log."
-        for alert in scheduler.storage.alerts.unsent(1).values()
-        if now - alert.created_at > _LONGEST_MAIL_DELAY
-    ]
+    if (since := unsent_since(now)) is None:
+        return []
+    return [f"Alerts have waited {(now - since) / SECOND:,.0f} s to be mailed. See a node's log."]
 
 
 def _unserved_work(now: Micros, nodes: Sequence[NodeInfo]) -> list[str]:
