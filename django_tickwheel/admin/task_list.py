@@ -15,10 +15,11 @@ from django.utils.translation import ngettext
 from django_tickwheel.admin.paging import FetchedList
 from django_tickwheel.admin.queries import all_tasks, recent_runs
 from django_tickwheel.admin.queues import why_undeclared
-from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.engine.task import FINISHED, PAUSED
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models.task_reports import ALERTING, FAILING
 from django_tickwheel.templatetags.tickwheel_admin import badge, clock
 from django_tickwheel.triggers import ScheduleSpec, describe, trigger_types
 
@@ -31,9 +32,15 @@ TRIGGER_LABELS = {
     "rrule": _("Recurrence rule"),
 }
 ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {
-    "failing": (_("Failing"), lambda tasks: tasks.filter(consecutive_failures__gt=0).exclude(state=RETIRED)),
+    "failing": (_("Failing"), lambda tasks: tasks.filter(FAILING)),
     "overdue": (_("Overdue"), lambda tasks: tasks.overdue()),
     "stuck": (_("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")),
+    "ahead": (_("Ahead of the clock"), lambda tasks: tasks.ahead_of_clock()),
+    "alerting": (_("With an open alert"), lambda tasks: tasks.filter(ALERTING)),
+    "failed": (
+        _("Paused or ended after a failure"),
+        lambda tasks: tasks.filter(consecutive_failures__gt=0, state__in=[PAUSED, FINISHED]),
+    ),
 }
 
 

@@ -17,6 +17,10 @@ from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.triggers import parse_duration
 
+# The admin and the metrics count these. A task that is paused or over can do nothing to recover.
+FAILING = Q(state=ACTIVE, consecutive_failures__gt=0)
+ALERTING = Q(state=ACTIVE, alerts__gt=0)
+
 
 class _Materialized(Subquery):
     """MySQL would otherwise run a union again for each row that it is compared with."""

@@ -14,9 +14,10 @@ from prometheus_client.registry import Collector
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, MISSED, QUEUED, RUNNING, SKIPPED
-from django_tickwheel.engine.task import ACTIVE, RETIRED
+from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import Alert, PeriodicTask, TaskRun
+from django_tickwheel.models.task_reports import ALERTING, FAILING
 from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.snapshots import QueueSnapshot
 from django_tickwheel.storage.database.connections import write_alias
@@ -74,8 +75,8 @@ class Metrics(Collector):
 
 def _take_census(tasks: QuerySet[Any]) -> _Census:
     counts = tasks.aggregate(
-        failing=Count("pk", filter=Q(state=ACTIVE, consecutive_failures__gt=0)),
-        alerting=Count("pk", filter=Q(state=ACTIVE, alerts__gt=0)),
+        failing=Count("pk", filter=FAILING),
+        alerting=Count("pk", filter=ALERTING),
         **{state: Count("pk", filter=Q(state=state)) for state in PeriodicTask.State.values},
     )
     failing, alerting = counts.pop("failing"), counts.pop("alerting")
