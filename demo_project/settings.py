@@ -57,7 +57,11 @@ TEMPLATES = [
     },
 ]
 
-TICKWHEEL = {"SHUTDOWN_GRACE": 5, "QUEUES": {"labels": {"limit": 2}, "mail": {"rate": "20/m"}}}
+TICKWHEEL = {
+    "ENVIRONMENT": "demo",
+    "SHUTDOWN_GRACE": 5,
+    "QUEUES": {"labels": {"limit": 2}, "mail": {"rate": "20/m"}},
+}
 
 # Keep the login on the screen: log only requests that went wrong.
 LOGGING = {

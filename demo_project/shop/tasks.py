@@ -97,6 +97,30 @@ def report_sales(days: int = 1) -> None:
 
 
 @register
+def pay_suppliers() -> str:
+    """Send the week's payments to the bank."""
+    return f"Paid the suppliers of {Product.objects.count()} products"
+
+
+@register(critical=True)
+def export_ledger() -> None:
+    """Upload the day's bookings to the accountant, whose password has expired."""
+    raise PermissionError("The accountant's server refused the password")
+
+
+@register(warn_after="20s")
+def fetch_catalogue() -> str:
+    """Download a supplier's catalogue, from a server that hangs. It waits until it is cancelled."""
+    run = current_run()
+    print("Connected. Waiting for the first byte")
+    for _ in range(1800):
+        if run.cancel_requested:
+            return "Gave up"
+        time.sleep(1)
+    raise TimeoutError("The supplier sent nothing for half an hour")
+
+
+@register
 def set_discount(percent: int) -> int:
     """Start or end a sale on every product."""
     return Product.objects.update(discount_percent=percent)

@@ -39,7 +39,7 @@ class Command(BaseCommand):
                 f"\n  Admin:     http://{HOST}:{port}/admin/"
                 "\n  Username:  admin"
                 f"\n  Password:  {password}"
-                "\n\nCtrl-C stops the site and the scheduler. One task fails now and then, on purpose.\n\n"
+                "\n\nCtrl-C stops the site and the scheduler. Two tasks fail and one hangs, on purpose.\n\n"
             )
             self.stdout.flush()
             call_command("runscheduler", verbosity=0)
