@@ -7,17 +7,18 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django.db.models import Count
+from django.db.models import Case, Count, Max, Min, Value, When
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
 
+from django_tickwheel.admin.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
 from django_tickwheel.admin.queries import all_runs
-from django_tickwheel.admin.run_list import GROUPS
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, CANCELLED, DEFERRED, QUEUED, RUNNING, SENT, SUCCEEDED
-from django_tickwheel.instants import in_utc, span_to_micros, to_datetime
+from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SUCCEEDED
+from django_tickwheel.instants import Micros, in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
+from django_tickwheel.models.time_sql import Quarter
 from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
 
 MOST_COUNTED = 2_000_000  # past this, older bars are left out rather than keep the page waiting
@@ -35,15 +36,8 @@ PERIODS = {
     "day": Period(_("24 hours"), timedelta(hours=1), 24, "H:i"),
     "week": Period(_("7 days"), timedelta(hours=8), 21, "D H:i"),
 }
-# From the bottom of a bar up, by the run list's name for each. Failures sit on the axis, to be compared.
-_OUTCOMES = {
-    "failures": (_("Failed"), GROUPS["failures"]),
-    "unserved": (_("Skipped or missed"), GROUPS["unserved"]),
-    CANCELLED: (_("Cancelled"), {CANCELLED}),
-    DEFERRED: (_("Deferred"), {DEFERRED}),
-    SENT: (_("Sent"), {SENT}),
-    SUCCEEDED: (_("Succeeded"), {SUCCEEDED}),
-}
+# From the bottom of a bar up. Failures sit on the axis, to be compared.
+_ENDED = {name: label for name, (label, _statuses) in OUTCOMES.items() if name not in (QUEUED, RUNNING)}
 
 
 class Bar(NamedTuple):
@@ -53,41 +47,68 @@ class Bar(NamedTuple):
     link: str
 
 
+def aligned_before(now: Micros, step: Micros) -> Micros:
+    """The latest time that is a whole number of steps after a midnight of the current zone."""
+    offset = span_to_micros(timezone.localtime(to_datetime(now)).utcoffset() or timedelta())
+    return now - (now + offset) % step
+
+
 def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
+    """It counts instants. A row that stands for several is spread over the time that it covers."""
     bars: list[Bar] = []
     totals: Counter[str] = Counter()
-    step, now = span_to_micros(period.step), current_time()
-    offset = span_to_micros(timezone.localtime(to_datetime(now)).utcoffset() or timedelta())
-    start = now - (now + offset) % step
-    while len(bars) < period.bars and totals.total() < MOST_COUNTED:
-        since, until = to_datetime(start), to_datetime(start + step)
-        counts = _count_outcomes(since, until)
+    step, rows = span_to_micros(period.step), 0
+    last = aligned_before(current_time(), step)
+    edges = [last + bar * step for bar in range(1 - period.bars, 2)]
+    in_gaps, gap_rows = _count_gaps(edges)
+    for cell in reversed(range(period.bars)):
+        if rows >= MOST_COUNTED:
+            break
+        since, until = to_datetime(edges[cell]), to_datetime(edges[cell + 1])
+        counts = _count_rows(since, until)
+        rows += counts.total()
+        counts["unserved"] = max(counts["unserved"] - gap_rows[cell], 0) + in_gaps[cell]
         totals.update(counts)
-        words = [f"{_OUTCOMES[name][0]}: {number(count)}" for name, count in counts.items() if count]
+        words = [f"{label}: {number(counts[name])}" for name, label in _ENDED.items() if counts[name]]
         link = (
             list_url and f"{list_url}?{urlencode({'since': since.isoformat(), 'until': until.isoformat()})}"
         )
         label = date_format(timezone.localtime(since), period.time_format)
-        bars.insert(0, Bar({**counts}, "\n".join([clock(since)[:-3], *words]), label, link))
-        start -= step
-    legend = [(name, label, totals[name]) for name, (label, _statuses) in reversed(_OUTCOMES.items())]
+        parts: dict[str, float] = {name: counts[name] for name in _ENDED}
+        bars.insert(0, Bar(parts, "\n".join([clock(since)[:-3], *words]), label, link))
+    legend = [(name, label, totals[name]) for name, label in reversed(_ENDED.items())]
     return _lay_out(bars, period.bars, lambda value: number(int(value)), least=2) | {
         "legend": [entry for entry in legend if entry[2]],
-        "since": since,
+        "since": to_datetime(edges[period.bars - len(bars)]),
         "cut_short": len(bars) < period.bars,
     }
 
 
-def _count_outcomes(since: datetime, until: datetime) -> dict[str, int]:
+def _count_rows(since: datetime, until: datetime) -> Counter[str]:
+    """From the index alone. Successes are counted apart, as grouping them takes half as long again."""
     runs = all_runs().filter(scheduled_for__gte=since, scheduled_for__lt=until)
-    rarer = sorted(ALL_STATUSES - {QUEUED, RUNNING, SUCCEEDED})
-    counts = Counter(dict(runs.filter(status__in=rarer).values_list("status").annotate(runs=Count("*"))))
-    counts[SUCCEEDED] = runs.filter(
-        status=SUCCEEDED
-    ).count()  # apart, as grouping them takes half as long again
-    return {
-        name: sum(counts[status] for status in statuses) for name, (_label, statuses) in _OUTCOMES.items()
-    }
+    rarer = runs.filter(status__in=sorted(ALL_STATUSES - {QUEUED, RUNNING, SUCCEEDED})).values_list("status")
+    successes = runs.filter(status=SUCCEEDED).values_list(Value(SUCCEEDED))
+    counts: Counter[str] = Counter()
+    for status, count in rarer.annotate(runs=Count("*")).union(successes.annotate(runs=Count("*")), all=True):
+        counts[OUTCOME_OF[status]] += count
+    return counts
+
+
+def _count_gaps(edges: Sequence[Micros]) -> tuple[Counter[int], Counter[int]]:
+    """By bar, the instants that gaps stand for, and the rows of those that begin there.
+
+    An outage leaves a row for each task, so those of one shape are read as one.
+    """
+    bar = Case(*(When(scheduled_for__lt=to_datetime(edge), then=cell - 1) for cell, edge in enumerate(edges)))
+    shapes = gaps_in(all_runs(), edges).values("instants", bar=bar, ending=Quarter("finished_at"))
+    shapes = shapes.annotate(size=Count("*"), first=Min("scheduled_for"), end=Max("finished_at"))
+    instants, rows = Counter[int](), Counter[int]()
+    for shape in shapes:
+        rows[shape["bar"]] += shape["size"]
+        for cell, share in spread(micros(shape["first"]), micros(shape["end"]), shape["instants"], edges):
+            instants[cell] += share * shape["size"]
+    return instants, rows
 
 
 def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[TaskRun], str]) -> dict[str, Any]:
@@ -116,16 +137,16 @@ def _lay_out(
             if value:
                 height = max(value / top * 100, 1.5)  # one failure among thousands still shows
                 y -= height
-                parts.append((colour, _percent(y), _percent(height)))
+                parts.append((colour, percent(y), percent(height)))
         edges = {"x": slot * width, "inset": (slot + 0.12) * width, "middle": (slot + 0.5) * width}
         label = bar.label if (slots - slot) % (slots // 4) == slots // 8 else ""
         columns.append(
-            {"bar": bar, "parts": parts, "label": label} | {k: _percent(v) for k, v in edges.items()}
+            {"bar": bar, "parts": parts, "label": label} | {k: percent(v) for k, v in edges.items()}
         )
     return {
         "columns": columns if tallest else [],
-        "slot_width": _percent(width),
-        "bar_width": _percent(width * 0.76),
+        "slot_width": percent(width),
+        "bar_width": percent(width * 0.76),
         "ticks": [("0%", describe(top)), ("50%", describe(top / 2)), ("100%", "0")],
     }
 
@@ -137,5 +158,5 @@ def _round_up(value: float) -> float:
     return next(step * power for step in steps if step * power >= value)
 
 
-def _percent(value: float) -> str:
+def percent(value: float) -> str:
     return f"{value:.2f}%"

@@ -9,22 +9,25 @@ from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin import charts
+from django_tickwheel.admin.attention import attention_context
 from django_tickwheel.admin.base import require
+from django_tickwheel.admin.incidents import all_alerts
 from django_tickwheel.admin.limits import LimitControls
 from django_tickwheel.admin.nodes import ORDER
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, first_and_count, latest_on_timeline
+from django_tickwheel.admin.queries import all_runs, all_tasks, brief, latest_on_timeline
 from django_tickwheel.admin.queues import has_several_queues
-from django_tickwheel.admin.task_list import ATTENTION, schedule_in_words
+from django_tickwheel.admin.task_list import schedule_in_words
+from django_tickwheel.admin.timeline import REACHES, timeline_context
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.holds import ALL_QUEUES, in_force
 from django_tickwheel.engine.run import DEFERRED, FAILURES, RUNNING, SUCCEEDED
-from django_tickwheel.instants import to_timedelta
-from django_tickwheel.models import Node
+from django_tickwheel.models import Node, PeriodicTask
 from django_tickwheel.snapshots import MOST_COUNTED
 from django_tickwheel.storage.database.connections import write_alias
 
 _ROWS = 6
 _NODES = 50
+_LONGEST_SEARCH = 255
 _LATENESS_SAMPLE = 300
 
 
@@ -39,18 +42,15 @@ class OverviewAdmin(LimitControls):
         shown = {"tickwheel_cluster_changelist", *(url.name for url in self.own_urls())}
         return [url for url in super().get_urls() if url.name in shown]
 
+    def own_urls(self) -> list[URLPattern]:
+        return [*super().own_urls(), self.route("timeline/", "timeline", self.timeline_view)]
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         require(self.has_view_permission(request))
-        can = self.abilities(request)
-        period = request.GET["period"] if request.GET.get("period") in charts.PERIODS else "day"
-        runs_url = ""
-        if can["runs"]:
-            runs_url = reverse("admin:tickwheel_taskrun_changelist", current_app=self.admin_site.name)
-        chart = charts.runs_over_time(charts.PERIODS[period], runs_url)
+        can, storage = self.abilities(request), scheduler.storage
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
         next_up = all_tasks().filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
-        declared = scheduler.storage.config.queues
-        cluster = scheduler.storage.nodes.read_limit()
+        cluster, queues, declared = storage.nodes.read_limit(), scheduler.queues(), storage.config.queues
         holds = in_force(cluster.holds)
         return self.page(
             request,
@@ -58,38 +58,51 @@ class OverviewAdmin(LimitControls):
             _("Overview"),
             top_level=True,
             stats=scheduler.stats(),
-            period=period,
-            periods=charts.PERIODS,
-            chart=chart,
-            runs_url=runs_url,
-            lateness=_lateness(chart["since"]),
-            attention=_needing_attention(),
-            overdue_after=to_timedelta(scheduler.storage.config.overdue_after),
-            running=brief(all_runs()).filter(status=RUNNING).order_by("started_at")[:_ROWS],
             next_up=[(task, schedule_in_words(task)) for task in next_up],
             nodes=nodes.filter(stopped_at=None).order_by(*ORDER)[:_NODES],
-            queues=[(each, declared.get(name), holds.get(name)) for name, each in scheduler.queues().items()],
+            queues=[(queue, declared.get(name), holds.get(name)) for name, queue in queues.items()],
             overall_hold=holds.get(ALL_QUEUES),
-            # A queue that is no longer declared may still have a hold.
             leftover_holds={name: hold for name, hold in holds.items() if name and name not in declared},
-            environment=scheduler.storage.config.environment or cluster.environment,
+            environment=storage.config.environment or cluster.environment,
             most_counted=MOST_COUNTED,
             several_queues=has_several_queues(),
             can_set_limit=self.has_limit_permission(request),
+            **attention_context(can, queues.values()),
+            **(self._history(request) if can["runs"] else {}),
             **(extra_context or {}),
         )
 
+    def timeline_view(self, request: HttpRequest) -> HttpResponse:
+        """It has the tasks that the task list would find."""
+        listing = self.admin_site.get_model_admin(PeriodicTask)
+        require(listing.has_view_or_change_permission(request))
+        reach = request.GET["reach"] if request.GET.get("reach") in REACHES else "day"
+        query = request.GET.get("q", "").replace("\0", "").strip()[:_LONGEST_SEARCH]
+        tasks, has_duplicates = listing.get_search_results(request, listing.get_queryset(request), query)
+        if has_duplicates:
+            tasks = all_tasks().filter(pk__in=tasks.values("pk"))
+        runs_url = self._runs_url() if self.abilities(request)["runs"] else ""
+        context = timeline_context(tasks, REACHES[reach], request.GET.get("p"), runs_url)
+        return self.page(
+            request, "timeline.html", _("Timeline"), reach=reach, reaches=REACHES, query=query, **context
+        )
 
-def _needing_attention() -> dict[str, tuple[list[Any], int]]:
-    order = {
-        "failing": ("-critical", "-consecutive_failures", "key"),
-        "overdue": ("due_at",),
-        "stuck": ("key",),
-    }
-    return {
-        name: first_and_count(narrow(all_tasks()).order_by(*order[name]), _ROWS)
-        for name, (_label, narrow) in ATTENTION.items()
-    }
+    def _runs_url(self) -> str:
+        return reverse("admin:tickwheel_taskrun_changelist", current_app=self.admin_site.name)
+
+    def _history(self, request: HttpRequest) -> dict[str, Any]:
+        """The parts that only those who may see runs are shown."""
+        period = request.GET["period"] if request.GET.get("period") in charts.PERIODS else "day"
+        chart = charts.runs_over_time(charts.PERIODS[period], self._runs_url())
+        return {
+            "runs_url": self._runs_url(),
+            "period": period,
+            "periods": charts.PERIODS,
+            "chart": chart,
+            "lateness": _lateness(chart["since"]),
+            "running": brief(all_runs()).filter(status=RUNNING).order_by("started_at")[:_ROWS],
+            "alerts": all_alerts()[:_ROWS],
+        }
 
 
 def _lateness(since: datetime) -> dict[str, Any]:

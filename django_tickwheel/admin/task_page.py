@@ -8,36 +8,38 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin import charts
+from django_tickwheel.admin.day_grid import day_grid
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
+from django_tickwheel.admin.incidents import all_alerts, incidents_of
 from django_tickwheel.admin.queries import all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs import remarks_on
 from django_tickwheel.admin.task_list import TRIGGER_LABELS, schedule_in_words, state_badges
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import FAILURES, SUCCEEDED
+from django_tickwheel.engine.run import FAILURES, LOST, SUCCEEDED
 from django_tickwheel.functions import registry
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 
 _SAMPLE = 100
 _BARS = 40
 _ROWS = 10
+_ALERTS = 5
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
 _SHOWN_IF_SET = (
-    *("queue", "priority", "exclude", "jitter", "misfire_grace", "retries", "retry_delay"),
+    *("queue", "priority", "exclude", "on_excluded", "jitter", "misfire_grace", "retries", "retry_delay"),
     *("timeout", "isolated", "fresh_process", "critical", "alert_after", "warn_after", "routing"),
 )
 
 
-def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> dict[str, Any]:
+def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks: str = "") -> dict[str, Any]:
     def link(run: TaskRun) -> str:
-        return (
-            reverse("admin:tickwheel_taskrun_change", args=[run.pk], current_app=site) if can["runs"] else ""
-        )
+        return reverse("admin:tickwheel_taskrun_change", args=[run.pk], current_app=site)
 
-    runs = list(brief(history(task.pk))[:_SAMPLE])
+    runs_url = reverse("admin:tickwheel_taskrun_changelist", current_app=site) if can["runs"] else ""
+    runs = list(brief(history(task.pk))[:_SAMPLE]) if can["runs"] else []
     decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
     succeeded = sum(run.status == SUCCEEDED for run in decided)
-    timed = [run for run in runs if run.duration is not None]
+    timed = [run for run in runs if run.duration is not None and run.status != LOST]
     delays = [run.lateness for run in runs if run.lateness is not None]
     overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
     function = registry.find(task.function)
@@ -45,7 +47,9 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str) -> di
     return {
         "task": task,
         "badges": state_badges(task, overdue),
-        "overdue": overdue,
+        "incidents": incidents_of(task, overdue, can["runs"]),
+        "alerts": all_alerts().filter(task_key=task.key)[:_ALERTS] if can["runs"] else [],
+        "grid": day_grid(task, weeks, runs_url),
         "undeclared": why_undeclared(task.queue),
         "queued_runs": scheduler.get(task.key).queued,
         "schedule": schedule_in_words(task),

@@ -18,6 +18,7 @@ def every_page(key="job"):
     task, run = stored(key).pk, TaskRun.objects.first().pk
     calendar, entry = Calendar.objects.first().pk, AuditEntry.objects.first().pk
     return [
+        "cluster/timeline/",
         *("cluster/", "periodictask/", "periodictask/add/", "taskrun/", "node/", "auditentry/", "calendar/"),
         *(f"periodictask/{task}/{page}" for page in ("", "change/", "delete/", "backfill/")),
         *(f"taskrun/{run}/change/", f"calendar/{calendar}/change/", f"auditentry/{entry}/change/"),
@@ -51,7 +52,7 @@ def test_a_hung_dispatch_loop_shows_with_its_overdue_tasks(rig, staff):
     node.parts.remove("dispatcher")
     rig.advance("70s")
     page = staff.read("cluster/")
-    for words in ("has stopped starting runs", "Not dispatching", "job Was due 1 min 6 s ago Overdue"):
+    for words in ("has stopped starting runs", "Not dispatching", "job It was due 1 min 6 s ago ."):
         assert words in page
     assert "Active Overdue" in staff.read("periodictask/", health="overdue")
 
@@ -126,7 +127,7 @@ def test_the_overview_and_the_task_pages_tell_what_happened(staff, history, monk
     page = staff.read("cluster/")
     for words in (
         *("Active tasks 3", "Running 1", "Failing 1", "Skipped 1", "Lateness"),
-        *("Succeeded 3 Skipped or missed 1 Failed 2", "bad Its last instant failed Failing"),
+        *("Succeeded 3 Skipped or missed 1 Failed 2", "bad It failed 10 min 2 s ago"),
         *("Running now slow", "Weekly report Every 10 minutes", "1 running, 16 workers"),
     ):
         assert words in page

@@ -1,0 +1,109 @@
+"""The overview's answer to "is anything wrong?". It rests on the health check, so that the two agree."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_tickwheel.admin.incidents import Incident, explain, stuck_runs
+from django_tickwheel.admin.queries import all_tasks, first_and_count
+from django_tickwheel.admin.task_list import ATTENTION
+from django_tickwheel.api import scheduler
+from django_tickwheel.instants import to_datetime, to_timedelta
+from django_tickwheel.models import Node
+from django_tickwheel.monitoring.health import Health, check_health, clock_difference, unsent_since
+from django_tickwheel.snapshots import QueueSnapshot
+from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.templatetags.tickwheel_admin import number, relative, span
+
+_ROWS = 5
+_LOST_SHOWN_FOR = timedelta(hours=1)
+_ORDERS = {
+    "failing": ("-critical", "-consecutive_failures", "key"),
+    "overdue": ("due_at",),
+    "stuck": ("key",),
+    "ahead": ("key",),
+    "alerting": ("-critical", "key"),
+    "failed": ("-served_at", "key"),
+}
+
+
+class Kind(NamedTuple):
+    incidents: list[Incident]
+    total: int
+
+
+def attention_context(can: dict[str, bool], queues: Iterable[QueueSnapshot]) -> dict[str, Any]:
+    health = check_health()
+    # What the check has looked for in vain need not be looked for again.
+    absent = {"overdue": not health.overdue, "ahead": not health.ahead_of_clock} if health.writable else {}
+    found = {
+        name: first_and_count(ATTENTION[name][1](all_tasks()).order_by(*order), _ROWS)
+        for name, order in _ORDERS.items()
+        if not absent.get(name)
+    }
+    stuck = list(stuck_runs()[:_ROWS]) if can["runs"] and health.stuck else []
+    tasks = {name: some for name, (some, _total) in found.items()}
+    listed = {task.pk for name, some in tasks.items() if name != "alerting" for task in some}
+    listed |= {run.task_id for run in stuck}
+    tasks["alerting"] = [task for task in tasks["alerting"] if task.pk not in listed]
+    incidents = explain(tasks, stuck, can["runs"])
+    kinds = {name: Kind(incidents[name], total) for name, (_some, total) in found.items()}
+    kinds["alerting"] = Kind(incidents["alerting"], found["alerting"][1] if tasks["alerting"] else 0)
+    return {
+        "healthy": not health.problems,
+        "faults": [*_faults(health, can, queues)],
+        "attention": {"outlasting": Kind(incidents["outlasting"], health.stuck if stuck else 0), **kinds},
+        "has_incidents": any(incidents.values()),
+    }
+
+
+def _faults(
+    health: Health, can: dict[str, bool], queues: Iterable[QueueSnapshot]
+) -> Iterator[tuple[str, str]]:
+    """Those that belong to no one task, each with the status whose colour it takes."""
+    now = scheduler.storage.now()
+    if not health.writable:
+        yield "failed", _("The database cannot be written, so nothing can start or be recorded.")
+    if not health.nodes:
+        yield "failed", _("No scheduler is running.")
+    yield from _node_faults(health, can["nodes"])
+    if can["nodes"]:
+        since = to_datetime(now) - _LOST_SHOWN_FOR
+        lost = Node.objects.using(write_alias()).filter(lost=True, stopped_at__gte=since)
+        for name, last in lost.order_by("-stopped_at").values_list("name", "heartbeat_at")[:_ROWS]:
+            words = _("The node {name} was lost. It was last heard from {when}.")
+            yield "missed", format_html(words, name=name, when=relative(last))
+    if health.stuck and not can["runs"]:
+        words = ngettext("%s run is stuck.", "%s runs are stuck.", health.stuck)
+        yield "missed", words % number(health.stuck)
+    for queue in queues:
+        if queue.problem and health.nodes:
+            words = _("The queue “{name}” has work that no node takes. Its oldest run was due {when}.")
+            text = format_html(words, name=queue.name, when=relative(queue.waiting_since))
+            yield "failed", format_html("{} {}", text, queue.problem)
+    if (unsent := unsent_since(now)) is not None:
+        words = _("An alert that was raised {when} has not been mailed. A node's log says why.")
+        yield "failed", format_html(words, when=relative(to_datetime(unsent)))
+    if ahead := clock_difference(now):
+        if ahead > 0:
+            words = _("The database's clock, which nodes go by, is %s ahead of this server's.")
+        else:
+            words = _("The database's clock, which nodes go by, is %s behind this server's.")
+        yield "missed", words % span(to_timedelta(abs(ahead)))
+
+
+def _node_faults(health: Health, named: bool) -> Iterator[tuple[str, str]]:
+    for node in [node for node in health.nodes if node.hung or node.all_stuck][:_ROWS]:
+        if node.hung and named:
+            words = _("The node {name} is alive, but stopped starting runs {when}.")
+        elif node.hung:
+            words = _("A node is alive, but stopped starting runs {when}.")
+        elif named:
+            words = _("Stuck runs hold all the workers of the node {name}.")
+        else:
+            words = _("Stuck runs hold all the workers of a node.")
+        yield "failed", format_html(words, name=node.name, when=relative(node.dispatched_at))

@@ -1,0 +1,138 @@
+"""When tasks fall due, counted by cell of time, at a cost that neither a dense nor a slow trigger can raise.
+
+Cells are given by their edges: cell `n` runs from `edges[n]` up to, but not including, `edges[n + 1]`.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
+
+from django_tickwheel.api import scheduler
+from django_tickwheel.engine.loaded_task import build_schedule
+from django_tickwheel.engine.task import ACTIVE, Task
+from django_tickwheel.instants import Micros
+from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
+from django_tickwheel.triggers.custom import BUILT_IN
+
+_MOST_STEPS = 12_000
+_CUSTOM_SECONDS = 0.1  # A project's own triggers may take any time, so a page gives them this much in all.
+_MOST_GROUPS = 2000
+_MOST_FOLLOWED = 200
+
+
+class Tally(Counter[int]):
+    """Instants by cell."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.at_least: set[int] = set()  # These cells may hold more.
+        self.cut_short = False  # Later instants could not be worked out.
+
+
+class Schedules:
+    """Those of some tasks, by id. A task whose schedule cannot be built has none."""
+
+    def __init__(self, ids: Collection[int]) -> None:
+        storage = scheduler.storage
+        self.tasks = {task.cursor.id: task for task in storage.tasks.load(ids)}
+        names = {name for task in self.tasks.values() for name in task.definition.schedule.exclude}
+        self.calendars = storage.calendars.find(names)
+        self._steps, self._seconds = _MOST_STEPS, _CUSTOM_SECONDS
+        self._built = {}
+        for pk, task in self.tasks.items():
+            with suppress(BrokenTrigger, UnknownTrigger):
+                if not task.damage:
+                    self._built[pk] = build_schedule(task, self.calendars)
+
+    def is_known(self, pk: int) -> bool:
+        """Whether there is a schedule, and time left to ask it."""
+        if pk not in self._built:
+            return False
+        return self._seconds > 0 if _is_custom(self.tasks[pk]) else self._steps > 0
+
+    def due(self, pk: int, edges: Sequence[Micros], most: int) -> Tally:
+        """The instants that the task still owes. Most schedules are counted up to `most` in each cell."""
+        tally, task = Tally(), self.tasks.get(pk)
+        if task is None or task.cursor.state != ACTIVE:
+            return tally
+        spec, instant = task.definition.schedule, task.cursor.next_at
+        try:
+            while instant is not None and instant < edges[-1]:
+                cell = bisect_right(edges, instant) - 1
+                if cell >= 0 and spec.trigger == "interval" and not spec.exclude and pk in self._built:
+                    tally[cell] = self._built[pk].elapsed(instant, edges[cell + 1] - 1, 1).count
+                elif cell >= 0 and tally[cell] < most:
+                    tally[cell] += 1
+                    instant = self._next_after(pk, instant)
+                    continue
+                elif cell >= 0:
+                    tally.at_least.add(cell)
+                elif _is_custom(task):  # It may count from its argument, so a leap would put it out of step.
+                    instant = self._next_after(pk, instant)
+                    continue
+                instant = self._next_after(pk, edges[cell + 1] - 1)
+        except BrokenTrigger:
+            tally.cut_short = True
+        return tally
+
+    def following(self, pk: int, first: Micros, count: int) -> list[Micros] | None:
+        """So many past instants from `first` on, if the task still has the schedule that gave them."""
+        if pk not in self.tasks or self.tasks[pk].anchor > first:
+            return None
+        instants = [first]
+        with suppress(BrokenTrigger):
+            while len(instants) < count and (instant := self._next_after(pk, instants[-1])) is not None:
+                instants.append(instant)
+        return instants if len(instants) == count else None
+
+    def _next_after(self, pk: int, instant: Micros) -> Micros | None:
+        if not self.is_known(pk):
+            raise BrokenTrigger
+        schedule = self._built[pk]
+        if schedule.after_outcome:
+            return None
+        if not _is_custom(self.tasks[pk]):
+            self._steps -= 1
+            return schedule.next_after(instant)
+        began = monotonic()
+        try:
+            return schedule.next_after(instant)
+        finally:
+            self._seconds -= monotonic() - began
+
+
+def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
+    """How many of them fall due in each cell. All cells but the first are equally long.
+
+    Tasks that have one schedule, and are next due in one cell, are worked out once.
+    """
+    step = edges[-1] - edges[-2]
+    shifted = F("next_at") + (step - edges[-1] % step)
+    groups = list(
+        tasks.filter(state=ACTIVE, parked=False, next_at__lt=edges[-1])
+        .values(
+            *("trigger", "timezone", "exclude", "on_excluded", "end_time"),
+            config=Case(When(trigger="date", then=Value("")), default="trigger_config"),
+            cell=shifted - shifted % step,
+        )
+        .annotate(size=Count("*"), example=Min("pk"), latest=Max("next_at"))
+        .order_by("-size")
+        .values_list("trigger", "size", "example", "latest")[:_MOST_GROUPS]
+    )
+    repeating = [example for trigger, _size, example, _latest in groups if trigger != "date"]
+    schedules, total = Schedules(repeating[:_MOST_FOLLOWED]), Tally()
+    total.cut_short = len(groups) == _MOST_GROUPS or len(repeating) > _MOST_FOLLOWED
+    for _trigger, size, example, latest in groups:
+        due = schedules.due(example, edges, 1)
+        total.cut_short |= due.cut_short
+        total.update(dict.fromkeys({*due, bisect_right(edges, latest) - 1} - {-1}, size))
+    return total
+
+
+def _is_custom(task: Task) -> bool:
+    return task.definition.schedule.trigger not in BUILT_IN
