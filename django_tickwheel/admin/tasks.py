@@ -121,7 +121,9 @@ class PeriodicTaskAdmin(TaskOperations):
             original=task,
             can_change=self.has_change_permission(request, task),
             can_delete=self.has_delete_permission(request, task),
-            **task_page_context(task, self.abilities(request, task), self.admin_site.name),
+            **task_page_context(
+                task, self.abilities(request, task), self.admin_site.name, request.GET.get("weeks", "")
+            ),
         )
 
     # The form
