@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
+from django_tickwheel.admin.incidents import stuck_runs
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
 from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RUNNING
@@ -32,6 +33,7 @@ def run_page_context(run: TaskRun) -> dict[str, Any]:
         "next_attempt": later[0] if later else None,
         "arguments": call_in_words(run.args, run.kwargs, ",\n") if is_job else "",
         "options": list(options_in_words(run.options)) if isinstance(run.options, dict) else [],
+        "stuck": run.status == RUNNING and stuck_runs().filter(pk=run.pk).exists(),
         "result": _indented(run.result),
         "checkpoint": _indented(run.checkpoint),
         "captured": _indented((task.meta if task else run.meta) or None),
