@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from django.db.models import Q, QuerySet
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.incidents import Incident, explain, stuck_runs
-from django_tickwheel.admin.queries import all_tasks, first_and_count
+from django_tickwheel.admin.narrowing import narrowed, of_tasks
+from django_tickwheel.admin.queries import first_and_count
 from django_tickwheel.admin.task_list import ATTENTION
 from django_tickwheel.api import scheduler
 from django_tickwheel.instants import to_datetime, to_timedelta
@@ -36,16 +38,21 @@ class Kind(NamedTuple):
     total: int
 
 
-def attention_context(can: dict[str, bool], queues: Iterable[QueueSnapshot]) -> dict[str, Any]:
+def attention_context(
+    visible: QuerySet[Any], can: dict[str, bool], queues: Iterable[QueueSnapshot]
+) -> dict[str, Any]:
     health = check_health()
+    # Few tasks are in trouble as a rule, and one pass over the table then serves three of the kinds.
+    troubled = narrowed(visible.filter(Q(consecutive_failures__gt=0) | Q(alerts__gt=0)))
+    among = dict.fromkeys(("failing", "alerting", "failed"), troubled)
     # What the check has looked for in vain need not be looked for again.
     absent = {"overdue": not health.overdue, "ahead": not health.ahead_of_clock} if health.writable else {}
     found = {
-        name: first_and_count(ATTENTION[name][1](all_tasks()).order_by(*order), _ROWS)
+        name: first_and_count(ATTENTION[name][1](among.get(name, visible)).order_by(*order), _ROWS)
         for name, order in _ORDERS.items()
         if not absent.get(name)
     }
-    stuck = list(stuck_runs()[:_ROWS]) if can["runs"] and health.stuck else []
+    stuck = list(of_tasks(stuck_runs(), visible)[:_ROWS]) if can["runs"] and health.stuck else []
     tasks = {name: some for name, (some, _total) in found.items()}
     listed = {task.pk for name, some in tasks.items() if name != "alerting" for task in some}
     listed |= {run.task_id for run in stuck}
@@ -56,7 +63,10 @@ def attention_context(can: dict[str, bool], queues: Iterable[QueueSnapshot]) -> 
     return {
         "healthy": not health.problems,
         "faults": [*_faults(health, can, queues)],
-        "attention": {"outlasting": Kind(incidents["outlasting"], health.stuck if stuck else 0), **kinds},
+        "attention": {
+            "outlasting": Kind(incidents["outlasting"], health.stuck if len(stuck) == _ROWS else 0),
+            **kinds,
+        },
         "has_incidents": any(incidents.values()),
     }
 

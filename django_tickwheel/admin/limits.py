@@ -36,10 +36,7 @@ class LimitControls(RecordAdmin):
             runs = _merged(request, "max_concurrency", typed, stored.runs)
             policy = _merged(request, "policy", request.POST.get("policy", stored.policy), stored.policy)
             scheduler.set_max_concurrency(runs, policy)
-        message = (
-            _("The global limit is now %d at once.") % runs if runs else _("There is now no global limit.")
-        )
-        return self._report(request, message)
+        return self._report(request, _("The global limit is set."))
 
     def queue_limit_view(self, request: HttpRequest) -> HttpResponse:
         require(self.has_limit_permission(request))

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
@@ -13,6 +13,7 @@ from django_tickwheel.admin.attention import attention_context
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.incidents import all_alerts
 from django_tickwheel.admin.limits import LimitControls
+from django_tickwheel.admin.narrowing import narrowed, of_tasks
 from django_tickwheel.admin.nodes import ORDER
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, latest_on_timeline
 from django_tickwheel.admin.queues import has_several_queues
@@ -49,7 +50,10 @@ class OverviewAdmin(LimitControls):
         require(self.has_view_permission(request))
         can, storage = self.abilities(request), scheduler.storage
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
-        next_up = all_tasks().filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
+        tasks = self.admin_site.get_model_admin(PeriodicTask).get_queryset(request)
+        next_up = (
+            tasks.defer("args", "kwargs", "meta").filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
+        )
         cluster, queues, declared = storage.nodes.read_limit(), scheduler.queues(), storage.config.queues
         holds = in_force(cluster.holds)
         return self.page(
@@ -67,8 +71,8 @@ class OverviewAdmin(LimitControls):
             most_counted=MOST_COUNTED,
             several_queues=has_several_queues(),
             can_set_limit=self.has_limit_permission(request),
-            **attention_context(can, queues.values()),
-            **(self._history(request) if can["runs"] else {}),
+            **attention_context(tasks, can, queues.values()),
+            **(self._history(request, tasks) if can["runs"] else {}),
             **(extra_context or {}),
         )
 
@@ -82,7 +86,7 @@ class OverviewAdmin(LimitControls):
         if has_duplicates:
             tasks = all_tasks().filter(pk__in=tasks.values("pk"))
         runs_url = self._runs_url() if self.abilities(request)["runs"] else ""
-        context = timeline_context(tasks, REACHES[reach], request.GET.get("p"), runs_url)
+        context = timeline_context(narrowed(tasks), REACHES[reach], request.GET.get("p"), runs_url)
         return self.page(
             request, "timeline.html", _("Timeline"), reach=reach, reaches=REACHES, query=query, **context
         )
@@ -90,7 +94,7 @@ class OverviewAdmin(LimitControls):
     def _runs_url(self) -> str:
         return reverse("admin:tickwheel_taskrun_changelist", current_app=self.admin_site.name)
 
-    def _history(self, request: HttpRequest) -> dict[str, Any]:
+    def _history(self, request: HttpRequest, tasks: QuerySet[Any]) -> dict[str, Any]:
         """The parts that only those who may see runs are shown."""
         period = request.GET["period"] if request.GET.get("period") in charts.PERIODS else "day"
         chart = charts.runs_over_time(charts.PERIODS[period], self._runs_url())
@@ -100,8 +104,10 @@ class OverviewAdmin(LimitControls):
             "periods": charts.PERIODS,
             "chart": chart,
             "lateness": _lateness(chart["since"]),
-            "running": brief(all_runs()).filter(status=RUNNING).order_by("started_at")[:_ROWS],
-            "alerts": all_alerts()[:_ROWS],
+            "running": of_tasks(brief(all_runs()), tasks)
+            .filter(status=RUNNING)
+            .order_by("started_at")[:_ROWS],
+            "alerts": of_tasks(all_alerts(), tasks)[:_ROWS],
         }
 
 

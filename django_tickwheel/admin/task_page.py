@@ -22,7 +22,7 @@ from django_tickwheel.admin.task_list import (
 )
 from django_tickwheel.admin.trail import under_any_key
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import FAILURES, LOST, SUCCEEDED
+from django_tickwheel.engine.run import FAILURES, SUCCEEDED
 from django_tickwheel.functions import registry
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 
@@ -45,7 +45,7 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks
     runs = list(brief(history(task.pk))[:_SAMPLE]) if can["runs"] else []
     decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
     succeeded = sum(run.status == SUCCEEDED for run in decided)
-    timed = [run for run in runs if run.duration is not None and run.status != LOST]
+    timed = [run for run in runs if run.duration is not None]
     delays = [run.lateness for run in runs if run.lateness is not None]
     overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
     function = registry.find(task.function)

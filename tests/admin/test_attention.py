@@ -3,9 +3,9 @@
 import re
 from datetime import timedelta
 
-from django_tickwheel.admin import incidents
+from django_tickwheel.admin import PeriodicTaskAdmin, incidents
 from django_tickwheel.instants import MINUTE, to_datetime
-from django_tickwheel.models import Alert, Node, TaskRun
+from django_tickwheel.models import Alert, Node, PeriodicTask, TaskRun
 from django_tickwheel.monitoring import health
 from django_tickwheel.monitoring.metrics import _take_census
 from tests.admin.browsing import overwrite, stored
@@ -47,7 +47,7 @@ def test_the_admin_and_the_metrics_count_the_same_tasks_as_failing(rig, staff):
         rig.scheduler.add(key, work, interval="1h")
         overwrite(key, state=key, consecutive_failures=1)
     page = staff.read("cluster/")
-    assert _take_census(type(stored("active")).objects.all()).failing == 1
+    assert _take_census(PeriodicTask.objects.all()).failing == 1
     for words in ("Failing 1 of 4", "Paused after a failure", "Ended in failure"):
         assert words in page
     assert len(staff.get("periodictask/", health="failing").context["cl"].result_list) == 1
@@ -104,3 +104,16 @@ def test_a_lost_run_has_no_part_in_the_durations(rig, staff):
         times = {"scheduled_for": at, "started_at": at, "finished_at": at + timedelta(seconds=seconds)}
         TaskRun.objects.create(task_id=task.id, status=status, **times)
     assert "Median duration 7 s at most 7 s" in task_page(staff)
+
+
+def test_tasks_that_a_project_hides_are_not_named(rig, staff, monkeypatch):
+    for key in ("ours", "theirs"):
+        rig.scheduler.add(key, work, kwargs={"fail": True}, interval="10s", critical=True, alert_after=1)
+        rig.scheduler.add(f"{key}-slow", work, kwargs={"seconds": 60}, interval="5s", warn_after="1s")
+    rig.start_node()
+    rig.advance("15s")
+    ours = PeriodicTask.objects.filter(key__startswith="ours")
+    monkeypatch.setattr(PeriodicTaskAdmin, "get_queryset", lambda self, request: ours.all())
+    for page in (staff.read("cluster/"), staff.read("cluster/timeline/")):
+        assert "ours-slow" in page
+        assert "theirs" not in page

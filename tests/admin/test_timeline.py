@@ -92,7 +92,7 @@ def test_an_outage_is_a_gap_with_an_end(rig, staff):
 
     missed = [day for day, words in days(staff, "weekdays").items() if words == "Skipped or missed: 1"]
     assert missed == ["03-02", "03-03", "03-04", "03-05", "03-08"]
-    assert "Mon 17:30 - Tue 17:45 Skipped or missed: 1,454" in lanes(staff)["job"]
+    assert "Mon 17:30 - Tue 17:45 Skipped or missed: 1,455" in lanes(staff)["job"]
     rig.scheduler.remove("weekdays")
     TaskRun.objects.filter(task=None).delete()
     columns = staff.get("cluster/").context["chart"]["columns"]

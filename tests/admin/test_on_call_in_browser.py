@@ -1,0 +1,38 @@
+"""Holding work and reading the timeline, in Chromium, on a site in New York's zone."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.admin.chromium import browser, log_in, press, site
+
+__all__ = ["browser", "log_in", "site"]
+pytestmark = pytest.mark.browser
+
+
+def test_a_hold_reaches_an_open_timeline_which_fits_a_phone(log_in):
+    overview = log_in("cluster/", viewport={"width": 360, "height": 700})
+    timeline = overview.context.new_page()
+    timeline.set_viewport_size({"width": 360, "height": 700})
+    timeline.clock.install()
+    timeline.goto("cluster/timeline/?reach=week")
+    expect(timeline.locator("#tw-timeline h2")).to_contain_text("America/New_York")
+
+    overview.get_by_text("Hold everything…").click()
+    overview.locator("#tw-tools").get_by_label("Why?").fill("x" * 300)
+    overview.keyboard.press("Enter")
+    expect(overview.locator("#tw-holds")).to_contain_text("Held by admin")
+    timeline.clock.fast_forward(15_000)
+    expect(timeline.locator("#tw-holds")).to_contain_text("Everything is on hold")
+    for page in (overview, timeline):
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    press(overview, "Release everything")
+    expect(overview.locator("#tw-holds")).to_have_count(0)
+
+    timeline.get_by_label("Search tasks").fill("crawl")
+    timeline.keyboard.press("Enter")
+    expect(timeline.locator(".tw-lane:not(.tw-total)")).to_have_count(1)
+    expect(timeline.get_by_role("link", name="7 days")).to_have_attribute("aria-current", "true")
+    timeline.get_by_role("link", name="crawl").first.click()
+    expect(timeline.locator(".tw-day[aria-current]")).to_have_count(1)
+    timeline.get_by_role("link", name="Later").click()
+    expect(timeline.locator(".tw-day[aria-current]")).to_have_count(0)
