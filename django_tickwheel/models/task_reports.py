@@ -10,7 +10,7 @@ from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.holds import read_holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
-from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
+from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, RETIRED
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models.node import Cluster, Node
@@ -59,11 +59,11 @@ class TaskReports(models.QuerySet[Any]):
         A one-off that ran early is not among them, as it is done.
         """
         future = (to_micros(now) if now else current_time()) + get_config().overdue_after
-        ran = Exists(
-            self._runs.filter(
-                task=OuterRef("pk"), started_at__isnull=False, scheduled_for__gt=to_datetime(future)
-            )
-        )
+        # PostgreSQL would price a subquery for each task so high that it spent 200 ms on compiling it.
+        early = {"task__isnull": False, "started_at__isnull": False, "scheduled_for__gt": to_datetime(future)}
+        ended = sorted(ALL_STATUSES - {QUEUED, RUNNING})
+        runs = self._runs.filter(Q(status__in=ended, **early) | Q(status=RUNNING, **early))
+        ran = Q(pk__in=runs.values("task"))
         ahead = self.filter(Q(served_at__gt=future) | Q(anchor__gt=future)).exclude(state=RETIRED)
         return ahead.exclude(Q(trigger="date") & (ran | Q(state=FINISHED, served_at__lte=future)))
 
