@@ -86,7 +86,7 @@ def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
                 since, until = (to_datetime(at, zone).isoformat() for at in edges[place : place + 2])
                 days[
                     place
-                ].link = f"{runs_url}?{urlencode({'task': task.pk, 'since': since, 'until': until})}"
+                ].link = f"{runs_url}?{urlencode({'task': str(task.pk), 'since': since, 'until': until})}"
     for each in _excluded(schedules, task.pk, edges, now):
         days[(each.instant.date() - first).days].excluded = each
 

@@ -29,7 +29,7 @@ OUTCOMES = {
     QUEUED: (_("Queued"), {QUEUED}),
 }
 OUTCOME_OF = {status: name for name, (_label, statuses) in OUTCOMES.items() for status in statuses}
-MOST_READ = 30_000  # The tasks of one page share this many runs. Of older ones, successes are only sampled.
+MOST_READ = 12_000  # The tasks of one page share this many runs. Of older ones, successes are only sampled.
 _MOST_RARE = 2000
 _MOST_GAPS = 500
 _LONGEST_WALKED_GAP = 200
@@ -72,7 +72,8 @@ def outcomes_of(schedules: Schedules, edges: Sequence[Micros]) -> defaultdict[in
         found[pk][OUTCOME_OF[status]][_cell(edges, quarter)] += count
     if busy:
         _add_older(found, {pk: starts[pk] for pk in busy}, edges)
-    gaps = gaps_in(_owned_by(starts), edges).order_by("-scheduled_for")
+    unserved = _owned_by(starts) if busy else recent
+    gaps = gaps_in(unserved, edges).order_by("-pk")
     for pk, first, end, count in gaps.values_list("task", "scheduled_for", "finished_at", "instants")[
         :_MOST_GAPS
     ]:
@@ -147,7 +148,8 @@ def _samples(starts: dict[int, int], edges: Sequence[Micros]) -> QuerySet[Any]:
 
 def _owned_by(tasks: Collection[int]) -> QuerySet[Any]:
     """The sums keep the database to the index of statuses, as one task may have most of the history."""
-    return all_runs().alias(owner=F("task") + 0, place=F("pk") + 0).filter(owner__in=list(tasks))
+    runs: QuerySet[Any] = all_runs().alias(owner=F("task") + 0, place=F("pk") + 0)
+    return runs.filter(owner__in=list(tasks))
 
 
 def _cell(edges: Sequence[Micros], quarter: int) -> int:
