@@ -50,6 +50,7 @@ def addresses():
     run_filters = ["", "status=failed", "status=succeeded", "status=lost", "within=week", f"before={middle}"]
     return {
         "Overview": [f"cluster/?period={period}" for period in ("hour", "day", "week")],
+        "Timeline": [f"cluster/timeline/?{q}" for q in ("", "reach=week", "q=task-777", "q=task&p=5000")],
         "Task list": [f"periodictask/{q}" for q in (*task_lists, "?health=failing", "?health=overdue")],
         "Task page": [f"periodictask/{first}/", f"periodictask/{last}/"],
         "Add, edit and delete": [
