@@ -69,10 +69,15 @@ class Axis:
         self._links = {at: urlencode({"": moment.isoformat()}) for at, moment in local.items()}
 
     def x(self, instant: Micros) -> str:
-        return self.width(self.past[0], instant)
+        return self._share(instant - self.past[0])
 
-    def width(self, start: Micros, end: Micros) -> str:
-        return percent(100 * (end - start) / (self.future[-1] - self.past[0]))
+    def place(self, start: Micros, end: Micros) -> tuple[str, str]:
+        """A mark's left edge and width. The present may have cut its cell too thin to be seen."""
+        width = max(end - start, self._reach.step // 2)
+        return self.x(end - width if end == self.now else start), self._share(width)
+
+    def _share(self, span: Micros) -> str:
+        return percent(100 * span / (self.future[-1] - self.past[0]))
 
     def period(self, start: Micros, end: Micros) -> str:
         return f"{self._words[start]} \N{EN DASH} {self._words[end]}"
@@ -137,7 +142,7 @@ def _marks(axis: Axis, name: str, tally: Tally, edges: Sequence[Micros], link: s
         words = count_in_words(name, sum(tally[cell] for cell in cells), not tally.at_least.isdisjoint(cells))
         mark = format_html(
             '<rect class="tw-{}" x="{}" width="{}" y="{}" height="{}"><title>{}\n{}</title></rect>',
-            *(name, axis.x(start), axis.width(start, end), 18 - height // 2, height),
+            *(name, *axis.place(start, end), 18 - height // 2, height),
             *(axis.period(start, end), words),
         )
         if link and name in OUTCOMES:
@@ -153,7 +158,7 @@ def _bars(axis: Axis, *sides: tuple[Tally, Sequence[Micros]]) -> dict[str, Any]:
         for cell, count in sorted(tally.items()):
             start, end, height = edges[cell], edges[cell + 1], max(90 * count / most, 4)
             words = ngettext("%s task", "%s tasks", count) % number(count)
-            place = axis.x(start), axis.width(start, end), percent(100 - height), percent(height)
+            place = *axis.place(start, end), percent(100 - height), percent(height)
             bars.append(
                 ("coming" if edges is axis.future else "gone", *place, axis.period(start, end), words)
             )

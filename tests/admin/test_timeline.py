@@ -64,6 +64,14 @@ def test_it_shows_what_ran_and_what_is_coming_in_the_sites_zone(rig, staff, staf
     assert staff_with("view_taskrun").get("cluster/timeline/").status_code == 403
 
 
+def test_a_run_that_has_only_just_ended_can_be_seen(rig, staff):
+    rig.scheduler.add("job", work, at="2027-03-01 12:15:00Z")
+    rig.start_node()
+    rig.advance("15m1s")
+    [(_task, _words, marks, _cut)] = staff.get("cluster/timeline/").context["rows"]
+    assert float(re.search(r'width="([\d.]+)%"', marks)[1]) > 0.4
+
+
 def test_the_total_counts_the_tasks_of_all_pages_that_match(rig, staff):
     nightly = [
         {"key": f"night-{n:02}", "function": work, "cron": "0 */12 * * *", "timezone": "UTC"}
