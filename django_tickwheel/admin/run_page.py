@@ -5,6 +5,7 @@ from typing import Any
 
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.gaps import gap_of
+from django_tickwheel.admin.incidents import stuck_runs
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
 from django_tickwheel.admin.trail import cancelled_by, started_by
@@ -42,6 +43,7 @@ def run_page_context(run: TaskRun, can: dict[str, bool]) -> dict[str, Any]:
         "next_attempt": later[0] if later else None,
         "arguments": call_in_words(shown["args"], shown["kwargs"], ",\n") if is_job else "",
         "options": list(options_in_words(shown["options"])) if isinstance(run.options, dict) else [],
+        "stuck": run.status == RUNNING and stuck_runs().filter(pk=run.pk).exists(),
         "result": _indented(shown["result"]),
         "checkpoint": _indented(shown["checkpoint"]),
         "captured": _indented(masked(task.meta if task else run.meta) or None),
