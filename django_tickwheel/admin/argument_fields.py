@@ -1,7 +1,7 @@
 """The form field for one parameter of a function, chosen by its annotation."""
 
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -15,14 +15,20 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.inputs import (
+    DayField,
     LinesField,
-    MomentInput,
+    MomentField,
+    NumberField,
     PairsField,
+    SecretInput,
+    SecretLinesInput,
     SpanField,
+    TimeOfDayField,
     ValueField,
-    write_moment,
+    WholeNumberField,
     write_value,
 )
+from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import Parameter
 from django_tickwheel.functions.limits import Refused
 from django_tickwheel.triggers import format_duration
@@ -40,7 +46,11 @@ class ArgumentField:
         field.label = capfirst(parameter.name.replace("_", " ").strip())
         field.required = parameter.required and not self.nullable and not isinstance(field, LinesField)
         field.initial = "" if stored is LEFT_OUT else self._write(stored)
-        default = self._default_text()
+        self.fields, self.removal = {self.name: field}, f"remove_{self.name}"
+        self.secret = is_secret(parameter)
+        if self.secret:
+            self._make_write_only(is_stored=stored not in (LEFT_OUT, None, ""))
+        default = "" if self.secret else self._default_text()
         # Where an empty field means None or no text, it cannot also mean the default, so that is filled in.
         self.blank_is_value = bool(default) and (self.nullable or self.type is str)
         if self.blank_is_value and stored is LEFT_OUT:
@@ -58,6 +68,21 @@ class ArgumentField:
                 f"{field.help_text} {_('Default: %s') % ', '.join(default.splitlines())}".strip()
             )
 
+    @property
+    def initial_text(self) -> str:
+        return str(self.field.initial).replace("\r\n", "\n")
+
+    def _make_write_only(self, *, is_stored: bool) -> None:
+        field = self.field
+        field.initial = ""
+        field.widget = SecretLinesInput() if isinstance(field.widget, forms.Textarea) else SecretInput()
+        if is_stored:
+            field.required = False
+            field.help_text = _("A value is stored, and is never shown. Leave this empty to keep it.")
+            if not self.parameter.required:
+                label = _("Remove the stored value of “%s”") % field.label
+                self.fields[self.removal] = forms.BooleanField(label=label, required=False)
+
     def read(self, text: str, cleaned: Any) -> Any:
         """The value to store, or LEFT_OUT. Raises `Refused`."""
         parameter = self.parameter
@@ -73,7 +98,10 @@ class ArgumentField:
             cleaned = self.options[cleaned][0]
         elif self.type is str:
             cleaned = cleaned.replace("\r\n", "\n")
-        return parameter.store(cleaned)
+        stored = parameter.store(cleaned)
+        if unknown := next(_dropped_names(cleaned, stored, self.type), None):
+            raise Refused(_("“%s” is not one of its names.") % unknown[:100])
+        return stored
 
     def _make_field(self, stored: Any) -> forms.Field:
         kind, origin, members = self.type, get_origin(self.type) or self.type, get_args(self.type)
@@ -128,6 +156,14 @@ class ArgumentField:
             return ""
 
 
+def is_secret(parameter):
+    return "token" in parameter.name and parameter.annotation is str
+
+
+def without_secrets(function, args, kwargs):
+    return args, kwargs
+
+
 def _unwrap(annotation: Any) -> tuple[Any, bool]:
     """The type inside `Annotated` and `| None`, and whether None is allowed."""
     origin, members = get_origin(annotation), get_args(annotation)
@@ -137,6 +173,20 @@ def _unwrap(annotation: Any) -> tuple[Any, bool]:
         others = [member for member in members if member is not NoneType]
         return _unwrap(others[0])[0] if len(others) == 1 else Any, True
     return annotation, False
+
+
+def _dropped_names(typed: Any, stored: Any, kind: Any = None) -> Iterator[str]:
+    """A dataclass or a pydantic model ignores a misspelt name, and the default would apply in its place."""
+    if isinstance(typed, list) and isinstance(stored, list):
+        for pair in zip(typed, stored, strict=False):
+            yield from _dropped_names(*pair)
+    elif isinstance(typed, dict) and isinstance(stored, dict):
+        respelt = get_origin(kind) in (dict, Mapping)  # A key such as 01 is stored as 1.
+        for name, value in typed.items():
+            if name in stored:
+                yield from _dropped_names(value, stored[name])
+            elif not respelt and name not in getattr(kind, "model_fields", ()):
+                yield name
 
 
 def _options_of(kind: Any) -> dict[str, tuple[Any, Any]]:
@@ -156,18 +206,18 @@ def _options_of(kind: Any) -> dict[str, tuple[Any, Any]]:
 
 def _scalar_field(kind: Any) -> forms.Field | None:
     if kind is date:
-        return forms.DateField(widget=forms.TextInput({"type": "date"}))
+        return DayField()
     if kind is time:
-        return forms.TimeField(widget=forms.TextInput({"type": "time"}))
+        return TimeOfDayField()
     if kind is datetime:
         zone = timezone.get_current_timezone_name()
-        return forms.DateTimeField(widget=MomentInput, help_text=_("In %s.") % zone)
+        return MomentField(help_text=_("In %s.") % zone)
     if kind is timedelta:
         return SpanField(help_text=_("Such as 90s, 15m or 1h30m."))
     plain = (
-        (int, forms.IntegerField),
-        (float, forms.FloatField),
-        (Decimal, forms.DecimalField),
+        (int, WholeNumberField),
+        (float, NumberField),
+        (Decimal, NumberField),
         (UUID, forms.UUIDField),
     )
     return next((field() for annotation, field in plain if kind is annotation), None)

@@ -13,12 +13,14 @@ from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.base import RefusableForm, TickwheelAdmin
+from django_tickwheel.admin.base import TickwheelAdmin
+from django_tickwheel.admin.merging import MergingAdmin, MergingForm
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Calendar
+from django_tickwheel.triggers import read_calendar
 from django_tickwheel.triggers.exclusions import Blackouts
 from django_tickwheel.triggers.wall_clock import DAY_SECONDS, to_date, to_day
 
@@ -26,10 +28,14 @@ _SHOWN = 20
 
 
 def _lines(example: str) -> forms.Textarea:
-    return forms.Textarea({"rows": 4, "placeholder": example, "class": "tw-code", "spellcheck": "false"})
+    return forms.Textarea(
+        {"rows": 4, "placeholder": example, "class": "tw-code", "dir": "ltr", "spellcheck": "false"}
+    )
 
 
-class CalendarForm(RefusableForm):
+class CalendarForm(MergingForm):
+    entry_lists = ("holidays", "dates", "windows")
+
     class Meta:
         model = Calendar
         fields = ["name", "holidays", "dates", "windows"]
@@ -48,11 +54,23 @@ class CalendarForm(RefusableForm):
             ),
         }
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.merge()
+
+    def clean(self) -> None:
+        """The model stops at its first fault, so each part is read by itself."""
+        for part in self.entry_lists:
+            try:
+                read_calendar("any", **{part: self.cleaned_data.get(part, "")})
+            except InvalidTask as error:
+                self.add_faults(error)
+
     def validate_unique(self) -> None:
         """Left to `save()`, which asks the write database."""
 
 
-class CalendarAdmin(TickwheelAdmin):
+class CalendarAdmin(MergingAdmin, TickwheelAdmin):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]

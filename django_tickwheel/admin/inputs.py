@@ -2,34 +2,19 @@
 
 import json
 import re
-from datetime import datetime, tzinfo
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.conf import settings
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from django_tickwheel.instants import in_utc
+from django_tickwheel.forms.times import DayInput, MomentInput, TimeOfDayInput, read_moment, read_time_of_day
+from django_tickwheel.instants import to_datetime
 from django_tickwheel.triggers import parse_duration
-
-
-class MomentInput(forms.TextInput):
-    """The browser's picker, unless it cannot hold the value or the value may need an offset added."""
-
-    def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
-        context = super().get_context(name, value, attrs)
-        fits = re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:\d\d)?", str(value))
-        if not value or (fits and "aria-invalid" not in context["widget"]["attrs"]):
-            context["widget"]["type"] = "datetime-local"
-        return context
-
-
-def write_moment(moment: datetime | None, zone: tzinfo) -> str:
-    if moment is None:
-        return ""
-    local = in_utc(moment).astimezone(zone)
-    repeated = local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset()
-    shown = local if repeated else local.replace(tzinfo=None)
-    return shown.isoformat(timespec="seconds" if local.second else "minutes")
 
 
 def read_value(text: str, *, only_text: bool = False) -> Any:
@@ -51,12 +36,76 @@ def write_value(value: Any, *, only_text: bool = False) -> str:
     )
 
 
-class SpanField(forms.CharField):
+class SecretInput(forms.PasswordInput):
+    def __init__(self) -> None:
+        # Otherwise a browser would fill in the password for the admin itself.
+        super().__init__({"autocomplete": "new-password", "data-tw-secret": True})
+
+
+class SecretLinesInput(forms.Textarea):
+    def __init__(self) -> None:
+        super().__init__({"rows": 3, "autocomplete": "off", "spellcheck": "false", "data-tw-secret": True})
+
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class ReadField(forms.CharField):
+    """Plain text, so that what cannot be read reaches the server and is refused, with its reason."""
+
+    def read(self, text: str) -> Any:
+        raise NotImplementedError
+
     def clean(self, value: Any) -> Any:
         try:
-            return parse_duration(text) if (text := super().clean(value)) else None
+            return self.read(text) if (text := super().clean(value)) else None
         except ValueError as error:
             raise forms.ValidationError(str(error)) from error
+
+
+class SpanField(ReadField):
+    def read(self, text: str) -> timedelta:
+        return parse_duration(text)
+
+
+class MomentField(ReadField):
+    widget = MomentInput
+
+    def read(self, text: str) -> datetime:
+        zone = timezone.get_current_timezone()
+        moment = to_datetime(read_moment(text, zone), zone)
+        return moment if settings.USE_TZ else moment.replace(tzinfo=None)
+
+
+class DayField(ReadField):
+    widget = DayInput
+
+    def read(self, text: str) -> date:
+        with suppress(ValueError):
+            return datetime.strptime(re.sub("[./]", "-", text), "%Y-%m-%d").date()
+        raise ValueError(_("“%s” is not a date. Write the year first, like 2027-06-30.") % text[:100])
+
+
+class TimeOfDayField(ReadField):
+    widget = TimeOfDayInput
+
+    def read(self, text: str) -> time:
+        return read_time_of_day(text)
+
+
+class WholeNumberField(ReadField):
+    def read(self, text: str) -> int:
+        if not re.fullmatch(r"[+-]?\d{1,100}", text):
+            raise ValueError(_("“%s” is not a whole number. Write only digits, like 1500.") % text[:100])
+        return int(text)
+
+
+class NumberField(ReadField):
+    def read(self, text: str) -> Decimal:
+        if not re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", text):
+            message = _("“%s” is not a number. Write digits with a point and no comma, like 1500.90.")
+            raise ValueError(message % text[:100])
+        return Decimal(text)
 
 
 class ValueField(forms.CharField):
@@ -77,7 +126,7 @@ class ValueField(forms.CharField):
 
 
 class LinesField(ValueField):
-    widget = forms.Textarea({"rows": 3, "class": "tw-code", "spellcheck": "false"})
+    widget = forms.Textarea({"rows": 3, "class": "tw-code", "dir": "ltr", "spellcheck": "false"})
 
     def read(self, text: str) -> Any:
         return [ValueField.read(self, line) for line in text.split("\n") if line.strip()]

@@ -6,22 +6,14 @@ from django import forms
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.inputs import MomentInput, PairsField
+from django_tickwheel.admin.inputs import PairsField
+from django_tickwheel.forms.builder import text_field
 from django_tickwheel.models import PeriodicTask
 
 
-def _text(label: Any, help_text: Any = "", example: Any = "", **attrs: str) -> forms.CharField:
-    widget = forms.TextInput({"placeholder": example, "autocomplete": "off", "spellcheck": "false", **attrs})
-    return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
-
-
-def _moment(label: Any, help_text: Any = "") -> forms.CharField:
-    return forms.CharField(label=label, help_text=help_text, required=False, widget=MomentInput)
-
-
-def _policy(name: str, help_text: Any) -> forms.ChoiceField:
+def policy_field(name: str, help_text: Any = "", label: Any = "") -> forms.ChoiceField:
     field: Any = PeriodicTask._meta.get_field(name)
-    label = capfirst(field.verbose_name)
+    label = label or capfirst(field.verbose_name)
     return forms.ChoiceField(label=label, choices=field.choices, help_text=help_text, required=False)
 
 
@@ -29,83 +21,53 @@ def _flag(label: Any, help_text: Any = "") -> forms.BooleanField:
     return forms.BooleanField(label=label, help_text=help_text, required=False)
 
 
-_CODE = {"class": "tw-code"}
-
-
 class OptionFields(forms.Form):
-    function = forms.ChoiceField(label=_("Function"))
-    key = forms.CharField(label=_("Key"), help_text=_("Unique. Code finds the task by it."))
-    name = _text(_("Name"), _("What people see. The key, if left empty."))
-
-    trigger = forms.ChoiceField(label=_("Trigger"), widget=forms.RadioSelect)
-    interval = _text(_("Every"), _("Such as 30s, 15m, 1h30m or 2 days."), "15m")
-    cron = _text(
-        _("Cron expression"),
-        _("Minute, hour, day of month, month and weekday. A sixth field puts seconds first."),
-        "0 9 * * mon-fri",
-        **_CODE,
-    )
-    at = _moment(_("At"))
-    repeat_after = _text(_("Delay"), _("Counted from the end of each run. Such as 30s or 5m."), "30s")
-    rrule = _text(
-        _("Rule"),
-        _("RFC 5545, counted from the start time."),
-        "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO;BYHOUR=9;BYMINUTE=0;BYSECOND=0",
-        **_CODE,
-    )
-    trigger_config = _text(_("Configuration"), _("The text that this trigger is built from."), **_CODE)
-    timezone = _text(_("Time zone"), _("For all times of this schedule."), list="tw-zones")
-    exclude = forms.MultipleChoiceField(
-        label=_("Except on"),
-        help_text=_("Instants in these calendars are left out."),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-    )
-    on_excluded = _policy("on_excluded", _("For a run that falls on such a day."))
-    start_time = _moment(_("Start time"), _("No instant is earlier. An interval counts from here."))
-    end_time = _moment(_("End time"), _("After it, the task is finished."))
-    jitter = _text(_("Jitter"), _("Put off each start by up to this long, to spread load."), _("None"))
+    name = text_field(_("Name"), _("What people see in lists."))
+    key = text_field(_("Key"), _("Code finds the task by it. Leave it empty to have one made from the name."))
     paused = _flag(_("Add it paused"))
 
     queue = forms.ChoiceField(
-        label=_("Queue"), help_text=_("Its limit and rate hold over all nodes."), required=False
+        label=_("Queue"), help_text=_("Runs in one queue share its limits."), required=False
     )
-    priority = _text(_("Priority"), _("From -100 to 100. Higher starts first."), "0")
+    priority = text_field(_("Priority"), _("From -100 to 100. Higher starts first."), "0")
 
-    max_instances = _text(_("Runs at once"), _("Over all nodes."), _("Unlimited"), inputmode="numeric")
-    overlap = _policy("overlap", _("When an instant comes while that many are running."))
-    misfire = _policy("misfire", _("When instants went by with no scheduler to serve them."))
-    misfire_grace = _text(_("Misfire grace"), _("How late the run may still start."), "60s")
+    max_instances = text_field(
+        _("Runs at once"),
+        _("How many runs of this task may go on together."),
+        _("Unlimited"),
+        inputmode="numeric",
+    )
+    overlap = policy_field("overlap", _("When a run is due while that many are still going."))
+    misfire = policy_field(
+        "misfire", _("When runs were due while the scheduler was down."), _("On missed runs")
+    )
+    misfire_grace = text_field(_("Allowed lateness"), _("How late the run may still start."), "60s")
 
-    retries = _text(_("Retries"), _("After a run fails, times out or is lost."), "0", inputmode="numeric")
-    retry_delay = _text(_("Retry delay"), _("Before the first retry. Later ones wait longer."), "10s")
-    timeout = _text(_("Timeout"), _("Kills the run, so it runs isolated."), _("None"))
-    isolated = _flag(_("Isolated"), _("Run it in a process of its own, which cancelling kills."))
-    fresh_process = _flag(_("Fresh process"), _("Give each run a new process, as cron does."))
+    retries = text_field(
+        _("Retries"), _("How many more times to try after a run fails."), "0", inputmode="numeric"
+    )
+    retry_delay = text_field(_("Retry delay"), _("Before the first retry. Later ones wait longer."), "10s")
+    timeout = text_field(_("Timeout"), _("A run that takes longer is stopped. Such as 10m."), _("None"))
+    isolated = _flag(_("Isolated"), _("Keep it apart from other runs, so that cancelling stops it at once."))
+    fresh_process = _flag(_("Fresh process"), _("Start afresh for each run. This is slower."))
     critical = _flag(_("Critical"), _("Mail the admins when it keeps failing or is overdue."))
-    alert_after = _text(
+    alert_after = text_field(
         _("Failures before an alert"),
         _("By default 3 in a row, or the first if the third could not come within an hour."),
         inputmode="numeric",
     )
-    warn_after = _text(_("Warn after"), _("A run that goes on longer is reported, but not stopped."), "1h")
+    warn_after = text_field(
+        _("Warn after"), _("A run that goes on longer is reported, but not stopped."), "1h"
+    )
     routing = PairsField(
         label=_("Routing"), help_text=_("One on each line, such as queue = reports."), required=False
     )
 
 
-# The field that holds each built-in trigger's configuration.
-CONFIG_FIELDS = {
-    "interval": "interval",
-    "cron": "cron",
-    "date": "at",
-    "repeat_after": "repeat_after",
-    "rrule": "rrule",
-}
 SECTIONS = [
-    (_("Start, end and jitter"), ["start_time", "end_time", "jitter", "on_excluded"]),
+    (_("Start, end and random delay"), ["start_time", "end_time", "jitter"]),
     (_("Queue and priority"), ["queue", "priority"]),
-    (_("Overlap and misfires"), ["max_instances", "overlap", "misfire", "misfire_grace"]),
+    (_("Overlapping and missed runs"), ["max_instances", "overlap", "misfire", "misfire_grace"]),
     (
         _("Retries, timeout and alerts"),
         [

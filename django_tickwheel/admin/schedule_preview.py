@@ -1,33 +1,61 @@
 """What the schedule in a form comes to."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from django.utils.translation import gettext as _
 
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.triggers import SCHEDULE_OPTIONS, describe, parse_moment, parse_zone, read_schedule
+from django_tickwheel.triggers import describe, parse_moment, parse_zone, read_schedule
+
+_SHOWN = 5
 
 
-def preview_of(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, Any]:
-    """`task` is as stored, or new. Raises `InvalidTask`."""
-    schedule = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
-    spec = read_schedule(schedule)
-    start = task.start_time and to_micros(in_utc(task.start_time))
-    same = (spec.trigger, spec.trigger_config, spec.start_time) == (task.trigger, task.trigger_config, start)
-    counts_from_anchor = spec.trigger == "interval" or (
-        spec.trigger == "rrule" and spec.timezone == task.timezone
-    )
-    if same and start is None and counts_from_anchor and (spec.end_time or task.anchor) >= task.anchor:
-        schedule["start_time"] = to_datetime(task.anchor)  # an unchanged trigger keeps its phase
-    past = spec.trigger == "date" and parse_moment(spec.trigger_config, parse_zone("UTC")) <= current_time()
-    follows_runs = spec.trigger == "repeat_after"
-    return {
-        "words": describe(spec),
-        "instants": []
-        if past or (same and follows_runs)
-        else scheduler.preview(1 if follows_runs else 5, **schedule),
-        "at_once": past and not (same and task.served_at),
-        "follows_runs": follows_runs,
+class Preview:
+    def __init__(self, options: Mapping[str, Any], task: PeriodicTask) -> None:
+        """`task` is as stored, or new. Raises `InvalidTask`."""
+        schedule = dict(options)
+        self.spec = spec = read_schedule(schedule)
+        start = task.start_time and to_micros(in_utc(task.start_time))
+        same_trigger = (spec.trigger, spec.trigger_config) == (task.trigger, task.trigger_config)
+        same = same_trigger and spec.start_time == start
+        counts_from_anchor = spec.trigger == "interval" or (
+            spec.trigger == "rrule" and spec.timezone == task.timezone
+        )
+        if same and start is None and counts_from_anchor and (spec.end_time or task.anchor) >= task.anchor:
+            schedule["start_time"] = to_datetime(task.anchor)  # An unchanged trigger keeps its phase.
+
+        now = current_time()
+        at = parse_moment(spec.trigger_config, parse_zone("UTC")) if spec.trigger == "date" else None
+        self.words = describe(spec)
+        self.follows_runs = spec.trigger == "repeat_after"
+        after = to_datetime(now if at is None else max(0, min(now, at - 1)))
+        instants = scheduler.preview(1 if self.follows_runs else _SHOWN, after, **schedule)
+        self.never = not instants
+        past = bool(instants) and to_micros(instants[0]) <= now
+        self.instants = [] if past or (same and self.follows_runs) else instants
+        self.done = past and same_trigger and bool(task.served_at)
+
+        self.surprise = ""
+        if past and not same_trigger:
+            self.surprise = _("That time has passed, so the task would run as soon as it is saved.")
+        elif at is not None and not same_trigger and task.trigger == "date" and task.state == "finished":
+            self.surprise = _("This task has finished. With this change it would run again.")
+
+
+def why_never(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, list[str]]:
+    """The fault, by the option without which the schedule would run."""
+    reasons = {
+        "exclude": _("This task would never run: all of its times fall on days off."),
+        "end_time": _("This task would never run: none of its times is between now and this end."),
     }
+    for name, reason in reasons.items():
+        with suppress(InvalidTask):
+            if options[name] and not Preview({**options, name: None}, task).never:
+                return {name: [reason]}
+    return {"trigger_config": [_("This task would never run: none of its times is still to come.")]}

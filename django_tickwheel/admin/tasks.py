@@ -5,7 +5,6 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
-from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
@@ -14,7 +13,7 @@ from django_tickwheel.admin import task_list
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.operations import TaskOperations
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
-from django_tickwheel.admin.task_form import TaskForm
+from django_tickwheel.admin.task_editing import TaskEditing
 from django_tickwheel.admin.task_page import task_page_context
 from django_tickwheel.engine.run import QUEUED
 from django_tickwheel.engine.task import RETIRED
@@ -26,8 +25,7 @@ def _live(name: str, task: PeriodicTask, content: Any) -> str:
     return format_html('<div id="tw-{}-{}" data-tw-live="10">{}</div>', name, task.pk, content)
 
 
-class PeriodicTaskAdmin(TaskOperations):
-    form = TaskForm
+class PeriodicTaskAdmin(TaskEditing, TaskOperations):
     list_display = ["task", "schedule", "waits_in", "condition", "next_run", "last_runs", "buttons"]
     list_filter = [
         "state",
@@ -40,9 +38,6 @@ class PeriodicTaskAdmin(TaskOperations):
     search_fields = ["key", "name", "function"]
     ordering = ["key"]
 
-    class Media:
-        js = ["tickwheel/form.js"]
-
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return not (obj and obj.declared_in) and super().has_change_permission(request, obj)
 
@@ -54,8 +49,6 @@ class PeriodicTaskAdmin(TaskOperations):
         return [
             *super().own_urls(),
             self.route("<int:pk>/", "page", self.task_view),
-            self.route("draft/", "draft", self.draft_view, "POST"),
-            self.route("<int:pk>/draft/", "draft", self.draft_view, "POST"),
         ]
 
     # The list
@@ -124,27 +117,8 @@ class PeriodicTaskAdmin(TaskOperations):
             **task_page_context(task, self.abilities(request, task), self.admin_site.name),
         )
 
-    # The form
-
-    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return []  # its fields depend on the function, so TaskForm lays them out
-
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         task = self.get_object(request, object_id)
         if task and request.method != "POST" and not self.has_change_permission(request, task):
             return self.task_view(request, task.pk)
         return super().change_view(request, object_id, *args, **kwargs)
-
-    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        task = context["original"]
-        draft_url = self.url("draft", *([task.pk] if task else []))
-        context |= {"form": context["adminform"].form, "draft_url": draft_url}
-        return super().render_change_form(request, context, *args, **kwargs)
-
-    def draft_view(self, request: HttpRequest, pk: int | None = None) -> HttpResponse:
-        """The parts of the form that follow what is typed. Nothing is saved."""
-        task = None if pk is None else self.get_object(request, str(pk))
-        require(self.has_add_permission(request) if pk is None else self.has_change_permission(request, task))
-        form_class: Any = self.form
-        form = form_class(request.POST, instance=task, draft=True)
-        return TemplateResponse(request, "admin/tickwheel/parts/draft.html", {"form": form})

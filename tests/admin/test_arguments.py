@@ -41,7 +41,7 @@ def received():
 def test_parameters_become_typed_fields_that_survive_an_edit(staff):
     page = staff.start_task(TYPED)
     assert "Takes &lt;b&gt;one&lt;/b&gt; of everything." in page.text
-    for markup in ('type="number" name="arg_count"', 'type="date" name="arg_day"', '<select name="arg_size"'):
+    for markup in ('type="text" name="arg_count"', 'type="date"', '<select name="arg_size"'):
         assert markup in page.text
 
     texts = {f"arg_{name}": text for name, (text, _value) in CASES.items()}

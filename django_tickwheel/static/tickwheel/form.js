@@ -1,39 +1,85 @@
-// Shows the chosen function's arguments and defaults, and the next instants, while the task form is filled in.
+// Shows the chosen function's arguments and defaults, and the next runs, while a form is filled in.
+// It also keeps what was typed when another function is chosen, and when the page is left and gone back to.
 "use strict";
 document.addEventListener("DOMContentLoaded", () => {
     const holder = document.querySelector("[data-tw-draft]");
     if (!holder) return;
     const form = holder.closest("form");
+    const part = (id) => document.getElementById(id);
+    const typedFor = new Map(); // Each function's arguments, as they were when another was chosen.
     let timer, request;
+
+    const isTicked = (control) => control.type === "checkbox" || control.type === "radio";
+    const read = (root, selector = "[name]:not(button)") =>
+        [...root.querySelectorAll(selector)].map(({ name, value, checked }) => ({ name, value, checked }));
+
+    function write(values) {
+        for (const { name, value, checked } of values) {
+            for (const control of holder.querySelectorAll(`[name="${CSS.escape(name)}"]`)) {
+                if (!isTicked(control)) control.value = value;
+                else if (control.value === value) control.checked = checked;
+            }
+        }
+    }
+
+    function remember() {
+        history.replaceState({ typed: read(holder, "[name]:not(button, [data-tw-secret], [name=arguments_of])") }, "");
+    }
+
+    function showArguments(fresh) {
+        typedFor.set(form.elements.arguments_of.value, read(part("tw-arguments")));
+        part("tw-arguments").replaceWith(fresh.getElementById("tw-arguments"));
+        write(typedFor.get(form.elements.function.value) ?? []);
+        for (const { name, value, checked, children } of fresh.querySelectorAll("#tw-options [name]")) {
+            form.elements[name].replaceChildren(...children); // The choice of queues may differ.
+            Object.assign(form.elements[name], { value, checked });
+        }
+    }
 
     async function redraw() {
         request?.abort();
         request = new AbortController();
+        const body = new FormData(form);
+        for (const { name } of holder.querySelectorAll("[data-tw-secret]")) body.delete(name);
         try {
-            const options = { method: "POST", body: new FormData(form), redirect: "error", signal: request.signal };
-            const response = await fetch(holder.dataset.twDraft, options);
+            const signal = AbortSignal.any([request.signal, AbortSignal.timeout(10_000)]);
+            const response = await fetch(holder.dataset.twDraft, { method: "POST", body, redirect: "error", signal });
             if (!response.ok) throw new Error(response.statusText);
             const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-            const swap = (id) => document.getElementById(id).replaceWith(fresh.getElementById(id));
-            swap("tw-preview");
-            if (form.elements.arguments_of.value !== form.elements.function.value) {
-                swap("tw-arguments");
-                for (const { name, value, checked, children } of fresh.querySelectorAll("#tw-options [name]")) {
-                    form.elements[name].replaceChildren(...children); // The choice of queues may differ.
-                    Object.assign(form.elements[name], { value, checked });
-                }
-            }
+            if (!fresh.getElementById("tw-arguments")) throw new Error("Another page has answered.");
+            part("tw-preview")?.replaceWith(fresh.getElementById("tw-preview"));
+            if (form.elements.arguments_of.value !== form.elements.function.value) showArguments(fresh);
             holder.classList.remove("tw-offline");
         } catch (error) {
-            // The buttons that work without this script come back.
+            // The old times give way to a message, and the buttons that work without this script come back.
             if (error.name !== "AbortError") holder.classList.add("tw-offline");
         }
     }
 
-    form.addEventListener("input", (event) => {
-        if (event.target.closest("#tw-arguments")) return;
+    holder.addEventListener("input", ({ target }) => {
+        // Cron and a rule start from what the builder had come to.
+        const { trigger, config } = part("tw-preview")?.dataset ?? {};
+        if (target.name === "trigger" && target.value === trigger && ["cron", "rrule"].includes(trigger)) {
+            form.elements[trigger].value = config;
+            if (/^working/.test(form.elements.month_day.value) && trigger === "rrule") write([{ name: "on_excluded", value: "recount" }]);
+        }
+        remember();
+        if (target.closest("#tw-arguments")) return;
         request?.abort();
         clearTimeout(timer);
-        timer = setTimeout(redraw, event.target.type === "text" ? 200 : 0);
+        timer = setTimeout(() => redraw().then(remember), target.type === "text" ? 200 : 0);
     });
+
+    // A browser restores only the fields that the page first had, and not the hidden ones that go with them.
+    addEventListener("pageshow", async ({ persisted }) => {
+        const typed = history.state?.typed;
+        if (persisted || !typed) return;
+        if (performance.getEntriesByType("navigation")[0].type !== "back_forward") return history.replaceState(null, "");
+        write(typed);
+        await redraw();
+        write(typed);
+    });
+
+    // The first fault is where the person has to go on.
+    holder.querySelector("[aria-invalid=true]")?.focus();
 });
