@@ -5,9 +5,9 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.inputs import MomentInput
 from django_tickwheel.api import scheduler
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.forms.times import MomentInput
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.snapshots import Backfill
 
