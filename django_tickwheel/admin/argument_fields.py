@@ -1,7 +1,7 @@
 """The form field for one parameter of a function, chosen by its annotation."""
 
 import inspect
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -28,9 +28,12 @@ from django_tickwheel.admin.inputs import (
     WholeNumberField,
     write_value,
 )
+from django_tickwheel.admin.masks import unmasked
 from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import Parameter
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.secret_types import is_secret_type
+from django_tickwheel.functions.secrets import is_secret, masked_argument
 from django_tickwheel.triggers import format_duration
 
 LEFT_OUT: Any = inspect.Parameter.empty
@@ -38,22 +41,26 @@ _TEXTUAL = (str, Decimal)  # 1.10 must not pass through a float
 
 
 class ArgumentField:
-    def __init__(self, parameter: Parameter, stored: Any = LEFT_OUT) -> None:
+    def __init__(self, parameter: Parameter, stored: Any = LEFT_OUT, shown: Any = LEFT_OUT) -> None:
+        """`shown` is the value with its secrets masked. A copy has that, but nothing stored."""
         self.parameter, self.name = parameter, f"arg_{parameter.name}"
         self.type, self.nullable = _unwrap(parameter.annotation)
         self.options = {} if parameter.variadic else _options_of(self.type)
-        self.field = field = self._make_field(stored)
+        # A choice among values that the page lists has nothing to hide, whatever its name.
+        self.secret = is_secret(parameter) and not self.options
+        shown = LEFT_OUT if self.secret else stored if self.options else shown
+        self._masks = () if stored is LEFT_OUT else (shown, stored)
+        self.field = field = self._make_field(shown)
         field.label = capfirst(parameter.name.replace("_", " ").strip())
         field.required = parameter.required and not self.nullable and not isinstance(field, LinesField)
-        field.initial = "" if stored is LEFT_OUT else self._write(stored)
+        field.initial = "" if shown is LEFT_OUT else self._write(shown)
         self.fields, self.removal = {self.name: field}, f"remove_{self.name}"
-        self.secret = is_secret(parameter)
         if self.secret:
             self._make_write_only(is_stored=stored not in (LEFT_OUT, None, ""))
         default = "" if self.secret else self._default_text()
         # Where an empty field means None or no text, it cannot also mean the default, so that is filled in.
         self.blank_is_value = bool(default) and (self.nullable or self.type is str)
-        if self.blank_is_value and stored is LEFT_OUT:
+        if self.blank_is_value and shown is LEFT_OUT:
             field.initial = default
         if isinstance(field, forms.ChoiceField):
             labels = {text: label for text, (_value, label) in self.options.items()}
@@ -74,7 +81,6 @@ class ArgumentField:
 
     def _make_write_only(self, *, is_stored: bool) -> None:
         field = self.field
-        field.initial = ""
         field.widget = SecretLinesInput() if isinstance(field.widget, forms.Textarea) else SecretInput()
         if is_stored:
             field.required = False
@@ -87,7 +93,7 @@ class ArgumentField:
         """The value to store, or LEFT_OUT. Raises `Refused`."""
         parameter = self.parameter
         if parameter.variadic:
-            return cleaned
+            return self._unmasked(cleaned)
         if self.blank_is_value and text == self._default_text():
             return LEFT_OUT
         if not text:
@@ -98,10 +104,10 @@ class ArgumentField:
             cleaned = self.options[cleaned][0]
         elif self.type is str:
             cleaned = cleaned.replace("\r\n", "\n")
-        stored = parameter.store(cleaned)
-        if unknown := next(_dropped_names(cleaned, stored, self.type), None):
-            raise Refused(_("“%s” is not one of its names.") % unknown[:100])
-        return stored
+        return parameter.store(self._unmasked(cleaned))
+
+    def _unmasked(self, typed: Any) -> Any:
+        return typed if self.secret else unmasked(typed, *self._masks)
 
     def _make_field(self, stored: Any) -> forms.Field:
         kind, origin, members = self.type, get_origin(self.type) or self.type, get_args(self.type)
@@ -112,7 +118,7 @@ class ArgumentField:
             return PairsField(only_text=kind in _TEXTUAL, help_text=pairs)
         if self.options:
             return forms.ChoiceField()
-        if kind is str:
+        if kind is str or (self.secret and (kind is Any or is_secret_type(kind))):
             lines = isinstance(stored, str) and ("\n" in stored or "\r" in stored)
             return forms.CharField(strip=False, widget=forms.Textarea({"rows": 4}) if lines else None)
         if field := _scalar_field(kind):
@@ -151,17 +157,10 @@ class ArgumentField:
         if self.parameter.default is LEFT_OUT or self.parameter.default is None:
             return ""
         try:
-            return self._write(self.parameter.store(self.parameter.default))
+            default = self.parameter.store(self.parameter.default)
+            return self._write(default if self.options else masked_argument(self.parameter, default))
         except Refused:  # a sentinel
             return ""
-
-
-def is_secret(parameter):
-    return "token" in parameter.name and parameter.annotation is str
-
-
-def without_secrets(function, args, kwargs):
-    return args, kwargs
 
 
 def _unwrap(annotation: Any) -> tuple[Any, bool]:
@@ -173,20 +172,6 @@ def _unwrap(annotation: Any) -> tuple[Any, bool]:
         others = [member for member in members if member is not NoneType]
         return _unwrap(others[0])[0] if len(others) == 1 else Any, True
     return annotation, False
-
-
-def _dropped_names(typed: Any, stored: Any, kind: Any = None) -> Iterator[str]:
-    """A dataclass or a pydantic model ignores a misspelt name, and the default would apply in its place."""
-    if isinstance(typed, list) and isinstance(stored, list):
-        for pair in zip(typed, stored, strict=False):
-            yield from _dropped_names(*pair)
-    elif isinstance(typed, dict) and isinstance(stored, dict):
-        respelt = get_origin(kind) in (dict, Mapping)  # A key such as 01 is stored as 1.
-        for name, value in typed.items():
-            if name in stored:
-                yield from _dropped_names(value, stored[name])
-            elif not respelt and name not in getattr(kind, "model_fields", ()):
-                yield name
 
 
 def _options_of(kind: Any) -> dict[str, tuple[Any, Any]]:

@@ -15,6 +15,7 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.commands import Command
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.masking import masked_call, masked_options
 
 ARGUMENT = "arg_"
 
@@ -49,27 +50,35 @@ class CallFields(forms.Form):
 
     draft = False  # A draft shows what was posted, and neither complains about it nor saves it.
 
-    def add_arguments(self, stored_path: str = "", args: Any = None, kwargs: Any = None) -> None:
-        """`self.data` must be a copy."""
+    def add_arguments(
+        self, stored_path: str = "", args: Any = None, kwargs: Any = None, *, keep_secrets: bool = True
+    ) -> None:
+        """It writes to `self.data`."""
         path = self["function"].value() or ""
         self.chosen, stored_function = registry.find(path), registry.find(stored_path)
         self.defaults = defaults_of(self.chosen) if self.chosen else {}
         gone = [(_("Not registered"), [(stored_path,) * 2])] if stored_path and not stored_function else []
         self.fields["function"].choices = function_choices() + gone  # type: ignore[attr-defined]
-
-        def values_of(function: Function | None) -> dict[str, Any]:
-            is_stored = function and function is stored_function
-            return by_parameter(function.parameters, args, kwargs) if function and is_stored else {}
-
         self.same_function = self.chosen is stored_function
-        self.stored_arguments = values_of(self.chosen)
-        self.arguments = _arguments_of(self.chosen, self.stored_arguments)
+        parameters = self.chosen.parameters if self.chosen else ()
+        args, kwargs = (args, kwargs) if self.same_function else ([], {})
+        self.stored_arguments = by_parameter(parameters, args, kwargs)
+        shown = by_parameter(parameters, *masked_call(stored_path, args, kwargs))
+        self.kept_arguments = {
+            name: value
+            for name, value in self.stored_arguments.items()
+            if keep_secrets or value == shown.get(name)
+        }
+        self.arguments = [
+            ArgumentField(each, self.kept_arguments.get(each.name, LEFT_OUT), shown.get(each.name, LEFT_OUT))
+            for each in parameters
+        ]
         # The inputs that were posted may be another function's.
         self.arguments_unseen = self.data.get("arguments_of", path) != path
         posted_for = registry.find(self.data["arguments_of"]) if self.arguments_unseen else None
         carried = [
             each.name
-            for each in _arguments_of(posted_for, {})
+            for each in map(ArgumentField, posted_for.parameters if posted_for else ())
             if not each.secret and self.data.get(each.name) not in (None, "", each.field.initial)
         ]
         for argument in self.arguments:
@@ -83,7 +92,7 @@ class CallFields(forms.Form):
             return {}
         if self.arguments_unseen and self.arguments:
             self.add_error("function", _("Check this function's arguments below, then save again."))
-        values = dict(self.stored_arguments)
+        values = dict(self.kept_arguments)
         for argument in self.arguments:
             name, key = argument.name, argument.parameter.name
             text = (self[name].value() or "").replace("\r\n", "\n")
@@ -129,12 +138,7 @@ class CallFields(forms.Form):
         return [self[name] for argument in self.arguments for name in argument.fields]
 
     def defaults_in_words(self) -> list[tuple[str, str]]:
-        return list(options_in_words(self.defaults))
-
-
-def _arguments_of(function: Function | None, values: dict[str, Any]) -> list[ArgumentField]:
-    parameters = function.parameters if function else ()
-    return [ArgumentField(each, values.get(each.name, LEFT_OUT)) for each in parameters]
+        return list(options_in_words(masked_options(self["function"].value(), self.defaults)))
 
 
 def _not_empty(values: dict[str, Any], function: Function) -> dict[str, Any]:

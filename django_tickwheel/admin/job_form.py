@@ -35,5 +35,5 @@ class JobForm(CallFields):
         """A job leaves no audit entry by itself, but one that a person starts should."""
         with editing_on(write_alias()) as edit:
             run = scheduler.enqueue(**self.call)
-            edit.audit("run_now", run.key, {"run": [None, run.id]})
+            edit.audit("run_now", run.task_key, {"run": [None, run.id]})
         return run

@@ -12,8 +12,8 @@ from django.conf import settings
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.argument_fields import without_secrets
 from django_tickwheel.admin.call_fields import ARGUMENT, CallFields, readable_name
+from django_tickwheel.admin.masks import unmasked
 from django_tickwheel.admin.merging import MergingForm, comparable
 from django_tickwheel.admin.option_fields import SECTIONS, OptionFields
 from django_tickwheel.admin.queries import all_tasks
@@ -25,6 +25,8 @@ from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.function import DEFAULT_OPTIONS
+from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.secrets import Masker
 from django_tickwheel.instants import in_utc
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.triggers import SCHEDULE_OPTIONS, format_duration, parse_zone
@@ -54,7 +56,8 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
             self._merge()
         asked = self.initial
         self.initial = {**self._texts_of(self.stored), **asked}
-        self.add_arguments(self.stored["function"], self.stored["args"], self.stored["kwargs"])
+        call = (self.stored[name] for name in ("function", "args", "kwargs"))
+        self.add_arguments(*call, keep_secrets=not self.adding)
         if self.from_scratch:
             self.initial = {**self._texts_of(self.stored | self.defaults), **asked}
         if self.draft or self.adding:
@@ -86,7 +89,7 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
         return texts | {
             **self.schedule_texts(zone),
             "function": function.path if function else stored["function"],
-            "routing": self.fields["routing"].write(stored["routing"] or {}),  # type: ignore[attr-defined]
+            "routing": self.fields["routing"].write(Masker().routing(stored["routing"] or {})),  # type: ignore[attr-defined]
             "paused": self.original is not None and self.original.state == PAUSED,
         }
 
@@ -134,12 +137,21 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
         return options
 
     def _placement_options(self) -> dict[str, Any]:
-        if self.chosen is None or not self.touched("function", "routing"):
+        if self.chosen is None or not (self.adding or self.touched("function", "routing")):
             return {}
         if not self.chosen.runs_on:
             return {"routing": {}}
         options: dict[str, Any] = {"timeout": None, "isolated": False, "fresh_process": False}
-        return options | ({"routing": self.cleaned_data.get("routing")} if self.touched("routing") else {})
+        if self.adding or self.touched("routing"):
+            # A new task may have the secrets of its function's defaults, but not those of another task.
+            known = self.defaults.get("routing") if self.adding else self.stored["routing"]
+            try:
+                options["routing"] = unmasked(
+                    self.cleaned_data.get("routing"), Masker().routing(known), known
+                )
+            except Refused as fault:
+                self.add_error("routing", str(fault))
+        return options
 
     def _post_clean(self) -> None:
         schedule, faults = self.check_schedule()
@@ -188,9 +200,8 @@ def _options_of(task: PeriodicTask) -> dict[str, Any]:
 
 
 def _copy_of(task: PeriodicTask) -> dict[str, Any]:
-    args, kwargs = without_secrets(registry.find(task.function), task.args, task.kwargs)
     name = _("%s (copy)") % str(task)[:_LONGEST_STEM]
-    return _options_of(task) | {"key": "", "name": name, "args": args, "kwargs": kwargs}
+    return _options_of(task) | {"key": "", "name": name}
 
 
 def _free_key(stem: str) -> str:

@@ -124,7 +124,8 @@ class TaskSchedule(ScheduleBuilder):
         try:
             return (None if faults else Preview(options, self.instance)), faults
         except InvalidTask as error:
-            return None, error.message_dict
+            # A trigger that has been read can hardly fail but for calendars that leave it no time.
+            return None, {"exclude": error.messages} if options["exclude"] else error.message_dict
 
     def check_schedule(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options and the faults, which include what would surprise whoever saves."""

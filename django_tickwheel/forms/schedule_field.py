@@ -94,9 +94,10 @@ class ScheduleField(forms.Field):
     ) -> None:
         super().__init__(**options)
         known = {name: name for name in trigger_types()} | KINDS | ADVANCED_KINDS
-        if not (kinds := list(kinds)) or set(kinds) - set(known):
-            raise ValueError(f"kinds must be a list of some of these: {', '.join(known)}.")
-        self.widget.kinds = {kind: known[kind] for kind in kinds}
+        labels = dict(kinds) if isinstance(kinds, Mapping) else {kind: known.get(kind) for kind in kinds}
+        if not labels or labels.keys() - known.keys():
+            raise ValueError(f"kinds takes some of {', '.join(known)}. Import a trigger of your own first.")
+        self.widget.kinds = labels
         self.min_interval = parse_duration(min_interval or 0)
         self.exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         self.on_excluded = on_excluded

@@ -27,7 +27,9 @@ _DISTINCT = 8  # From this length a value is also masked inside a longer word.
 _MOST_CACHED = 1000  # This is in characters of a call's arguments.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*+:)(?!\d++(?:[/?#]|$))((?:(?!://)\S){1,1000})(?=@)")
 _NAME = re.compile(r"""(?<![\w-])([\w-]++)(?:=|["']\s*+:\s*+|(?<=\w):\ ++)|(?<!\S)(--[\w-]++)\ ++(?!-)""")
-_VALUE = re.compile(r""""((?:[^"\\]|\\.)++)"|'((?:[^'\\]|\\.)++)'|((?:(?:Bearer|Basic|Token) )?[^\s&;"']++)""")
+_VALUE = re.compile(
+    r""""((?:[^"\\]|\\.)++)"|'((?:[^'\\]|\\.)++)'|((?:(?:Bearer|Basic|Token) )?[^\s&;"']++)"""
+)
 _OPTION = re.compile(r"(--[\w-]++)(?:=(.+))?", re.DOTALL)
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
 

@@ -53,7 +53,7 @@ def test_parameters_become_typed_fields_that_survive_an_edit(staff):
     # What the edit page shows, typed into a new task, gives the same arguments.
     form = staff.edit_page().context["form"]
     shown = {field.name: field.value() for field in form.argument_fields()}
-    assert errors_of(staff.add_task(TYPED, key="copy", **shown)) == {}
+    assert errors_of(staff.add_task(TYPED, key="copy", **shown | {"arg_token": "0" * 32})) == {}
     assert stored("copy").kwargs == stored().kwargs
 
 
