@@ -61,7 +61,9 @@ class Staff:
     def submit(self, page, **typed):
         """Send back the form of a page that was fetched earlier. None clears a checkbox."""
         values = Inputs(page.text).values | typed
-        return self.client.post(page.request["PATH_INFO"], {k: v for k, v in values.items() if v is not None})
+        return self.client.post(
+            page.wsgi_request.get_full_path(), {k: v for k, v in values.items() if v is not None}
+        )
 
     def start_task(self, function=WORK):
         return self.submit(self.get("periodictask/add/"), function=function, _draft="")
