@@ -98,15 +98,20 @@ class TaskSchedule(ScheduleBuilder):
         }
         options |= dict.fromkeys(faults) | ({"timezone": self.zone.key} if rezoned else {})
         if self.touched("trigger", "month_day", "exclude", "on_excluded"):
-            options["on_excluded"] = (
-                "recount" if self.counts_working_days else self.typed("on_excluded") or None
-            )
+            options["on_excluded"] = self._policy()
         try:
             options |= self.read_trigger() if retimed else {}
             read_schedule(options)
         except InvalidTask as error:
             faults = error.message_dict | faults
         return options, faults
+
+    def _policy(self) -> str | None:
+        if self.counts_working_days:
+            return "recount"
+        policy = self.typed("on_excluded")
+        # Only a rule counts days, so for any other schedule this comes to leaving the run out.
+        return None if policy == "recount" and "rrule" not in self.parts else policy or None
 
     @cached_property
     def preview(self) -> Preview | None:

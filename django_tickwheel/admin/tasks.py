@@ -112,6 +112,7 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
             "task.html",
             str(task),
             original=task,
+            can_add=self.has_add_permission(request),
             can_change=self.has_change_permission(request, task),
             can_delete=self.has_delete_permission(request, task),
             **task_page_context(task, self.abilities(request, task), self.admin_site.name),

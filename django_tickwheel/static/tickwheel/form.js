@@ -58,13 +58,14 @@ document.addEventListener("DOMContentLoaded", () => {
 
     holder.addEventListener("input", ({ target }) => {
         // Cron and a rule start from what the builder had come to.
-        const { trigger, config } = part("tw-preview")?.dataset ?? {};
+        const { trigger, config, policy } = part("tw-preview")?.dataset ?? {};
         if (target.name === "trigger" && target.value === trigger && ["cron", "rrule"].includes(trigger)) {
             form.elements[trigger].value = config;
-            if (/^working/.test(form.elements.month_day.value) && trigger === "rrule") write([{ name: "on_excluded", value: "recount" }]);
+            form.elements.on_excluded.value = policy;
         }
         remember();
         if (target.closest("#tw-arguments")) return;
+        part("tw-preview")?.removeAttribute("data-trigger"); // It is out of date until the answer comes.
         request?.abort();
         clearTimeout(timer);
         timer = setTimeout(() => redraw().then(remember), target.type === "text" ? 200 : 0);
@@ -80,6 +81,6 @@ document.addEventListener("DOMContentLoaded", () => {
         write(typed);
     });
 
-    // The first fault is where the person has to go on.
-    holder.querySelector("[aria-invalid=true]")?.focus();
+    // This waits for the admin's own script, which would move the focus to the first field.
+    addEventListener("load", () => holder.querySelector("[aria-invalid=true]")?.focus());
 });
