@@ -27,7 +27,18 @@ def describe_rrule(text: str) -> str:
     rule = parse_rule(text)
     each, several = _EVERY[rule.freq]
     every = str(each) if rule.interval == 1 else several % rule.interval
+    if _counts_working_days(rule):
+        days = _("on the %s working day") % _ordinals(rule.bysetpos)
+        return ", ".join([every, days, *_times(rule), *_limits(rule._replace(bysetpos=()))])
     return ", ".join([every, *_days(rule), *_times(rule), *_limits(rule)])
+
+
+def _counts_working_days(rule: Rule) -> bool:
+    """With several times of day, BYSETPOS would count those too."""
+    one_time = all(len(part) == 1 for part in (rule.byhour, rule.byminute, rule.bysecond))
+    weekdays = rule.byday == tuple((0, day) for day in range(5))
+    narrowed = rule.bymonth or rule.bymonthday
+    return bool(rule.freq == "MONTHLY" and rule.bysetpos and weekdays and one_time and not narrowed)
 
 
 def _days(rule: Rule) -> Iterator[str]:
