@@ -35,6 +35,14 @@ def _lines(example: str) -> forms.Textarea:
 
 class CalendarForm(MergingForm):
     entry_lists = ("holidays", "dates", "windows")
+    file = forms.FileField(
+        label=_("Add from a file"),
+        help_text=_(
+            "An .ics file from a calendar program, or a list of dates. Its days are added to those above."
+        ),
+        required=False,
+        widget=forms.FileInput({"accept": ".ics,.csv,.txt"}),
+    )
 
     class Meta:
         model = Calendar
@@ -46,8 +54,13 @@ class CalendarForm(MergingForm):
         }
         help_texts = {
             "name": _("Tasks exclude it by this name. Each reads it in its own time zone."),
-            "holidays": _("One on each line: a country such as DE, or a region such as DE-BY."),
-            "dates": _("One on each line: 2027-05-07 for that day, or 12-24 for that day in every year."),
+            "holidays": _(
+                "One on each line: a country such as DE, a region such as DE-BY, or a market such as NYSE."
+            ),
+            "dates": _(
+                "One on each line: 2027-05-07 for that day, or 12-24 for that day in every year. "
+                "You can paste a list from a spreadsheet."
+            ),
             "windows": _(
                 "One on each line: 2027-12-15..2028-01-05 (the last day included), 12-15..01-05 for every "
                 "year, 2027-03-01 22:00..2027-03-02 04:00, or 22:00..04:00 for every night."
@@ -60,11 +73,25 @@ class CalendarForm(MergingForm):
 
     def clean(self) -> None:
         """The model stops at its first fault, so each part is read by itself."""
+        if upload := self.cleaned_data.get("file"):
+            self._add_from(upload)
         for part in self.entry_lists:
             try:
                 read_calendar("any", **{part: self.cleaned_data.get(part, "")})
             except InvalidTask as error:
                 self.add_faults(error)
+
+    def _add_from(self, upload: Any) -> None:
+        """Into the posted text too, as a form that is shown again has no file."""
+        upload.seek(0)  # After a refusal the form is read a second time.
+        try:
+            found = read_calendar("any", dates=upload)
+        except InvalidTask as error:
+            self.add_error("file", forms.ValidationError(error.messages))
+            return
+        for part in ("dates", "windows"):
+            lines = [self.data.get(part, ""), *getattr(found, part)]
+            self.data[part] = self.cleaned_data[part] = "\n".join(lines).strip()
 
     def validate_unique(self) -> None:
         """Left to `save()`, which asks the write database."""

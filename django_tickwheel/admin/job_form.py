@@ -29,7 +29,7 @@ class JobForm(CallFields):
             define_job(self.call)
         except InvalidTask as error:
             for name, faults in self.placed(error).error_dict.items():
-                self.add_error(name if name in self.fields else "function", faults)  # type: ignore[arg-type]
+                self.add_error(name if name in self.fields else "function", faults)
 
     def enqueue(self) -> RunSnapshot:
         """A job leaves no audit entry by itself, but one that a person starts should."""

@@ -22,7 +22,7 @@ class MergingForm(RefusableForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.data: Any = self.data.copy()  # type: ignore[attr-defined]
+        self.data: Any = self.data.copy()
         self.clashes: dict[str, str] = {}
 
     @cached_property
@@ -64,7 +64,9 @@ class MergingForm(RefusableForm):
                 self._put(name, now[name])
             elif is_list or name in self.entry_lists:
                 was, my, their = (_entries(each.get(name, "")) for each in (base, posted, now))
-                merged = [each for each in their | my if each not in was or (each in my and each in their)]
+                removed, known = set(was) - set(their), {*was, *my}
+                merged = [each for each in my if each not in removed]
+                merged += [each for each in their if each not in known]
                 self._put(name, merged if is_list else "\n".join(merged))
             else:
                 clashing.add(name)
@@ -93,9 +95,9 @@ def comparable(value: Any) -> Any:
     return "" if value is None or value is False else str(value).replace("\r\n", "\n")
 
 
-def _entries(value: str | list[str]) -> dict[str, None]:
+def _entries(value: str | list[str]) -> list[str]:
     lines = value.split("\n") if isinstance(value, str) else value
-    return dict.fromkeys(line for line in lines if line.strip())
+    return [line for line in lines if line.strip()]
 
 
 def _warning(theirs: forms.BoundField, *, kept: bool) -> str:

@@ -11,7 +11,14 @@ from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.triggers import describe, parse_moment, parse_zone, read_schedule
+from django_tickwheel.triggers import (
+    Excluded,
+    describe,
+    parse_moment,
+    parse_zone,
+    preview_with_excluded,
+    read_schedule,
+)
 
 _SHOWN = 5
 
@@ -35,10 +42,18 @@ class Preview:
         self.words = describe(spec)
         self.follows_runs = spec.trigger == "repeat_after"
         after = to_datetime(now if at is None else max(0, min(now, at - 1)))
-        instants = scheduler.preview(1 if self.follows_runs else _SHOWN, after, **schedule)
+        instants, excluded = preview_with_excluded(
+            1 if self.follows_runs else _SHOWN,
+            after,
+            find_calendars=lambda names: list(scheduler.storage.calendars.find(names).values()),
+            **schedule,
+        )
         self.never = not instants
         past = bool(instants) and to_micros(instants[0]) <= now
-        self.instants = [] if past or (same and self.follows_runs) else instants
+        self.more_excluded = len(excluded) > _SHOWN
+        rows = [*excluded[:_SHOWN], *(Excluded(instant, None, ()) for instant in instants)]
+        rows.sort(key=lambda row: to_micros(row.instant))
+        self.rows = [] if past or (same and self.follows_runs) else rows
         self.done = past and same_trigger and bool(task.served_at)
 
         self.surprise = ""

@@ -133,7 +133,7 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
             options["misfire_grace"] = None
         if self.adding and not options["key"] and self.chosen:
             options["name"] = options["name"] or readable_name(self.chosen)
-            options["key"] = _free_key(slugify(options["name"], allow_unicode=True) or "task")
+            options["key"] = _free_key(slugify(str(options["name"]), allow_unicode=True) or "task")
         return options
 
     def _placement_options(self) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class ScheduleInput(forms.Widget):
 
 
 class ScheduleField(forms.Field):
-    widget = ScheduleInput
+    widget: Any = ScheduleInput
 
     def __init__(
         self,

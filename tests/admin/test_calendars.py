@@ -1,3 +1,4 @@
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import QuerySet
 
 from django_tickwheel.models import AuditEntry, Calendar
@@ -43,3 +44,18 @@ def test_a_declared_calendar_is_read_only(rig, staff):
     path = f"calendar/{Calendar.objects.get().pk}/change/"
     assert "shop/tasks.py:4" in staff.read(path)
     assert staff.post(path, name="freeze").status_code == 403
+
+
+def test_an_ics_file_adds_its_days_and_outlasts_a_fault_elsewhere(staff):
+    event = "BEGIN:VEVENT\r\nUID:1\r\nDTSTART;VALUE=DATE:20270507\r\nSUMMARY:Outing\r\nEND:VEVENT"
+    text = f"BEGIN:VCALENDAR\r\nVERSION:2.0\r\n{event}\r\nEND:VCALENDAR\r\n"
+    page = staff.get("calendar/add/")
+    assert 'enctype="multipart/form-data"' in page.text
+    refused = staff.submit(page, name="off", file=SimpleUploadedFile("a.ics", b"\xff\xfe\0"), windows="x")
+    assert set(errors_of(refused)) == {"file", "windows"}
+
+    upload = SimpleUploadedFile("a.ics", text.encode())
+    refused = staff.submit(page, name="off", dates="12-24", holidays="Narnia", file=upload)
+    assert list(errors_of(refused)) == ["holidays"]
+    assert errors_of(staff.submit(refused, holidays="")) == {}
+    assert Calendar.objects.get().dates.split() == ["12-24", "2027-05-07"]

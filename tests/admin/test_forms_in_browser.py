@@ -51,7 +51,8 @@ class Reports(forms.Form):
 def reports(request):
     form = Reports(request.GET or None)
     answer = form.cleaned_data if form.is_valid() else ""
-    return HttpResponse(f"<!doctype html>{form.media}<form>{form}<button>Send</button></form><p id=answer>{answer}")
+    page = f"<!doctype html>{form.media}<form>{form}<button>Send</button></form>"
+    return HttpResponse(f"{page}<p id=answer>{answer}")
 
 urlpatterns = [path("admin/", admin.site.urls), path("reports/", reports)]
 """
