@@ -6,7 +6,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
+from django.utils.decorators import method_decorator
 from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_post_parameters
 
 from django_tickwheel.admin.base import TickwheelAdmin, require
 from django_tickwheel.admin.call_fields import readable_name
@@ -14,6 +16,9 @@ from django_tickwheel.admin.job_form import JobForm
 from django_tickwheel.admin.merging import MergingAdmin
 from django_tickwheel.admin.task_form import TaskForm
 from django_tickwheel.functions import registry
+
+# Arguments may be secret, so error reports must not quote what was posted.
+_unreported = method_decorator(sensitive_post_parameters())
 
 
 class TaskEditing(MergingAdmin, TickwheelAdmin):
@@ -43,6 +48,10 @@ class TaskEditing(MergingAdmin, TickwheelAdmin):
             form.original = self.find(request, request.GET["copy"])
             require(self.has_view_or_change_permission(request, form.original))
         return form
+
+    @_unreported
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return super().changeform_view(request, *args, **kwargs)
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
         task, form = context["original"], context["adminform"].form
@@ -74,6 +83,7 @@ class TaskEditing(MergingAdmin, TickwheelAdmin):
         context = {"can_run_once": self.has_run_once_permission(request), **(extra_context or {})}
         return super().changelist_view(request, context)
 
+    @_unreported
     def run_once_view(self, request: HttpRequest) -> HttpResponse:
         require(self.has_run_once_permission(request))
         data = request.POST if request.method == "POST" else None

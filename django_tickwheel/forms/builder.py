@@ -1,5 +1,6 @@
 """The fields that a schedule is put together from, for the admin and for `ScheduleField`."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,6 +30,13 @@ _CODE = {"class": "tw-code", "dir": "ltr"}
 def text_field(label: Any, help_text: Any = "", example: Any = "", **attrs: str) -> forms.CharField:
     widget = forms.TextInput({"placeholder": example, "autocomplete": "off", "spellcheck": "false", **attrs})
     return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
+
+
+def _read_amount(text: str) -> str:
+    """A duration with units of its own is left for the trigger to read."""
+    if not re.fullmatch(r"\d*\.?\d+|.*\d.*[a-zA-Z:].*", text[:200]):
+        raise ValueError(_("“%s” is not a number. Write digits, like 15 or 1.5.") % text[:100])
+    return text
 
 
 def _days_of_month() -> list[tuple[Any, list[tuple[str, Any]]]]:
@@ -117,6 +125,7 @@ class ScheduleBuilder(forms.Form):
         kind = self.typed("trigger")
         read = self.read_fields(
             {
+                "interval": _read_amount,
                 "time_of_day": read_time_of_day,
                 "at": lambda text: read_moment(text, self.zone),
                 "timezone": find_zone,

@@ -61,6 +61,7 @@ def test_the_preview_of_an_edit_keeps_the_phase_of_an_unchanged_interval(rig, st
     ("typed", "field", "words"),
     [
         ({"interval": ""}, "interval", "required"),
+        ({"interval": "1,5"}, "interval", "not a number"),
         ({"interval": "5M"}, "interval", "5m"),
         ({"trigger": "cron", "cron": "0 0 30 2 *"}, "cron", "never"),
         ({"trigger": "date", "at": "2027-03-28T02:30", "timezone": "Europe/Berlin"}, "at", "does not exist"),
