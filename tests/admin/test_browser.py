@@ -112,7 +112,7 @@ def test_add_a_task_run_it_and_pause_it(log_in):
     page.get_by_text("Queue and priority").click()
     page.get_by_label("Priority").fill("-1")
     page.get_by_label("Function").select_option("shop.tasks.greet")
-    expect(page.get_by_text("Say hello.")).to_be_visible()
+    expect(page.get_by_text("Say hello.", exact=True)).to_be_visible()
     expect(page.get_by_label("Queue", exact=True)).to_have_value("mail")
     expect(page.get_by_label("Critical")).to_be_checked()
     expect(page.get_by_label("Priority")).to_have_value("-1")
