@@ -6,7 +6,6 @@ import socket
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.admin.test_browser import CSP, SERVE, SETTINGS, press
 from tests.support.site import Site
 from tests.support.tools import require_program
 from tests.support.waiting import wait_until
@@ -37,6 +36,16 @@ class Tides(Trigger):
     def next_after(self, instant):
         return instant + timedelta(hours=12, minutes=25)
 '''
+SETTINGS = """
+TIME_ZONE = "America/Chicago"
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+"""
+SERVE = """
+from django.contrib.auth.models import User
+from django.core.management import call_command
+User.objects.create_superuser("admin", password="secret")
+call_command("runserver", "127.0.0.1:{port}", "--noreload")
+"""
 CUSTOMER_PAGE = """
 from django import forms
 from django.contrib import admin
@@ -68,8 +77,7 @@ def url():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    files = {"shop/csp.py": CSP, "mysite/urls.py": CUSTOMER_PAGE}
-    with Site(TASKS, settings=f'{SETTINGS}TIME_ZONE = "America/Chicago"\n', files=files) as site:
+    with Site(TASKS, settings=SETTINGS, files={"mysite/urls.py": CUSTOMER_PAGE}) as site:
         wait_until(listening, 60, explain=site.start_python(SERVE.format(port=port)).output)
         yield f"http://127.0.0.1:{port}"
 
@@ -95,6 +103,10 @@ def page(url, browser):
         page.wait_for_url("**/add/")
         yield page
     assert errors == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_an_office_worker_schedules_weekdays_at_nine(page):
