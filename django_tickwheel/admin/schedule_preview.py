@@ -26,16 +26,14 @@ _SHOWN = 5
 class Preview:
     def __init__(self, options: Mapping[str, Any], task: PeriodicTask) -> None:
         """`task` is as stored, or new. Raises `InvalidTask`."""
-        schedule = dict(options)
-        self.spec = spec = read_schedule(schedule)
+        self.spec = spec = read_schedule(options)
         start = task.start_time and to_micros(in_utc(task.start_time))
         same_trigger = (spec.trigger, spec.trigger_config) == (task.trigger, task.trigger_config)
         same = same_trigger and spec.start_time == start
         counts_from_anchor = spec.trigger == "interval" or (
             spec.trigger == "rrule" and spec.timezone == task.timezone
         )
-        if same and start is None and counts_from_anchor and (spec.end_time or task.anchor) >= task.anchor:
-            schedule["start_time"] = to_datetime(task.anchor)  # An unchanged trigger keeps its phase.
+        anchor = task.anchor if same and counts_from_anchor else None  # An unchanged trigger keeps its phase.
 
         now = current_time()
         at = parse_moment(spec.trigger_config, parse_zone("UTC")) if spec.trigger == "date" else None
@@ -46,7 +44,8 @@ class Preview:
             1 if self.follows_runs else _SHOWN,
             after,
             find_calendars=lambda names: list(scheduler.storage.calendars.find(names).values()),
-            **schedule,
+            anchor=anchor,
+            **options,
         )
         self.never = not instants
         past = bool(instants) and to_micros(instants[0]) <= now
