@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.forms.times import DayInput, MomentInput, TimeOfDayInput, read_moment, read_time_of_day
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.triggers import parse_duration
+from django_tickwheel.triggers import parse_duration, parse_moment
 
 
 def read_value(text: str, *, only_text: bool = False) -> Any:
@@ -82,7 +82,10 @@ class DayField(ReadField):
 
     def read(self, text: str) -> date:
         with suppress(ValueError):
-            return datetime.strptime(re.sub("[./]", "-", text), "%Y-%m-%d").date()
+            return date.fromisoformat(text)  # This takes any year, where the other spellings start at 1970.
+        with suppress(ValueError):
+            if (first := parse_moment(text, UTC)) != parse_moment(text, UTC, as_end=True):
+                return to_datetime(first).date()
         raise ValueError(_("“%s” is not a date. Write the year first, like 2027-06-30.") % text[:100])
 
 

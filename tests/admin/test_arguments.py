@@ -19,7 +19,7 @@ CASES = {
     "price": ("1.10", Decimal("1.10")),
     "loud": ("false", False),
     "text": (' "007" ', ' "007" '),
-    "day": ("2027-03-01", date(2027, 3, 1)),
+    "day": ("1 March 2027", date(2027, 3, 1)),
     "clock": ("09:30", time(9, 30)),
     "span": ("1h 30m", timedelta(minutes=90)),
     "token": ("0" * 32, UUID(int=0)),
