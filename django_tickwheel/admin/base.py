@@ -71,7 +71,7 @@ class TickwheelAdmin(ModelAdmin):
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
-    preview_routes = ("draft",)  # A POST to these changes nothing.
+    preview_routes = ("draft", "run_once_draft")  # A POST to these changes nothing.
 
     class Media:
         css = {

@@ -13,13 +13,14 @@ from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.base import RefusableForm
 from django_tickwheel.admin.deletion import CalendarProtection
+from django_tickwheel.admin.merging import MergingAdmin, MergingForm
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Calendar
+from django_tickwheel.triggers import read_calendar
 from django_tickwheel.triggers.exclusions import Blackouts
 from django_tickwheel.triggers.wall_clock import DAY_SECONDS, to_date, to_day
 
@@ -27,10 +28,22 @@ _SHOWN = 20
 
 
 def _lines(example: str) -> forms.Textarea:
-    return forms.Textarea({"rows": 4, "placeholder": example, "class": "tw-code", "spellcheck": "false"})
+    return forms.Textarea(
+        {"rows": 4, "placeholder": example, "class": "tw-code", "dir": "ltr", "spellcheck": "false"}
+    )
 
 
-class CalendarForm(RefusableForm):
+class CalendarForm(MergingForm):
+    entry_lists = ("holidays", "dates", "windows")
+    file = forms.FileField(
+        label=_("Add from a file"),
+        help_text=_(
+            "An .ics file from a calendar program, or a list of dates. Its days are added to those above."
+        ),
+        required=False,
+        widget=forms.FileInput({"accept": ".ics,.csv,.txt"}),
+    )
+
     class Meta:
         model = Calendar
         fields = ["name", "holidays", "dates", "windows"]
@@ -41,19 +54,50 @@ class CalendarForm(RefusableForm):
         }
         help_texts = {
             "name": _("Tasks exclude it by this name. Each reads it in its own time zone."),
-            "holidays": _("One on each line: a country such as DE, or a region such as DE-BY."),
-            "dates": _("One on each line: 2027-05-07 for that day, or 12-24 for that day in every year."),
+            "holidays": _(
+                "One on each line: a country such as DE, a region such as DE-BY, or a market such as NYSE."
+            ),
+            "dates": _(
+                "One on each line: 2027-05-07 for that day, or 12-24 for that day in every year. "
+                "You can paste a list from a spreadsheet."
+            ),
             "windows": _(
                 "One on each line: 2027-12-15..2028-01-05 (the last day included), 12-15..01-05 for every "
                 "year, 2027-03-01 22:00..2027-03-02 04:00, or 22:00..04:00 for every night."
             ),
         }
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.merge()
+
+    def clean(self) -> None:
+        """The model stops at its first fault, so each part is read by itself."""
+        if upload := self.cleaned_data.get("file"):
+            self._add_from(upload)
+        for part in self.entry_lists:
+            try:
+                read_calendar("any", **{part: self.cleaned_data.get(part, "")})
+            except InvalidTask as error:
+                self.add_faults(error)
+
+    def _add_from(self, upload: Any) -> None:
+        """Into the posted text too, as a form that is shown again has no file."""
+        upload.seek(0)  # After a refusal the form is read a second time.
+        try:
+            found = read_calendar("any", dates=upload)
+        except InvalidTask as error:
+            self.add_error("file", forms.ValidationError(error.messages))
+            return
+        for part in ("dates", "windows"):
+            lines = [self.data.get(part, ""), *getattr(found, part)]
+            self.data[part] = self.cleaned_data[part] = "\n".join(lines).strip()
+
     def validate_unique(self) -> None:
         """Left to `save()`, which asks the write database."""
 
 
-class CalendarAdmin(CalendarProtection):
+class CalendarAdmin(MergingAdmin, CalendarProtection):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]
