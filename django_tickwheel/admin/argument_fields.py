@@ -15,16 +15,25 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.inputs import (
+    DayField,
     LinesField,
-    MomentInput,
+    MomentField,
+    NumberField,
     PairsField,
+    SecretInput,
+    SecretLinesInput,
     SpanField,
+    TimeOfDayField,
     ValueField,
-    write_moment,
+    WholeNumberField,
     write_value,
 )
+from django_tickwheel.admin.masks import unmasked
+from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import Parameter
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.secret_types import is_secret_type
+from django_tickwheel.functions.secrets import is_secret, masked_argument
 from django_tickwheel.triggers import format_duration
 
 LEFT_OUT: Any = inspect.Parameter.empty
@@ -32,18 +41,26 @@ _TEXTUAL = (str, Decimal)  # 1.10 must not pass through a float
 
 
 class ArgumentField:
-    def __init__(self, parameter: Parameter, stored: Any = LEFT_OUT) -> None:
+    def __init__(self, parameter: Parameter, stored: Any = LEFT_OUT, shown: Any = LEFT_OUT) -> None:
+        """`shown` is the value with its secrets masked. A copy has that, but nothing stored."""
         self.parameter, self.name = parameter, f"arg_{parameter.name}"
         self.type, self.nullable = _unwrap(parameter.annotation)
         self.options = {} if parameter.variadic else _options_of(self.type)
-        self.field = field = self._make_field(stored)
+        # A choice among values that the page lists has nothing to hide, whatever its name.
+        self.secret = is_secret(parameter) and not self.options
+        shown = LEFT_OUT if self.secret else stored if self.options else shown
+        self._masks = () if stored is LEFT_OUT else (shown, stored)
+        self.field = field = self._make_field(shown)
         field.label = capfirst(parameter.name.replace("_", " ").strip())
         field.required = parameter.required and not self.nullable and not isinstance(field, LinesField)
-        field.initial = "" if stored is LEFT_OUT else self._write(stored)
-        default = self._default_text()
+        field.initial = "" if shown is LEFT_OUT else self._write(shown)
+        self.fields, self.removal = {self.name: field}, f"remove_{self.name}"
+        if self.secret:
+            self._make_write_only(is_stored=stored not in (LEFT_OUT, None, ""))
+        default = "" if self.secret else self._default_text()
         # Where an empty field means None or no text, it cannot also mean the default, so that is filled in.
         self.blank_is_value = bool(default) and (self.nullable or self.type is str)
-        if self.blank_is_value and stored is LEFT_OUT:
+        if self.blank_is_value and shown is LEFT_OUT:
             field.initial = default
         if isinstance(field, forms.ChoiceField):
             labels = {text: label for text, (_value, label) in self.options.items()}
@@ -58,11 +75,25 @@ class ArgumentField:
                 f"{field.help_text} {_('Default: %s') % ', '.join(default.splitlines())}".strip()
             )
 
+    @property
+    def initial_text(self) -> str:
+        return str(self.field.initial).replace("\r\n", "\n")
+
+    def _make_write_only(self, *, is_stored: bool) -> None:
+        field = self.field
+        field.widget = SecretLinesInput() if isinstance(field.widget, forms.Textarea) else SecretInput()
+        if is_stored:
+            field.required = False
+            field.help_text = _("A value is stored, and is never shown. Leave this empty to keep it.")
+            if not self.parameter.required:
+                label = _("Remove the stored value of “%s”") % field.label
+                self.fields[self.removal] = forms.BooleanField(label=label, required=False)
+
     def read(self, text: str, cleaned: Any) -> Any:
         """The value to store, or LEFT_OUT. Raises `Refused`."""
         parameter = self.parameter
         if parameter.variadic:
-            return cleaned
+            return self._unmasked(cleaned)
         if self.blank_is_value and text == self._default_text():
             return LEFT_OUT
         if not text:
@@ -73,7 +104,10 @@ class ArgumentField:
             cleaned = self.options[cleaned][0]
         elif self.type is str:
             cleaned = cleaned.replace("\r\n", "\n")
-        return parameter.store(cleaned)
+        return parameter.store(self._unmasked(cleaned))
+
+    def _unmasked(self, typed: Any) -> Any:
+        return typed if self.secret else unmasked(typed, *self._masks)
 
     def _make_field(self, stored: Any) -> forms.Field:
         kind, origin, members = self.type, get_origin(self.type) or self.type, get_args(self.type)
@@ -84,7 +118,7 @@ class ArgumentField:
             return PairsField(only_text=kind in _TEXTUAL, help_text=pairs)
         if self.options:
             return forms.ChoiceField()
-        if kind is str:
+        if kind is str or (self.secret and (kind is Any or is_secret_type(kind))):
             lines = isinstance(stored, str) and ("\n" in stored or "\r" in stored)
             return forms.CharField(strip=False, widget=forms.Textarea({"rows": 4}) if lines else None)
         if field := _scalar_field(kind):
@@ -123,7 +157,8 @@ class ArgumentField:
         if self.parameter.default is LEFT_OUT or self.parameter.default is None:
             return ""
         try:
-            return self._write(self.parameter.store(self.parameter.default))
+            default = self.parameter.store(self.parameter.default)
+            return self._write(default if self.options else masked_argument(self.parameter, default))
         except Refused:  # a sentinel
             return ""
 
@@ -156,18 +191,18 @@ def _options_of(kind: Any) -> dict[str, tuple[Any, Any]]:
 
 def _scalar_field(kind: Any) -> forms.Field | None:
     if kind is date:
-        return forms.DateField(widget=forms.TextInput({"type": "date"}))
+        return DayField()
     if kind is time:
-        return forms.TimeField(widget=forms.TextInput({"type": "time"}))
+        return TimeOfDayField()
     if kind is datetime:
         zone = timezone.get_current_timezone_name()
-        return forms.DateTimeField(widget=MomentInput, help_text=_("In %s.") % zone)
+        return MomentField(help_text=_("In %s.") % zone)
     if kind is timedelta:
         return SpanField(help_text=_("Such as 90s, 15m or 1h30m."))
     plain = (
-        (int, forms.IntegerField),
-        (float, forms.FloatField),
-        (Decimal, forms.DecimalField),
+        (int, WholeNumberField),
+        (float, NumberField),
+        (Decimal, NumberField),
         (UUID, forms.UUIDField),
     )
     return next((field() for annotation, field in plain if kind is annotation), None)
