@@ -63,6 +63,7 @@ def runs(count, days_old=0, days=7, task_model=PeriodicTask, run_model=TaskRun):
         f"{series(count)} LEFT JOIN {task_model._meta.db_table} task ON task.id = {first} + n %% {total}",
         task="task.id",
         task_key=f"task.{connection.ops.quote_name('key')}",
+        function=f"task.{connection.ops.quote_name('function')}",
         status=fails("failed", "succeeded"),
         error=fails("ValueError: the order has no address", ""),
         scheduled_for=instant(due),

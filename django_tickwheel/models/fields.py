@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.fields.related_descriptors import ForwardManyToOneDescriptor
 from django.db.models.lookups import IContains, IStartsWith
 
 from django_tickwheel.instants import as_project_time, in_utc
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
     DateTimeField = models.DateTimeField[Any, Any]
     CharField = models.CharField[str, str]
     BaseField = models.Field[Any, Any]
+    ForeignKey = models.ForeignKey[Any, Any]
 else:
+    ForeignKey = models.ForeignKey
     DateTimeField, CharField, BaseField = models.DateTimeField, models.CharField, models.Field
 
 
@@ -66,6 +70,24 @@ class _KeyIContains(_IgnoringCase, IContains):
 @KeyField.register_lookup
 class _KeyIStartsWith(_IgnoringCase, IStartsWith):
     pass
+
+
+class _NoneIfGone(ForwardManyToOneDescriptor):  # type: ignore[type-arg]
+    def get_object(self, instance: Any) -> Any:
+        try:
+            return super().get_object(instance)
+        except ObjectDoesNotExist:
+            return None
+
+
+class LooseForeignKey(ForeignKey):
+    """Gives `None` for a row that is gone, as the column may be cleared only later."""
+
+    forward_related_accessor_class = _NoneIfGone
+
+    def deconstruct(self) -> Any:
+        name, _path, args, kwargs = super().deconstruct()
+        return name, "django.db.models.ForeignKey", args, kwargs
 
 
 class FormerField(BaseField):

@@ -1,7 +1,7 @@
 """The ends of a report's period, as people give them."""
 
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -24,13 +24,14 @@ def is_whole_days(when: Any) -> bool:
     return not _is_moment(when) and not parse_duration(when) % timedelta(days=1)
 
 
-def day_around(instant: Micros) -> tuple[Micros, Micros]:
-    """Its start and end in `TIME_ZONE`, in which summaries are cut."""
+def days_around(instant: Micros, days: int = 1) -> tuple[Micros, Micros]:
+    """The start and end of its day in `TIME_ZONE`, or of its stretch of so many days."""
     zone = timezone.get_default_timezone()
-    midnight = datetime.combine(to_datetime(instant, zone).date(), time(), zone)
-    start, end = to_micros(midnight), to_micros(midnight + timedelta(days=1))
+    number = to_datetime(instant, zone).toordinal()
+    first = datetime.fromordinal(number - number % days).replace(tzinfo=zone)
+    start, end, beyond = (to_micros(first + timedelta(n * days)) for n in range(3))
     # Where clocks go back over midnight, a date returns after its day has ended.
-    return (start, end) if instant < end else (end, to_micros(midnight + timedelta(days=2)))
+    return (start, end) if instant < end else (end, beyond)
 
 
 def _is_moment(when: Any) -> bool:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
-from django.db.models import F, Q, QuerySet
+from django.db.models import Case, F, Q, QuerySet, TextField, Value, When
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import DAY, get_config
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES
-from django_tickwheel.instants import SECOND, Micros, to_datetime
-from django_tickwheel.models.periods import day_around
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.models.periods import days_around
 from django_tickwheel.models.retention import Gap, Ledger, pruned_runs, refusal
 from django_tickwheel.models.run_filters import EARLIEST, LATEST, NotFollowed, RunFilters, scheduled
 from django_tickwheel.models.run_summary import (
@@ -21,19 +21,20 @@ from django_tickwheel.models.run_summary import (
     BY_QUARTER,
     BY_TASK,
     COLUMNS,
+    LONGEST,
     RunSummary,
     UncountedRuns,
+    first_of_day,
+    read_day,
     read_tally,
 )
 from django_tickwheel.models.tally import Tally, merged, tally_rows
-from django_tickwheel.models.time_sql import QUARTER_SECONDS, InMicros, Quarter
+from django_tickwheel.models.time_sql import QUARTER, InMicros, Quarter
 
 # It is a column, or gives each instant's group. Such a group is one stretch of whole quarters of an hour.
 Grouping = str | Callable[[Micros], Any] | None
 _Parts = Iterator[tuple[Any, str, Sequence[int]]]  # Each has a group, a status and a tally.
 
-_QUARTER: Micros = QUARTER_SECONDS * SECOND
-_LONGEST_SUMMARY: Micros = 50 * 60 * 60 * SECOND  # One can span two days if `TIME_ZONE` has changed.
 _ROWS = -1
 _TRIES = 5
 _FAR_BEHIND = 200_000
@@ -82,7 +83,7 @@ def _from_rows(runs: QuerySet[Any], by: Grouping) -> _Parts:
         runs = runs.model._base_manager.using(runs.db).filter(pk__in=list(runs.values_list("pk", flat=True)))
     if callable(by):
         for (quarter, status), tally in tally_rows(runs, [Quarter("scheduled_for")]):
-            yield by(quarter * _QUARTER), status, tally
+            yield by(quarter * QUARTER), status, tally
     else:
         for key, tally in tally_rows(runs, [F(by)] if by else []):
             yield key[0] if by else None, key[-1], tally
@@ -126,8 +127,8 @@ class _Report:
         except _DoesNotFit:
             if self._filters.periods and not self._is_whole(self._start, self._end):
                 message = _(
-                    "Runs of this period have been pruned, and their summaries cannot be split as this report "
-                    "needs. Ask for whole days of TIME_ZONE, or start at %(moment)s."
+                    "Runs of this period have been pruned, and their summaries cannot be split as this "
+                    "report needs. Ask for whole days of TIME_ZONE, or start at %(moment)s."
                 )
                 raise refusal(Gap.around(self._gaps).last_scheduled, message) from None
             _refuse_if_lopsided(runs := self._rows_in(self._start, self._end))
@@ -141,7 +142,7 @@ class _Report:
 
     def _edge(self, instant: Micros, in_days: bool) -> Micros:
         """Where the rows are gone, "90d" means the last 90 dates."""
-        start, end = day_around(instant)
+        start, end = days_around(instant)
         return end if in_days and instant > start and not self._is_whole(instant, end) else instant
 
     def _is_whole(self, start: Micros, end: Micros) -> bool:
@@ -154,7 +155,7 @@ class _Report:
                 "Runs of this period have been pruned, and no summary has them. Start at %(moment)s, "
                 'or raise TICKWHEEL["KEEP_SUMMARIES"] to keep more from now on.'
             )
-            raise refusal(day_around(Gap.around(gone).last_scheduled)[1] - 1, message)
+            raise refusal(days_around(Gap.around(gone).last_scheduled)[1] - 1, message)
 
     def _plan(self) -> list[_Stretch]:
         plan: list[_Stretch] = []
@@ -169,16 +170,16 @@ class _Report:
         known = RunSummary.objects.using(self._alias).filter(level=BY_FUNCTION).order_by("first_scheduled")
         times = known.values_list("first_scheduled", flat=True)
         first, last = times.first() or 0, (times.last() or 0) + 2 * DAY
-        at = min(max(self._start, day_around(first)[0]), self._end)
+        at = min(max(self._start, days_around(first)[0]), self._end)
         yield _Stretch(self._start, at, self._level)
         while at < min(self._end, last):
-            day = day_around(at)
+            day = days_around(at)
             end = min(day[1], self._end)
             if (at, end) == day and not (callable(self._by) and self._by(at) != self._by(end - 1)):
                 yield _Stretch(at, end, self._level)
             elif self._has_quarters:
-                inner_start = min(at + -at % _QUARTER, end)
-                inner_end = max(end - end % _QUARTER, inner_start)
+                inner_start = min(at + -at % QUARTER, end)
+                inner_end = max(end - end % QUARTER, inner_start)
                 yield self._rows_if_whole(at, inner_start, BY_QUARTER)
                 yield _Stretch(inner_start, inner_end, BY_QUARTER)
                 yield self._rows_if_whole(inner_end, end, BY_QUARTER)
@@ -194,37 +195,48 @@ class _Report:
         sources = [_from_rows(self._rows_in(a, b), self._by) for a, b, source in plan if source == _ROWS]
         if summarized := [each for each in plan if each.source != _ROWS]:
             rows = self._fetch(summarized)
-            sources.append(self._from_summaries(row for row in rows if row[-1] is not None))
-            ranges = [(row[0], row[1]) for row in rows if row[-1] is None]
+            sources.append(self._from_summaries(row for row in rows if row[0] is not None))
+            ranges = [row[-2:] for row in rows if row[0] is None]
             sources += [_from_rows(runs, self._by) for runs in self._uncounted(ranges, summarized)]
         return _added_up(*sources)
 
     def _fetch(self, stretches: list[_Stretch]) -> Sequence[Any]:
         """The summaries and the uncounted ranges. One statement sees both as they were at one moment."""
         connection, selects, params = connections[self._alias], [], list[Any]()
-        names = [*Tally._fields, self._by if isinstance(self._by, str) else "origin", "status"]
+        names = [*Tally._fields, "detail", "grouped", "own_status"]
+        group = F(self._by if isinstance(self._by, str) else "level")
         summaries = RunSummary.objects.using(self._alias).filter(self._filters.condition)
         for start, end, level in stretches:
-            near = (start - (_QUARTER if level == BY_QUARTER else _LONGEST_SUMMARY), end - 1)
+            near = (start - LONGEST[level], end - 1)
             found = summaries.filter(level=level, first_scheduled__range=near, last_scheduled__gte=start)
-            sql, own = found.values_list(*names).query.get_compiler(self._alias).as_sql()
-            selects.append(f"SELECT {start:d}, {end:d}, part.* FROM ({sql}) part")
+            whole = When(first_scheduled__gte=start, last_scheduled__lt=end, then=Value(""))
+            days = F("days") if callable(self._by) else Case(whole, default="days", output_field=TextField())
+            found = found.annotate(detail=days, grouped=group, own_status=F("status")).values_list(*names)
+            sql, own = found.query.get_compiler(self._alias).as_sql()
+            selects.append(f"SELECT part.*, {start:d}, {end:d} FROM ({sql}) part")
             params += own
         table = connection.ops.quote_name(UncountedRuns._meta.db_table)
-        selects.append(f"SELECT first_id, last_id{', NULL' * len(names)} FROM {table}")
+        selects.append(f"SELECT {'NULL, ' * len(names)}first_id, last_id FROM {table}")
         with connection.cursor() as cursor:
             cursor.execute(" UNION ALL ".join(selects), params)
             return cursor.fetchall()  # type: ignore[no-any-return]
 
     def _from_summaries(self, rows: Iterable[Any]) -> _Parts:
         by = self._by
-        for start, end, *row in rows:
-            last, first, group = row[10], row[11], row[-2] if by else None
-            if first < start or last >= end:
-                raise _DoesNotFit
-            if callable(by) and (group := by(first - first % _QUARTER)) != by(last - last % _QUARTER):
-                raise _DoesNotFit
-            yield group, row[-1], read_tally(row)
+        for row in rows:
+            days, group, status, start, end = row[-5:]
+            lines = [
+                line for line in days.splitlines() if start - LONGEST[BY_FUNCTION] < first_of_day(line) < end
+            ]
+            for tally in map(read_day, lines) if days else [read_tally(row)]:
+                last, first = tally[10:12]
+                if last < start:
+                    continue
+                if first < start or last >= end:
+                    raise _DoesNotFit
+                if callable(by) and (group := by(first - first % QUARTER)) != by(last - last % QUARTER):
+                    raise _DoesNotFit
+                yield group if by else None, status, tally
 
     def _rows_in(self, start: Micros, end: Micros) -> QuerySet[Any]:
         return self._filters.timeless.filter(_during(start, end))

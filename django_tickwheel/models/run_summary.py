@@ -1,13 +1,17 @@
 """What outlives the runs. Each run is either in the summaries or in a range of uncounted ids, never both."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
 from django.db import models
 
-from django_tickwheel.models.fields import KeyField
-from django_tickwheel.models.histogram import unpack
+from django_tickwheel.conf import DAY
+from django_tickwheel.instants import Micros
+from django_tickwheel.models.fields import KeyField, LooseForeignKey
+from django_tickwheel.models.histogram import pack, unpack
 from django_tickwheel.models.tally import Tally
+from django_tickwheel.models.time_sql import QUARTER
 
 LAST_ID = 2**63 - 1
 
@@ -20,13 +24,17 @@ COLUMNS = {
     BY_TASK: ("origin", "function", "queue", "task_key", "task_id"),
     EVER: ("function",),
 }
+# A row for each day of 100,000 daily tasks would take more room than their runs.
+DAYS_PER_TASK_ROW = 14
+# No row spans more, even if `TIME_ZONE` has changed.
+LONGEST = {BY_QUARTER: QUARTER, BY_FUNCTION: 3 * DAY, BY_TASK: (DAYS_PER_TASK_ROW + 2) * DAY}
 
 
 class RunSummary(models.Model):
-    """The `Tally` of like runs in a quarter of an hour, a day or all time. Reports read it for you."""
+    """The `Tally` of like runs in a quarter of an hour, a day, two weeks or all time. Reports read it."""
 
     level = models.SmallIntegerField()
-    task = models.ForeignKey(
+    task = LooseForeignKey(
         "tickwheel.PeriodicTask",
         related_name="+",
         null=True,
@@ -54,6 +62,7 @@ class RunSummary(models.Model):
     first_scheduled = models.BigIntegerField()
     durations = models.TextField(blank=True)
     latenesses = models.TextField(blank=True)
+    days = models.TextField(blank=True)  # If it covers several, this has a `day_line` for each.
 
     class Meta:
         default_permissions = ()
@@ -71,6 +80,25 @@ def read_tally(row: Sequence[Any]) -> tuple[int, ...]:
     return (*row[: len(Tally._fields) - 2], unpack(row[12]), unpack(row[13]))
 
 
+def day_line(tally: Tally) -> str:
+    """Its later times are given from its first, which is shorter."""
+    first = tally.first_scheduled
+    numbers = first, *tally[:9], tally.last_finished - first, tally.last_scheduled - first
+    return ",".join([*map(str, numbers), pack(tally.durations), pack(tally.latenesses)])
+
+
+def first_of_day(line: str) -> Micros:
+    return int(line[: line.index(",")])
+
+
+def read_day(line: str) -> Tally:
+    *numbers, durations, latenesses = line.split(",")
+    first, *figures, finished, last = map(int, numbers)
+    return Tally._make(
+        [*figures, first + finished, first + last, first, unpack(durations), unpack(latenesses)]
+    )
+
+
 class UncountedRuns(models.Model):
     """A range of ids whose runs may still change or appear. The last range has no end."""
 
@@ -84,3 +112,14 @@ class UncountedRuns(models.Model):
 
     def __str__(self) -> str:
         return f"{self.first_id} to {self.last_id}"
+
+
+class UncountedIds:
+    """As they are when it is made."""
+
+    def __init__(self, alias: str) -> None:
+        ranges = UncountedRuns.objects.using(alias).order_by("first_id").values_list("first_id", "last_id")
+        self._edges = [edge for first, last in ranges for edge in (first, last + 1)]
+
+    def __contains__(self, run_id: int) -> bool:
+        return not self._edges or bisect_right(self._edges, run_id) % 2 == 1

@@ -5,9 +5,11 @@ from typing import Any
 
 from django.db import models
 
+from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.models.histogram import PER_DECADE
 
 QUARTER_SECONDS = 15 * 60
+QUARTER: Micros = QUARTER_SECONDS * SECOND
 _PER_LN = PER_DECADE / log(10)
 
 

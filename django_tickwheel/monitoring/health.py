@@ -17,6 +17,7 @@ from django_tickwheel.models import Node, PeriodicTask, TaskRun
 from django_tickwheel.monitoring.write_probe import why_unwritable
 
 MOST_COUNTED = 10_000
+LARGE_TABLE = 10_000
 _NAMED = 5
 _RECENT_BEAT = timedelta(seconds=3)
 _LONGEST_MAIL_DELAY: Micros = 10 * MINUTE  # A digest may wait for half of this.
@@ -24,6 +25,7 @@ _AHEAD = (
     "Tasks that are ahead of the clock, and silent until it catches up: {}. Either the clock is behind, or "
     "it was ahead. Once it is right, run `manage.py tickwheel fix-clock`."
 )
+_none_ahead_at: dict[str, datetime] = {}  # This is by database, and only for large tables.
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +72,23 @@ def check_health(host: str | None = None) -> Health:
     if host is not None:
         return Health(problems, nodes, notes=notes)
     tasks, runs = PeriodicTask.objects.using(storage.alias), TaskRun.objects.using(storage.alias)
-    overdue, ahead = _keys(tasks.overdue(now), "key"), _keys(tasks.ahead_of_clock(now), "key")
+    overdue, ahead = _keys(tasks.overdue(now), "key"), _ahead_of_clock(tasks, now)
     stuck = _keys(runs.filter(pk__in=live.stuck_run_ids(), status=RUNNING), "task_key")
     problems += _listed("Overdue tasks: {}.", overdue) + _listed("Runs past their warn_after: {}.", stuck)
     problems += _listed(_AHEAD, ahead) + _unserved_work(instant, storage.nodes.live(instant))
     problems += _unsent_alerts(instant)
     return Health(problems, nodes, len(overdue), len(stuck), len(ahead), notes=notes)
+
+
+def _ahead_of_clock(tasks: QuerySet[Any], now: datetime) -> list[str]:
+    """It takes a pass over the table, as an index would cost every run. A clean one holds for a minute."""
+    last = _none_ahead_at.get(tasks.db)
+    if last and abs(now - last) < timedelta(minutes=1):
+        return []
+    keys = _keys(tasks.ahead_of_clock(now), "key")
+    if not keys and tasks.values("pk")[LARGE_TABLE:].exists():
+        _none_ahead_at[tasks.db] = now
+    return keys
 
 
 def _node_problems(nodes: list[NodeHealth], now: datetime, host: str | None) -> list[str]:

@@ -18,13 +18,13 @@ from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import Alert, PeriodicTask, TaskRun
 from django_tickwheel.models.task_reports import ALERTING, FAILING
-from django_tickwheel.monitoring.health import check_health
+from django_tickwheel.monitoring.health import LARGE_TABLE, check_health
+from django_tickwheel.monitoring.history_metrics import function_metrics, last_successes
 from django_tickwheel.snapshots import QueueSnapshot
 from django_tickwheel.storage.database.connections import write_alias
 
 MOST_RUNS_COUNTED = 100_000
 MOST_TASKS_LABELLED = 500
-LARGE_TABLE = 10_000
 _CENSUS_SECONDS = 60
 _RECENT = timedelta(minutes=5)
 _SAMPLED_RUNS = 1000
@@ -53,6 +53,7 @@ class Metrics(Collector):
         yield from _run_metrics(runs, now - _RECENT)
         paced = {queue.name for queue in queues if queue.limit or queue.rate}
         yield from _lateness_metrics(runs, now - _RECENT, paced)
+        yield from function_metrics(write_alias())
 
     def _task_metrics(self, tasks: QuerySet[Any]) -> Iterator[Metric]:
         census = self._census
@@ -71,6 +72,10 @@ class Metrics(Collector):
         yield _gauges("task_consecutive_failures", "Failed instants in a row.", "key", failures)
         next_runs = {key: instant / SECOND for key, _, instant in rows if instant is not None}
         yield _gauges("task_next_run_timestamp_seconds", "The next instant.", "key", next_runs)
+        successes = {key: at / SECOND for key, at in last_successes(tasks.db, census.labelled).items()}
+        yield _gauges(
+            "task_last_success_timestamp_seconds", "When it last succeeded, or 0.", "key", successes
+        )
 
 
 def _take_census(tasks: QuerySet[Any]) -> _Census:

@@ -1,6 +1,6 @@
 """One `loaddata`. A row that has another id here than in the fixture is followed by all that refer to it."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -16,6 +16,8 @@ from django_tickwheel.models import Alert, AuditEntry, Calendar, Cluster, Lock, 
 from django_tickwheel.models.querysets import StoredId
 from django_tickwheel.orm.fixtures import free_id
 from django_tickwheel.orm.history import IDENTITY, StoredRows
+from django_tickwheel.orm.summaries import SummaryLoad, is_of_summaries
+from django_tickwheel.storage.database.removed_tasks import finish_detaching
 
 _RENUMBERED = (PeriodicTask, Calendar, *IDENTITY)
 
@@ -31,6 +33,8 @@ class Load:
         self._tasks: list[DeserializedObject] = []
         self._history: dict[type[Model], list[DeserializedObject]] = defaultdict(list)
         self._others: list[DeserializedObject] = []
+        self._detaching = finish_detaching(alias)
+        self._summaries = SummaryLoad(alias, save)
 
     def add(self, item: DeserializedObject) -> None:
         """Whatever can be is saved at once, since a later row may look it up by a natural key."""
@@ -42,6 +46,8 @@ class Load:
             self._save_by_key(item)
         elif model in IDENTITY:
             self._history[model].append(item)
+        elif is_of_summaries(row):
+            self._summaries.items.append(item)
         elif model in (Cluster, Lock):
             if not self._is_in_use(row):
                 self._save(item)
@@ -53,8 +59,12 @@ class Load:
     def finish(self) -> None:
         for item in self._tasks:
             self._save_by_key(item)
+        has_history = bool(self._history[TaskRun] or self._summaries.items)
+        is_empty_site = has_history and self._summaries.is_empty_site()
         for model in IDENTITY:
             self._save_history(model, self._history[model])
+        if has_history:
+            self._summaries.finish(self._follow_summarized_task, is_empty_site=is_empty_site)
         for item in self._others:
             self._save_following(item)
 
@@ -70,6 +80,7 @@ class Load:
         row: Any = item.object
         dumped_id = row.id
         if isinstance(row, PeriodicTask):
+            deque(self._detaching, 0)  # It may get a removed task's id, and must not get its runs.
             known = self._rows(PeriodicTask).filter(key=row.natural_key()[0]).values_list("id", "served_at")
             self._served_before |= {task_id: served or 0 for task_id, served in known}
             if row.revision and row.key in self._served_by_removed:
@@ -107,6 +118,8 @@ class Load:
                 if model is TaskRun:
                     self._follow_task(row)
                 row.pk = free_id(model, dumped_id, self._alias)
+                if model is TaskRun:
+                    self._summaries.note_run(row)
                 self._save(item)
             if dumped_id is not None:
                 self._ids[model, dumped_id] = found or row.pk
@@ -137,6 +150,12 @@ class Load:
             run.status, run.claimable_at, run.routine = CANCELLED, None, False
             run.finished_at = timezone.now()
             run.reason = "It was loaded from a dump, and its task had already gone past it."
+
+    def _follow_summarized_task(self, item: DeserializedObject) -> None:
+        row: Any = item.object
+        self._resolve_natural_keys(item)
+        if not isinstance(row.task_id, StoredId):
+            row.task_id = self._ids.get((PeriodicTask, row.task_id))
 
     def _must_wait(self, item: DeserializedObject) -> bool:
         if item.deferred_fields and (self._tasks or self._others):

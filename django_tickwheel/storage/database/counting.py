@@ -65,7 +65,7 @@ class Counting:
         self._newest = self._runs.select(["MAX(id)"], "1 = 1")[0][0] or 0
 
     def batches(self, *, thorough: bool) -> Iterator[int]:
-        """Each item says how many were counted. Unless `thorough`, it leaves the work to a node that is at it."""
+        """Each says how many it counted. Unless `thorough`, it gives way to another node."""
         self._begin()
         ranges = self._ranges.filter(first_id__lte=self._newest).order_by("first_id")
         due = ranges if thorough else ranges.filter(look_at__lte=self._began)

@@ -1,15 +1,15 @@
 """Deletes old runs, once the summaries have them, and then old summaries."""
 
 import json
-from bisect import bisect_right
 from collections.abc import Generator, Iterator
 
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, QUEUED, RUNNING
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import Micros
-from django_tickwheel.models import RunSummary, TaskRun, UncountedRuns
-from django_tickwheel.models.periods import day_around
+from django_tickwheel.models import RunSummary, TaskRun
+from django_tickwheel.models.periods import days_around
 from django_tickwheel.models.retention import Gap, note_pruned
+from django_tickwheel.models.run_summary import DAYS_PER_TASK_ROW, UncountedIds
 from django_tickwheel.storage.database.counting import changing_ledger
 from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.summary_rows import OVER_TIME
@@ -28,9 +28,7 @@ class RunPruning:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._alias = storage, storage.alias
         self._table, self._runs = Table(TaskRun, self._alias), DatabaseRuns(self._alias)
-        ranges = UncountedRuns.objects.using(self._alias).order_by("first_id")
-        # An id is uncounted if an odd number of these are at or below it.
-        self._edges = [at for a, b in ranges.values_list("first_id", "last_id") for at in (a, b + 1)] or [0]
+        self._uncounted = UncountedIds(self._alias)
         self._is_announced = False
 
     def batches(self, now: Micros, since: Micros | None, *, thorough: bool) -> Iterator[int]:
@@ -72,7 +70,7 @@ class RunPruning:
             old = {
                 i: (at, ended)
                 for at, i, _, ended in page
-                if i not in latest and (ended or 0) < cutoff and not bisect_right(self._edges, i) % 2
+                if i not in latest and (ended or 0) < cutoff and i not in self._uncounted
             }
             if old:
                 self._announce()
@@ -92,8 +90,9 @@ class RunPruning:
 
 def prune_summaries(storage: Storage, cutoff: Micros) -> Iterator[int]:
     rows = RunSummary.objects.using(storage.alias)
+    end = days_around(max(cutoff, 0), DAYS_PER_TASK_ROW)[0]  # All levels then begin on the same day.
     for level in OVER_TIME:
-        old = rows.filter(level=level, first_scheduled__lt=day_around(max(cutoff, 0))[0])
+        old = rows.filter(level=level, first_scheduled__lt=end)
         while page := list(old.order_by("first_scheduled").values_list("pk", *Gap._fields)[:_BATCH]):
             with changing_ledger(storage) as ledger:
                 ledger.turn += 1  # A node may be about to add to one of these.

@@ -8,18 +8,28 @@ from typing import Any
 
 from django.db.models import F, QuerySet
 
-from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.instants import Micros
 from django_tickwheel.models import RunSummary
 from django_tickwheel.models.histogram import pack
-from django_tickwheel.models.periods import day_around
-from django_tickwheel.models.run_summary import BY_FUNCTION, BY_QUARTER, BY_TASK, COLUMNS, EVER, read_tally
+from django_tickwheel.models.periods import days_around
+from django_tickwheel.models.run_summary import (
+    BY_FUNCTION,
+    BY_QUARTER,
+    BY_TASK,
+    COLUMNS,
+    DAYS_PER_TASK_ROW,
+    EVER,
+    day_line,
+    first_of_day,
+    read_day,
+    read_tally,
+)
 from django_tickwheel.models.tally import Tally, merged, tally_rows
-from django_tickwheel.models.time_sql import QUARTER_SECONDS, Quarter
+from django_tickwheel.models.time_sql import QUARTER, Quarter
 from django_tickwheel.storage.database.table import Table
 
 OVER_TIME = (BY_QUARTER, BY_FUNCTION, BY_TASK)
 
-_QUARTER: Micros = QUARTER_SECONDS * SECOND
 _NAMES = (*COLUMNS[BY_TASK], "status")
 _BLANKS = ("", "", "", "", None, "")
 # Each takes a run's values followed by `_BLANKS`, and gives those of its summary.
@@ -27,61 +37,85 @@ _KEYS = {
     level: itemgetter(*(n if name in (*own, "status") else n + len(_NAMES) for n, name in enumerate(_NAMES)))
     for level, own in COLUMNS.items()
 }
+_FIGURES = (*Tally._fields, "days")
 _MOST = 2**63 - 1
 
-_Cells = dict[tuple[Any, ...], list[Sequence[int]]]
+_ByKey = dict[tuple[Any, ...], list[Tally]]
 
 
 class SummaryChanges:
     def __init__(self, alias: str) -> None:
         self._table = Table(RunSummary, alias)
-        self._day_around = cache(day_around)
-        self._added: dict[tuple[int, Micros, Micros], _Cells] = defaultdict(lambda: defaultdict(list))
+        self._periods = cache(_periods)
+        self._added: dict[tuple[int, Micros, Micros], _ByKey] = defaultdict(lambda: defaultdict(list))
         self._new: list[tuple[Any, ...]] = []
         self._changed: list[tuple[Any, ...]] = []
         self.last_finished: Micros = 0
 
     def add(self, runs: QuerySet[Any], levels: Sequence[int]) -> None:
-        groups = [Quarter("scheduled_for"), *map(F, COLUMNS[BY_TASK])]
-        for (quarter, *values), tally in tally_rows(runs, groups):
+        for (quarter, *values), tally in tally_rows(runs, [Quarter("scheduled_for"), *map(F, _NAMES[:-1])]):
             values += _BLANKS
-            start = quarter * _QUARTER
-            day = self._day_around(start)
+            periods = self._periods(quarter)
             for level in levels:
-                period = (
-                    (start, start + _QUARTER)
-                    if level == BY_QUARTER
-                    else (-_MOST, _MOST)
-                    if level == EVER
-                    else day
-                )
-                self._added[level, *period][_KEYS[level](values)].append(tally)
+                self._added[level, *periods[level]][_KEYS[level](values)].append(tally)
             self.last_finished = max(self.last_finished, tally.last_finished)
 
     def prepare(self) -> None:
-        for (level, start, end), cells in self._added.items():
-            stored = {tuple(row[15:]): row for row in self._stored(level, start, end, cells)}
-            for key, parts in cells.items():
-                if row := stored.get(key):
-                    self._changed.append((row[14], *_packed(merged([read_tally(row), *parts]))))
+        for (level, start, end), added in self._added.items():
+            stored = {tuple(row[-len(_NAMES) :]): row for row in self._stored(level, start, end, added)}
+            for key, parts in added.items():
+                row = stored.get(key)
+                before = [Tally._make(read_tally(row))] if row else []
+                total = merged([*before, *parts])
+                days = ""
+                if level == BY_TASK and total.last_scheduled >= self._day(total.first_scheduled)[1]:
+                    lines = row[len(Tally._fields)].splitlines() if row else []
+                    days = self._with_days(lines, parts if lines else [*before, *parts])
+                if row:
+                    self._changed.append((row[len(_FIGURES)], *_packed(total), days))
                 else:
-                    self._new.append((level, *key, *_packed(merged(parts))))
+                    self._new.append((level, *key, *_packed(total), days))
 
     def write(self) -> None:
         if self._changed:
-            self._table.update(_by_column(("id", *Tally._fields), self._changed))
+            self._table.update(_by_column(("id", *_FIGURES), self._changed))
         if self._new:
-            self._table.insert(_by_column(("level", *_NAMES, *Tally._fields), self._new))
+            self._table.insert(_by_column(("level", *_NAMES, *_FIGURES), self._new))
 
-    def _stored(self, level: int, start: Micros, end: Micros, cells: _Cells) -> Iterator[Any]:
+    def _day(self, instant: Micros) -> tuple[Micros, Micros]:
+        return self._periods(instant // QUARTER)[BY_FUNCTION]
+
+    def _with_days(self, lines: list[str], parts: list[Tally]) -> str:
+        by_day = defaultdict[tuple[Micros, Micros], list[Tally]](list)
+        for tally in parts:
+            by_day[self._day(tally.first_scheduled)].append(tally)
+        kept = []
+        for line in lines:
+            if (day := self._day(first_of_day(line))) in by_day:
+                by_day[day].append(read_day(line))
+            else:
+                kept.append(line)
+        return "\n".join([*kept, *(day_line(merged(each)) for each in by_day.values())])
+
+    def _stored(self, level: int, start: Micros, end: Micros, added: _ByKey) -> Iterator[Any]:
         table = self._table
-        columns = table.reading(*Tally._fields, "id", *_NAMES)
-        where = f"{table.column['level']} = {level:d} AND first_scheduled >= {start:d} AND first_scheduled < {end:d}"
-        yield from table.select_among(
-            columns, "task_id", {key[4] for key in cells if key[4]}, f" AND {where}"
+        columns = table.reading(*_FIGURES, "id", *_NAMES)
+        rest = (
+            f" AND {table.column['level']} = {level:d} AND first_scheduled BETWEEN {start:d} AND {end - 1:d}"
         )
-        keys = {key[3] for key in cells if not key[4]}
-        yield from table.select_among(columns, "task_key", keys, f" AND task_id IS NULL AND {where}")
+        yield from table.select_among(columns, "task_id", {key[4] for key in added if key[4]}, rest)
+        keys = {key[3] for key in added if not key[4]}
+        yield from table.select_among(columns, "task_key", keys, f" AND task_id IS NULL{rest}")
+
+
+def _periods(quarter: int) -> dict[int, tuple[Micros, Micros]]:
+    start = quarter * QUARTER
+    return {
+        BY_QUARTER: (start, start + QUARTER),
+        BY_FUNCTION: days_around(start),
+        BY_TASK: days_around(start, DAYS_PER_TASK_ROW),
+        EVER: (-_MOST, _MOST),
+    }
 
 
 def _packed(tally: Tally) -> tuple[Any, ...]:
