@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.engine import run as engine
 from django_tickwheel.instants import in_utc
-from django_tickwheel.models.fields import InstantField, KeyField, SparseIndex
+from django_tickwheel.models.fields import InstantField, KeyField, LooseForeignKey, SparseIndex
 from django_tickwheel.models.json_field import ExactJSONField
 from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.models.task import PeriodicTask
@@ -34,7 +34,7 @@ class TaskRun(models.Model):
         JOB = engine.JOB, _("Job")
 
     # No constraint, as checking it would cost every run; removing a task clears the column.
-    task = models.ForeignKey(
+    task = LooseForeignKey(
         PeriodicTask,
         verbose_name=_("task"),
         related_name="runs",
