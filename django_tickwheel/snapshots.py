@@ -13,7 +13,7 @@ from django_tickwheel.conf import QueueRules
 from django_tickwheel.engine.holds import in_force, is_on_hold
 from django_tickwheel.engine.queues import rules_in_force
 from django_tickwheel.engine.run import JOB, QUEUED, Run
-from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.storage import Storage, TaskPage
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
 from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import to_datetime, to_datetime_or_none
@@ -50,21 +50,35 @@ class RunSnapshot:
 class TaskSnapshot:
     """Its fields are worked out when read, which keeps `add_many` and `state` quick."""
 
-    __slots__ = ("_last_run", "_queued", "_running", "_task")
+    __slots__ = ("_page", "_place", "_queued", "_running")
 
-    def __init__(self, task: Task, last_run: Run | None = None, running: int = 0, queued: int = 0) -> None:
-        self._task, self._last_run, self._running, self._queued = task, last_run, running, queued
+    def __init__(self, page: TaskPage, place: int, running: int = 0, queued: int = 0) -> None:
+        self._page, self._place, self._running, self._queued = page, place, running, queued
+
+    @property
+    def _task(self) -> Task:
+        return self._page.read(self._place)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy takes along nothing of the other tasks."""
+        task, last_run = self._page.read(self._place)
+        return type(self), (
+            TaskPage.of([task], {self.id: last_run} if last_run else {}),
+            0,
+            self._running,
+            self._queued,
+        )
 
     def __repr__(self) -> str:
         return f"<Task {self.key!r}: {self.state}>"
 
     @property
     def id(self) -> int:
-        return self._task.cursor.id
+        return self._page.ids[self._place]
 
     @property
     def key(self) -> str:
-        return self._task.key
+        return self._page.keys[self._place]
 
     @property
     def name(self) -> str:
@@ -102,7 +116,8 @@ class TaskSnapshot:
 
     @property
     def last_run(self) -> RunSnapshot | None:
-        return RunSnapshot.of(self._last_run) if self._last_run else None
+        run = self._page.read(self._place)[1]
+        return RunSnapshot.of(run) if run else None
 
     @property
     def running(self) -> int:
@@ -194,12 +209,26 @@ class Backfill:
 
 def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
     ids = [task.cursor.id for task in tasks]
-    latest = storage.runs.latest(ids)
+    page = TaskPage.of(tasks, storage.runs.latest(ids))
     running = Counter(run.task_id for run in storage.runs.running(ids if len(ids) == 1 else None))
     queued = Counter(storage.runs.count_queued(ids))
-    return [
-        TaskSnapshot(task, latest.get(i), running[i], queued[i]) for task, i in zip(tasks, ids, strict=True)
-    ]
+    return [TaskSnapshot(page, place, running[i], queued[i]) for place, i in enumerate(ids)]
+
+
+def snapshots_of_new(tasks: list[Task]) -> list[TaskSnapshot]:
+    page = TaskPage.of(tasks, {})
+    return [TaskSnapshot(page, place) for place in range(len(tasks))]
+
+
+def state_of(storage: Storage) -> dict[str, TaskSnapshot]:
+    pages = list(storage.task_pages())
+    running = Counter(run.task_id for run in storage.runs.running())
+    queued = storage.runs.count_queued([i for page in pages for i in page.ids])
+    return {
+        page.keys[place]: TaskSnapshot(page, place, running.get(i, 0), queued.get(i, 0))
+        for page in pages
+        for place, i in enumerate(page.ids)
+    }
 
 
 def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:

@@ -35,6 +35,8 @@ from django_tickwheel.snapshots import (
     holds_of,
     queues_of,
     snapshots_of,
+    snapshots_of_new,
+    state_of,
     stats_of,
 )
 from django_tickwheel.storage import open_storage
@@ -169,7 +171,7 @@ class Managing:
         raise not_found(key)
 
     def state(self) -> dict[str, TaskSnapshot]:
-        return {task.key: task for task in snapshots_of(self.storage, self.storage.tasks.find())}
+        return state_of(self.storage)
 
     def stats(self) -> Stats:
         return stats_of(self.storage)
@@ -229,7 +231,7 @@ class Managing:
         with self._editing() as edit:
             tasks = [task_edits.new_task(edit, definition, paused=paused) for definition, paused in wanted]
             task_edits.add(edit, tasks)
-        return [TaskSnapshot(task) for task in tasks]
+        return snapshots_of_new(tasks)
 
     def _replace(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
         TaskExists.check([each.definition.key for each in wanted], ())

@@ -83,6 +83,17 @@ class NodeProgress(NamedTuple):
     all_stuck: bool = False
 
 
+class TaskPage(NamedTuple):
+    ids: list[int]
+    keys: list[str]
+    read: Callable[[int], tuple[Task, Run | None]]  # By place, it gives a task and its latest run.
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task], latest: Mapping[int, Run]) -> "TaskPage":
+        pairs = [(task, latest.get(task.cursor.id)) for task in tasks]
+        return cls([task.cursor.id for task in tasks], [task.key for task in tasks], pairs.__getitem__)
+
+
 class TaskStore(ABC):
     @abstractmethod
     def insert(self, tasks: Sequence[Task]) -> None:
@@ -411,6 +422,11 @@ class Storage(ABC):
     @abstractmethod
     def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         """Delete what is past its retention. Each item is one small batch: what kind, and how many."""
+
+    def task_pages(self) -> Iterator[TaskPage]:
+        """Every task, as it is now. Reading a page later asks nothing of the storage."""
+        tasks = self.tasks.find()
+        yield TaskPage.of(tasks, self.runs.latest([task.cursor.id for task in tasks]))
 
     def summarize(self) -> Iterator[int]:
         """Bring the summaries of the history up to date, if it keeps any. Each item is one small batch."""

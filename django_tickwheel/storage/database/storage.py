@@ -9,7 +9,7 @@ from django.db import connections, transaction
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.storage import Audit, Storage
+from django_tickwheel.engine.storage import Audit, Storage, TaskPage
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
@@ -21,6 +21,7 @@ from django_tickwheel.storage.database.clock_jumps import ClockJumps
 from django_tickwheel.storage.database.counting import Counting
 from django_tickwheel.storage.database.dialects import DIALECTS, to_json
 from django_tickwheel.storage.database.nodes import DatabaseNodes
+from django_tickwheel.storage.database.packed_tasks import packed_pages
 from django_tickwheel.storage.database.pruning import prune
 from django_tickwheel.storage.database.removed_tasks import finish_detaching
 from django_tickwheel.storage.database.runs import DatabaseRuns
@@ -125,6 +126,9 @@ class DatabaseStorage(Storage):
         if self._first_offset is not None:  # A clock that jumps ahead must not take the history with it.
             now = min(now, self.clock.monotonic() + self._first_offset)
         return prune(self, now, self._clock_jumps.doubted_since(now, trust=trust_clock), thorough=trust_clock)
+
+    def task_pages(self) -> Iterator[TaskPage]:
+        return packed_pages(self.alias)
 
     def summarize(self) -> Iterator[int]:
         yield from Counting(self, self.now()).batches(thorough=False)
