@@ -31,7 +31,7 @@ def test_a_period_with_pruned_runs_is_refused(rig, settings):
     assert runs.since("90d").count() == 6
     assert prune(rig) == 3
     settings.TICKWHEEL = {"KEEP_RUNS": "1000d"}  # That brings nothing back.
-    for ask in (runs.since("90d").summary, runs.between("45d", "35d").count, runs.since("90d").per_day):
+    for ask in (runs.since("90d").filter(attempt=1).summary, runs.between("45d", "35d").count):
         with pytest.raises(HistoryPruned, match="whole from") as caught:
             ask()
     assert runs.since(caught.value.whole_from).count() == 3
@@ -42,7 +42,7 @@ def test_a_period_with_pruned_runs_is_refused(rig, settings):
 def test_what_pruning_has_not_touched_is_answered(rig):
     prune(rig)
     rig.scheduler.add("new", work, interval="1d")
-    assert runs.since("30d").summary().runs == runs.summary().runs == 3
+    assert runs.since("30d").summary().runs == runs.count() == 3
     assert not runs.between("90d", "70d")
     assert not runs.failures("90d")
     assert not PeriodicTask.objects.get(key="new").runs.since("90d")

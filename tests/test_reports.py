@@ -1,5 +1,4 @@
 import random
-from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -10,12 +9,12 @@ from django_tickwheel.engine.run import ALL_STATUSES
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.models.summary import Summary
 from tests.shop.tasks import work
+from tests.support.brute_force import TIMED, by_hand
 from tests.support.rig import NOON, micros
 
 pytestmark = pytest.mark.django_db
 
 HOUR, TICK = timedelta(hours=1), timedelta(microseconds=1)
-TIMED = ("succeeded", "failed", "timed_out", "deferred")
 runs, tasks = TaskRun.objects, PeriodicTask.objects
 
 
@@ -29,25 +28,6 @@ def row(due, status="succeeded", key="a", late=TICK, took=TICK, jitter=None, **m
 
 def keys(queryset):
     return [each.key if isinstance(each, PeriodicTask) else each.task_key for each in queryset]
-
-
-def by_hand(rows):
-    statuses = Counter(run.status for run in rows)
-    durations = [run.duration for run in rows if run.status in TIMED]
-    latenesses = [run.lateness for run in rows if run.started_at]
-    return Summary(
-        len(rows),
-        statuses["succeeded"],
-        statuses["failed"] + statuses["timed_out"] + statuses["lost"],
-        *(sum(run.instants for run in rows if run.status == status) for status in ("skipped", "missed")),
-        len(latenesses),
-        len(durations),
-        sum(durations, timedelta()),
-        sum(latenesses, timedelta()),
-        max(durations, default=None),
-        max(latenesses, default=None),
-        statuses["deferred"],
-    )
 
 
 @pytest.fixture
@@ -67,6 +47,7 @@ def history():
             late=span(90),
             took=span(200_000),
             jitter=chance.choice([None, TICK + span(60)]),
+            function="shop.tasks.work",
             instants=chance.randrange(1, 9),
         )
         for _ in range(300)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -14,11 +14,14 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
 from django_tickwheel.admin.queries import all_runs
+from django_tickwheel.admin.summaries import instants_by_cell, last_pruned
+from django_tickwheel.conf import DAY
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SUCCEEDED
 from django_tickwheel.instants import Micros, in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
-from django_tickwheel.models.time_sql import Quarter
+from django_tickwheel.models.report import is_nearly_counted
+from django_tickwheel.models.time_sql import QUARTER, Quarter
 from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
 
 MOST_COUNTED = 2_000_000  # past this, older bars are left out rather than keep the page waiting
@@ -35,6 +38,7 @@ PERIODS = {
     "hour": Period(_("1 hour"), timedelta(minutes=3), 20, "H:i"),
     "day": Period(_("24 hours"), timedelta(hours=1), 24, "H:i"),
     "week": Period(_("7 days"), timedelta(hours=8), 21, "D H:i"),
+    "quarter": Period(_("90 days"), timedelta(days=1), 90, "M j"),
 }
 # From the bottom of a bar up. Failures sit on the axis, to be compared.
 _ENDED = {name: label for name, (label, _statuses) in OUTCOMES.items() if name not in (QUEUED, RUNNING)}
@@ -57,17 +61,22 @@ def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
     """It counts instants. A row that stands for several is spread over the time that it covers."""
     bars: list[Bar] = []
     totals: Counter[str] = Counter()
-    step, rows = span_to_micros(period.step), 0
-    last = aligned_before(current_time(), step)
-    edges = [last + bar * step for bar in range(1 - period.bars, 2)]
-    in_gaps, gap_rows = _count_gaps(edges)
+    edges, rows = _edges(period), 0
+    in_gaps, gap_rows, gap_instants = _count_gaps(edges)
+    # Bars of a few minutes are finer than any summary.
+    is_summarized = not span_to_micros(period.step) % QUARTER and is_nearly_counted(all_runs())
+    summarized = instants_by_cell(all_runs(), edges) if is_summarized else {}
+    pruned = 0 if is_summarized else last_pruned(edges[0])
     for cell in reversed(range(period.bars)):
-        if rows >= MOST_COUNTED:
-            break
         since, until = to_datetime(edges[cell]), to_datetime(edges[cell + 1])
-        counts = _count_rows(since, until)
-        rows += counts.total()
-        counts["unserved"] = max(counts["unserved"] - gap_rows[cell], 0) + in_gaps[cell]
+        if cell in summarized:
+            counts, unspread = summarized[cell], gap_instants[cell]
+        elif bars and (is_summarized or rows >= MOST_COUNTED or edges[cell] <= pruned):
+            break
+        else:
+            counts, unspread = _count_rows(since, until), gap_rows[cell]
+            rows += counts.total()
+        counts["unserved"] = max(counts["unserved"] - unspread, 0) + in_gaps[cell]
         totals.update(counts)
         words = [f"{label}: {number(counts[name])}" for name, label in _ENDED.items() if counts[name]]
         link = (
@@ -80,8 +89,19 @@ def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
     return _lay_out(bars, period.bars, lambda value: number(int(value)), least=2) | {
         "legend": [entry for entry in legend if entry[2]],
         "since": to_datetime(edges[period.bars - len(bars)]),
-        "cut_short": len(bars) < period.bars,
+        "cut_short": len(bars) < period.bars and rows >= MOST_COUNTED,
+        "pruned": len(bars) < period.bars and rows < MOST_COUNTED,
     }
+
+
+def _edges(period: Period) -> list[Micros]:
+    step, places = span_to_micros(period.step), range(1 - period.bars, 2)
+    if step == DAY:  # These follow the clock through a change of its offset.
+        now = timezone.localtime(to_datetime(current_time()))
+        midnight = datetime.combine(now.date(), time(), now.tzinfo)
+        return [micros(midnight + timedelta(days)) for days in places]
+    last = aligned_before(current_time(), step)
+    return [last + bar * step for bar in places]
 
 
 def _count_rows(since: datetime, until: datetime) -> Counter[str]:
@@ -95,20 +115,21 @@ def _count_rows(since: datetime, until: datetime) -> Counter[str]:
     return counts
 
 
-def _count_gaps(edges: Sequence[Micros]) -> tuple[Counter[int], Counter[int]]:
-    """By bar, the instants that gaps stand for, and the rows of those that begin there.
+def _count_gaps(edges: Sequence[Micros]) -> tuple[Counter[int], Counter[int], Counter[int]]:
+    """By bar, the instants that gaps stand for, and the rows and instants of those that begin there.
 
     An outage leaves a row for each task, so those of one shape are read as one.
     """
     bar = Case(*(When(scheduled_for__lt=to_datetime(edge), then=cell - 1) for cell, edge in enumerate(edges)))
     shapes = gaps_in(all_runs(), edges).values("instants", bar=bar, ending=Quarter("finished_at"))
     shapes = shapes.annotate(size=Count("*"), first=Min("scheduled_for"), end=Max("finished_at"))
-    instants, rows = Counter[int](), Counter[int]()
+    instants, rows, begun = Counter[int](), Counter[int](), Counter[int]()
     for shape in shapes:
         rows[shape["bar"]] += shape["size"]
+        begun[shape["bar"]] += shape["size"] * shape["instants"]
         for cell, share in spread(micros(shape["first"]), micros(shape["end"]), shape["instants"], edges):
             instants[cell] += share * shape["size"]
-    return instants, rows
+    return instants, rows, begun
 
 
 def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[TaskRun], str]) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.coming import Schedules, Tally
-from django_tickwheel.admin.outcomes import OUTCOMES, outcomes_of
+from django_tickwheel.admin.outcomes import OUTCOMES, Outcomes, outcomes_of
+from django_tickwheel.admin.summaries import add_summarized_days
 from django_tickwheel.admin.timeline import LABELS, count_in_words
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
@@ -73,7 +74,9 @@ def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
     if past and future:
         past, future = [*past, now], [now, *future]
     coming = Tally() if task.problem or not future else schedules.due(task.pk, future, _MOST_PER_DAY)
-    outcomes = outcomes_of(schedules, past)[task.pk] if runs_url else {}
+    outcomes = outcomes_of(schedules, past)[task.pk] if runs_url else Outcomes(Tally)
+    if runs_url and past:
+        add_summarized_days(outcomes, task.pk, edges[: len(past)])
     layers = {name: (outcomes[name], 0) for name in OUTCOMES if name in outcomes}
     if past and task.next_at is not None and task.next_at < now - get_config().overdue_after:
         layers["owed"] = schedules.due(task.pk, past, _MOST_PER_DAY), 0

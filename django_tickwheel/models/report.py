@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
-from django.db.models import Case, F, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, F, Q, QuerySet, Sum, TextField, Value, When
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import DAY, get_config
@@ -21,6 +21,7 @@ from django_tickwheel.models.run_summary import (
     BY_QUARTER,
     BY_TASK,
     COLUMNS,
+    LAST_ID,
     LONGEST,
     RunSummary,
     UncountedRuns,
@@ -65,6 +66,19 @@ def tallies_of(runs: QuerySet[Any], by: Grouping) -> dict[Any, dict[str, Tally]]
     except NotFollowed:
         _refuse_if_lopsided(runs)
     return _added_up(_from_rows(runs, by))
+
+
+def is_nearly_counted(runs: QuerySet[Any]) -> bool:
+    """Whether a report has few rows to read besides the summaries. Give it all runs."""
+    ranges = UncountedRuns.objects.using(runs.db)
+    if not (tail := ranges.filter(last_id=LAST_ID).order_by("-first_id").first()):
+        return False
+    others = ranges.filter(first_id__lt=tail.first_id).aggregate(ids=Sum(F("last_id") - F("first_id") + 1))
+    return bool((others["ids"] or 0) + _newest_id(runs) - tail.first_id < _FAR_BEHIND)
+
+
+def _newest_id(runs: QuerySet[Any]) -> int:
+    return runs.order_by("pk").values_list("pk", flat=True).last() or 0
 
 
 def _refuse_if_lopsided(runs: QuerySet[Any]) -> None:
@@ -122,7 +136,11 @@ class _Report:
         if self._start >= self._end:
             return {}
         self._refuse_if_gone(self._ledger)
+        is_bounded = (self._start, self._end) != (EARLIEST, LATEST)
         try:
+            # A plain filter on the time selects rows, and means the same whether or not summaries fit it.
+            if is_bounded and not self._filters.periods and not self._is_whole(self._start, self._end):
+                raise _DoesNotFit
             found = self._read(plan := self._plan())
         except _DoesNotFit:
             if self._filters.periods and not self._is_whole(self._start, self._end):
@@ -243,10 +261,8 @@ class _Report:
 
     def _uncounted(self, ranges: list[tuple[int, int]], stretches: list[_Stretch]) -> Iterator[QuerySet[Any]]:
         runs = self._filters.timeless
-        newest = (
-            runs.model._base_manager.using(self._alias).order_by("pk").values_list("pk", flat=True).last()
-        )
-        ranges = [(first, min(last, newest)) for first, last in ranges if first <= (newest or 0)]
+        newest = _newest_id(runs.model._base_manager.using(self._alias))
+        ranges = [(first, min(last, newest)) for first, last in ranges if first <= newest]
         long = [each for each in ranges if each[1] - each[0] > _SHORT_RANGE]
         ids = [i for first, last in ranges if last - first <= _SHORT_RANGE for i in range(first, last + 1)]
         # As an expression, the instant opens no index, and so cannot lead the database away from the ids.

@@ -1,7 +1,7 @@
 import pytest
 
 from django_tickwheel.models import AuditEntry, Node, TaskRun
-from django_tickwheel.storage.database import pruning
+from django_tickwheel.storage.database import run_pruning
 from tests.shop.tasks import work
 from tests.support.rig import after, micros
 
@@ -9,7 +9,7 @@ runs = TaskRun.objects.using("default")
 
 
 def test_old_runs_go_in_batches_but_each_tasks_latest_and_the_unfinished_stay(db_rig, monkeypatch):
-    monkeypatch.setattr(pruning, "_BATCH", 3)
+    monkeypatch.setattr(run_pruning, "_BATCH", 3)
     node = db_rig.start_node()
     for key in ("kept", "removed", "waiting"):
         db_rig.scheduler.add(key, work, interval="1h")

@@ -108,11 +108,15 @@ class Limit(Subcommand):
 
 
 class Prune(Subcommand):
-    """Delete what is past KEEP_RUNS, KEEP_AUDIT and KEEP_FINISHED now. Nodes also do it as they go."""
+    """Delete what is past KEEP_RUNS and the other KEEP_ settings now. Nodes also do it as they go."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("--force", action="store_true", help="even if the clock has just jumped ahead")
+        parser.add_argument(
+            "--force",
+            action="store_true",
+            help="even if the clock has just jumped ahead, and look at every old run",
+        )
 
     def handle(self) -> None:
         storage = scheduler.storage

@@ -1,0 +1,56 @@
+"""What the summaries say of cells of time, for the charts and the grid of days."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_tickwheel.admin.outcomes import OUTCOME_OF, Outcomes, micros
+from django_tickwheel.admin.queries import all_runs
+from django_tickwheel.engine.run import QUEUED, RUNNING
+from django_tickwheel.errors import HistoryPruned
+from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.models.periods import days_around
+from django_tickwheel.models.report import is_nearly_counted, tallies_of
+from django_tickwheel.models.retention import pruned_runs
+
+
+def instants_by_cell(runs: QuerySet[Any], edges: Sequence[Micros]) -> dict[int, Counter[str]]:
+    """By outcome. First cells that nothing knows whole are left out. Edges are whole quarter hours."""
+    first = 0
+    while first < len(edges) - 1:
+        period = runs.between(to_datetime(edges[first]), to_datetime(edges[-1]))  # type: ignore[attr-defined]
+        try:
+            found = tallies_of(period, lambda instant: bisect_right(edges, instant) - 1)
+        except HistoryPruned as error:
+            first = max(first + 1, bisect_right(edges, micros(error.whole_from or to_datetime(0)) - 1))
+            continue
+        cells = {cell: Counter[str]() for cell in range(first, len(edges) - 1)}
+        for cell, by_status in found.items():
+            for status in by_status.keys() - {QUEUED, RUNNING}:
+                cells[cell][OUTCOME_OF[status]] += by_status[status].instants
+        return cells
+    return {}
+
+
+def last_pruned(since: Micros) -> Micros:
+    """No run for a later instant has been pruned."""
+    return max((gap.last_scheduled for gap in pruned_runs(all_runs().db, since)), default=0)
+
+
+def add_summarized_days(outcomes: Outcomes, task_id: int, edges: Sequence[Micros]) -> None:
+    """The cells are whole days. It fills in those that were pruned, and makes sampled counts exact."""
+    pruned = bisect_right(edges, last_pruned(edges[0]))
+    # Days of another zone would be read from the task's rows, of which there may be millions.
+    is_quick = all(days_around(at)[0] == at for at in edges) and is_nearly_counted(all_runs())
+    cells = instants_by_cell(all_runs().filter(task=task_id), edges if is_quick else edges[: pruned + 1])
+    for cell, counts in cells.items():
+        # The rows of gaps say better than a summary on which days their instants lay.
+        unserved = counts.pop("unserved", 0)
+        if cell < pruned and unserved > outcomes["unserved"][cell]:
+            outcomes["unserved"][cell] = unserved
+        for name, count in counts.items():
+            outcomes[name][cell] = count
+            outcomes[name].at_least.discard(cell)
