@@ -9,9 +9,9 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.jobs import define_job
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.function import JOB_OPTIONS
+from django_tickwheel.orm.editing import editing_on
 from django_tickwheel.snapshots import RunSnapshot
 from django_tickwheel.storage.database.connections import write_alias
-from django_tickwheel.storage.database.orm_writes import editing_on
 
 
 class JobForm(CallFields):

@@ -18,7 +18,6 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import RecordAdmin, require
 from django_tickwheel.admin.gaps import Gap, gap_of
-from django_tickwheel.admin.inputs import write_moment
 from django_tickwheel.admin.queries import all_tasks, brief, summary_of
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
 from django_tickwheel.admin.run_list import KindFilter, RunList, StatusFilter, TaskFilter, TimeFilter
@@ -26,6 +25,7 @@ from django_tickwheel.admin.run_page import run_page_context
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import BACKFILL, CANCELLED, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.forms.times import write_moment
 from django_tickwheel.instants import in_utc
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.templatetags.tickwheel_admin import (

@@ -14,6 +14,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.utils.translation import gettext as _
 
+from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Submission
@@ -23,11 +24,12 @@ from django_tickwheel.storage.database.connections import write_alias
 def act_once(request: HttpRequest, act: Callable[[], HttpResponse]) -> HttpResponse:
     """A redirect counts as done. A form that is refused, or is shown again, may be sent again."""
     if len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
-        return act()  # It comes from a program, which has no page's token.
+        with scheduler.storage.editing():
+            return act()  # It comes from a program, which has no page's token.
     sent = json.dumps([request.get_full_path(), sorted(request.POST.lists())])
     token, alias = sha256(sent.encode()).hexdigest(), write_alias()
     submissions = Submission.objects.using(alias)
-    with transaction.atomic(alias):
+    with scheduler.storage.editing():
         try:
             # A twin in another process waits here, until this transaction has ended.
             with transaction.atomic(alias):
