@@ -13,7 +13,6 @@ from django_tickwheel import values as readers
 from django_tickwheel.engine.definition import STORED_OPTIONS, Definition, define
 from django_tickwheel.engine.editing import task_edits
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.editing.rescheduling import move_next_instant
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.functions.function import DEFAULT_OPTIONS
@@ -77,7 +76,7 @@ def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
         task.pause_note = task_edits.clean_note(values["pause_note"])
         edit.save(task)
     if "next_run_at" in values:
-        move_next_instant(edit, task, _aware(values["next_run_at"]))
+        task_edits.set_next_run(edit, task, _aware(values["next_run_at"]))
     if "consecutive_failures" in values:
         task.cursor.failures = _read("consecutive_failures", readers.whole_number(0), values)
         task.cursor.revise()

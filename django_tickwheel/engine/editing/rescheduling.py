@@ -71,18 +71,23 @@ def pass_over(edit: Edit, task: Task, first: Micros | None, until: Micros, state
     return count
 
 
-def move_next_instant(edit: Edit, task: Task, moment: object) -> None:
-    """Put one instant anywhere that has not been served. The trigger takes over from there."""
+def read_next_instant(edit: Edit, task: Task, moment: object) -> Micros:
+    """The next instant may be put anywhere that has not been served."""
     cursor = task.cursor
     try:
         if cursor.state not in (ACTIVE, FINISHED) or moment is None:
             raise ValueError(_("To stop or restart a task, pause or resume it."))
-        schedule = edit.schedule_of(task)
-        instant = parse_moment(moment, schedule.zone)
+        instant = parse_moment(moment, edit.schedule_of(task).zone)
         if cursor.served_at is not None and instant <= cursor.served_at:
             raise ValueError(_("The task has already served a later instant. Use run_now or backfill."))
     except (ValueError, BrokenTrigger, UnknownTrigger) as error:
         raise InvalidTask({"next_run_at": str(error)}) from error
+    return instant
+
+
+def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
+    """The trigger takes over from there."""
+    cursor, schedule = task.cursor, edit.schedule_of(task)
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
     if schedule.one_off:

@@ -9,12 +9,15 @@ from django_tickwheel.engine.definition import Definition, changes_between, defi
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import (
     account_for_unserved,
+    move_next_instant,
+    read_next_instant,
     reschedule,
     schedule_before_edit,
 )
 from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.instants import to_datetime
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import ScheduleSpec
 
@@ -86,6 +89,19 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
     edit.save(task)
     if changes := changes_between(old, definition):
         edit.audit("changed", task.key, changes)
+
+
+def set_next_run(edit: Edit, task: Task, moment: object) -> None:
+    """A one-off's own time changes with it, unless code declares that. It would otherwise come back."""
+    instant = read_next_instant(edit, task, moment)
+    if task.definition.schedule.trigger != "date" or task.declared_in:
+        return move_next_instant(edit, task, instant)
+    try:
+        redefine(edit, task, define(task.definition.options() | {"trigger_config": to_datetime(instant)}))
+    except InvalidTask as error:
+        raise InvalidTask({"next_run_at": error.messages}) from error
+    if task.cursor.next_at is None:
+        raise InvalidTask({"next_run_at": _("This never fires: the task's calendars exclude that time.")})
 
 
 def unpark(edit: Edit, task: Task) -> None:
