@@ -1,5 +1,7 @@
 """The obvious code neither loses a run nor repeats one."""
 
+from datetime import timedelta
+
 import pytest
 
 from django_tickwheel.models import TaskRun
@@ -86,8 +88,38 @@ def test_a_backfill_costs_no_live_instant(rig, overlap, seconds):
     assert max(run.started_at - run.scheduled_for for run in live) <= (seconds + 0.5) * 1_000_000
 
 
-def test_a_task_that_outlasts_its_period_still_gets_through_its_backfill(rig):
-    rig.scheduler.add("sync", work, kwargs={"seconds": 12}, cron="*/10 * * * * *")
+@pytest.mark.parametrize("rig", ["memory"], indirect=True)
+@pytest.mark.parametrize(
+    ("period", "seconds", "options"),
+    [
+        (1, 0.7, {}),
+        (2, 1.5, {}),
+        (10, 9.5, {}),
+        (10, 15, {"max_instances": 2}),
+        (10, 25, {"max_instances": 3}),
+        (10, 3, {"retries": 1, "retry_delay": "1s"}),
+    ],
+)
+def test_a_task_that_keeps_up_by_itself_loses_nothing_to_a_backfill(rig, period, seconds, options):
+    kwargs = {"seconds": seconds, "fail": "retries" in options}
+    rig.scheduler.add("sync", work, kwargs=kwargs, cron=f"*/{period} * * * * *", **options)
+    rig.start_node()
+    rig.advance(0.37 * period)
+    rig.scheduler.backfill("sync", NOON - timedelta(seconds=7 * period), NOON, force=True)
+    rig.advance(30 * period)
+    assert any(run.origin == "backfill" for run in rig.runs("sync"))
+    assert not rig.runs("sync", "skipped")
+
+
+@pytest.mark.parametrize(
+    ("rig", "seconds", "instances"),
+    [pytest.param("database", 12, 1, marks=pytest.mark.django_db), ("memory", 12, 1), ("memory", 25, 2)],
+    indirect=["rig"],
+)
+def test_a_task_that_outlasts_its_period_still_gets_through_its_backfill(rig, seconds, instances):
+    rig.scheduler.add(
+        "sync", work, kwargs={"seconds": seconds}, cron="*/10 * * * * *", max_instances=instances
+    )
     rig.start_node()
     rig.scheduler.backfill("sync", "2027-03-01T11:59:30Z", "2027-03-01T11:59:59Z", force=True)
     rig.advance("5m")

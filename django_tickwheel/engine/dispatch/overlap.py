@@ -67,16 +67,21 @@ class Overlap:
 
         The policy is for runs that outlast their period. It must not make the present pay for the past.
         """
-        period, now = task.period or 0, self._changes.now
+        if any(run.origin == BACKFILL for run in runs.running):
+            return True
+        period, now, definition = task.period or 0, self._changes.now, task.definition
+        allowed = period * (definition.max_instances or 1)  # A run may take this long and cause no skip.
+        late = min(max(period // 10, _CLOCK_ERROR), _LATE)
+        was_delayed = any(run.origin == BACKFILL for run in runs.queued)
         for run in runs.running:
-            if run.origin == BACKFILL:
-                return True
-            if run.origin == SCHEDULE and run.attempt == 1 and (started_at := run.started_at):
-                late = started_at - run.ready_at
-                is_catching_up = late < period or task.definition.misfire == "all"
-                if late > _LATE and is_catching_up and now - started_at < period:
-                    return True
-        return False
+            if run.origin != SCHEDULE or not run.started_at or now - run.started_at >= allowed:
+                return False
+            is_retry = run.attempt > 1
+            behind = run.started_at - (run.scheduled_for if is_retry else run.ready_at)
+            if behind >= allowed and (is_retry or definition.misfire != "all"):
+                return False
+            was_delayed = was_delayed or run.started_at - run.ready_at > late
+        return was_delayed
 
     def _replace(self, runs: TaskRuns) -> None:
         oldest = min(runs.running, key=lambda run: (run.cancel_requested, run.id))
