@@ -58,3 +58,25 @@ def test_health_and_metrics_show_it_and_the_local_check_waits_for_all_workers(db
     ]
     db_rig.advance("7s")
     assert check_health().problems == []
+
+
+def test_the_success_of_another_run_does_not_end_the_incident(rig, events):
+    rig.scheduler.add("billing", work, at=NOON, max_instances=2, **HANGS)
+    rig.start_node()
+    rig.advance("5s")
+    rig.scheduler.reset("billing", work, at=rig.now, max_instances=2, warn_after="3s")
+    rig.advance("2s")
+    assert (len(rig.runs("billing", "succeeded")), incidents(events)) == (1, [("task_overdue", "billing")])
+    rig.advance("2s")
+    assert incidents(events)[1:] == [("task_recovered", "billing")]
+
+
+def test_a_run_whose_row_is_held_by_its_checkpoint_recovers_too(db_rig, events, monkeypatch):
+    db_rig.scheduler.add("billing", work, at=NOON, **HANGS)
+    db_rig.start_node()
+    db_rig.advance("1s")
+    with monkeypatch.context() as held:
+        held.setattr(db_rig.storage.runs, "find", lambda ids, lock=None: {})  # SKIP LOCKED finds nothing.
+        db_rig.advance("4s")
+    db_rig.advance("4s")
+    assert incidents(events) == [("task_overdue", "billing"), ("task_recovered", "billing")]

@@ -30,7 +30,7 @@ from django_tickwheel.engine.run import (
     Run,
 )
 from django_tickwheel.engine.storage import RunStore
-from django_tickwheel.engine.task import RETIRED, TaskCursor
+from django_tickwheel.engine.task import OVERDUE_ALERT, RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import SECOND
@@ -181,11 +181,18 @@ class Recording:
         if run.state in FAILURES:
             changes.events += alerts.count_failure(task, cursor, run)
         elif run.state in (SUCCEEDED, SENT) and _is_current(run, cursor):
-            changes.events += alerts.count_success(definition, cursor, run)
+            if cursor.alerts & OVERDUE_ALERT and self._has_stuck_run(runs):
+                cursor.failures = 0  # The incident lasts for as long as that run does.
+            else:
+                changes.events += alerts.count_success(definition, cursor, run)
         if run.origin == SCHEDULE:
             restart_delay(task, cursor, run.finished_at or changes.now)
         if before != (cursor.failures, cursor.alerts, cursor.state, cursor.due_at):
             changes.save_cursor(cursor)
+
+    def _has_stuck_run(self, runs: TaskRuns) -> bool:
+        now, limit = self._changes.now, runs.definition.warn_after or self._changes.storage.config.warn_after
+        return limit is not None and any(now - (run.started_at or now) > limit for run in runs.running)
 
 
 def _is_current(run: Run, cursor: TaskCursor) -> bool:

@@ -69,6 +69,7 @@ class StuckRuns:
                 )
                 if cursor:
                     changes.save_cursor(cursor)
+                    run.routine = False  # Its row cannot be told so while a checkpoint holds it.
             for runs in filter(None, busy.values()):
                 runs.line_up(changes.runs, changes.now)  # Its success is no longer routine, but a recovery.
             changes.complete()
