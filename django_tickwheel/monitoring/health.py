@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
+from django_tickwheel.engine.environment import why_foreign
 from django_tickwheel.engine.run import RUNNING
 from django_tickwheel.engine.storage import NodeInfo
 from django_tickwheel.engine.unserved import find_unserved
@@ -61,6 +62,9 @@ def check_health(host: str | None = None) -> Health:
     live = Node.objects.using(storage.alias).live(now)
     nodes = _described(live if host is None else live.filter(host=host))
     notes = [*map(str, scheduler.holds()), *_clock_difference(instant)]
+    # The asking process may lack a setting that the nodes have, so this is no fault by itself.
+    if foreign := why_foreign(storage.nodes.read_limit().environment, storage.config.environment):
+        notes.append(foreign)
     # Heartbeats show that the database can be written. Without them it may be to blame.
     if not any(now - node.heartbeat_at < _RECENT_BEAT and not node.hung for node in nodes) and (
         cause := why_unwritable(storage.alias)

@@ -7,6 +7,7 @@ import pytest
 from django.core.mail.backends.locmem import EmailBackend
 
 from django_tickwheel import scheduler
+from django_tickwheel.models import Alert, Cluster
 from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.testing import Simulation
 from tests.shop.tasks import failing, work
@@ -141,6 +142,13 @@ def test_a_storm_is_a_few_digests_that_name_each_task_once(db_rig, mailoutbox):
         ({"CSRF_TRUSTED_ORIGINS": ["https://*.example.com", "http://shop:81"]}, "http://shop:81"),
         ({"ALLOWED_HOSTS": ["localhost", ".example.org"]}, "https://example.org"),
         ({"ALLOWED_HOSTS": ["*"]}, ""),
+        ({"ALLOWED_HOSTS": ["[::1]", ".localhost", "example.org"]}, "https://example.org"),
+        ({"ALLOWED_HOSTS": ["example.org"], "FORCE_SCRIPT_NAME": "/shop/"}, "https://example.org/shop"),
+        ({"TICKWHEEL": {"SITE_URL": "example.org/shop/"}}, "https://example.org/shop"),
+        (
+            {"TICKWHEEL": {"SITE_URL": "example.org/shop"}, "FORCE_SCRIPT_NAME": "/shop"},
+            "https://example.org/shop",
+        ),
     ],
 )
 def test_a_mail_links_to_the_run(db_rig, mailoutbox, settings, options, address):
@@ -157,3 +165,23 @@ def test_a_simulation_sends_the_mail(db, mailoutbox):
         scheduler.add("billing", work, kwargs={"fail": True}, cron="0 3 * * *", critical=True)
         simulation.advance("1d")
     assert subjects(mailoutbox) == ["Task billing is failing"]
+
+
+def test_a_thread_that_was_given_up_on_does_not_repeat_its_successors_mails(rig, mailoutbox):
+    rig.scheduler.add("billing", work, kwargs={"fail": True}, at=rig.now, critical=True)
+    events, stalled = rig.start_node().engine.events, []
+    events.deliver = lambda channel, work: stalled.append(work) if channel == "mail" else work()
+    for span in ("1s", "61s", "20s"):
+        rig.advance(span)
+    stalled.pop()()
+    assert subjects(mailoutbox) == ["Task billing is failing"]
+
+
+def test_a_node_whose_database_was_replaced_does_not_mail_the_originals_alerts(db_rig, mailoutbox):
+    db_rig.configure(environment="staging")
+    db_rig.start_node()
+    Cluster.objects.update(environment="production")
+    Alert.objects.create(created_at=db_rig.now, kind="task_critical", task_key="billing", unsent=True)
+    db_rig.advance("6s")
+    assert not mailoutbox
+    assert "belongs to the environment 'production'" in check_health().notes[0]

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from urllib.parse import urlencode, urljoin
+from urllib.parse import urlencode, urlsplit
 
 from django.conf import settings
 from django.core.mail import mail_admins
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.storage import Alert
 from django_tickwheel.instants import Micros, to_datetime
+
+_LOCAL_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
 
 def mail_alerts(alerts: Sequence[Alert], config: Config, *, linked: bool) -> None:
@@ -68,9 +70,13 @@ def _local(instant: Micros) -> str:
 
 def _link(alert: Alert, site: str) -> str:
     if alert.run_id:
-        return urljoin(site, reverse("admin:tickwheel_taskrun_change", args=[alert.run_id]))
-    tasks = reverse("admin:tickwheel_periodictask_changelist")
-    return urljoin(site, f"{tasks}?{urlencode({'q': alert.task_key})}")
+        return site + _path("admin:tickwheel_taskrun_change", alert.run_id)
+    return f"{site}{_path('admin:tickwheel_periodictask_changelist')}?{urlencode({'q': alert.task_key})}"
+
+
+def _path(view: str, *args: int) -> str:
+    """It has no script prefix, as only some threads know that."""
+    return "/" + reverse(view, args=args).removeprefix(get_script_prefix())
 
 
 def _has_admin() -> bool:
@@ -84,6 +90,7 @@ def _has_admin() -> bool:
 
 def _site_url(config: Config) -> str:
     """A node has no request from which to learn the site's address. Without one, a link is a path."""
-    hosts = [host.lstrip(".") for host in settings.ALLOWED_HOSTS if host not in ("localhost", "127.0.0.1")]
+    hosts = [name for host in settings.ALLOWED_HOSTS if (name := host.lstrip(".")) not in _LOCAL_HOSTS]
     known = [config.site_url, *settings.CSRF_TRUSTED_ORIGINS, *(f"https://{host}" for host in hosts)]
-    return next((url for url in known if url and "*" not in url), "")
+    site = next((url for url in known if url and "*" not in url), "").rstrip("/")
+    return site if urlsplit(site).path else site + (settings.FORCE_SCRIPT_NAME or "").rstrip("/")

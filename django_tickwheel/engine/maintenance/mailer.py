@@ -11,6 +11,7 @@ from functools import partial
 from threading import Lock
 
 from django_tickwheel.engine.clock import LONG_AGO, Monotonic
+from django_tickwheel.engine.environment import why_foreign
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.maintenance.alert_mail import mail_alerts
@@ -82,6 +83,8 @@ class Mailer:
 
     def _take_turn(self, last_chance: bool) -> list[dict[int, Alert]]:
         storage = self._storage
+        if why_foreign(storage.nodes.read_limit().environment, storage.config.environment):
+            return []
         with storage.dispatching():
             if (state := storage.nodes.lock(_LOCK, "skip")) is None:
                 return []
@@ -102,6 +105,8 @@ class Mailer:
 
     def _send(self, batch: _Batch) -> None:
         for mail in batch.mails:
+            if self._clock.monotonic() > batch.give_up_at:
+                return  # The rest belong to a later turn.
             try:
                 mail_alerts(list(mail.values()), self._storage.config, linked=self._storage.shared)
             except Exception as error:
