@@ -12,7 +12,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.editing import recovery_edits
 from django_tickwheel.engine.editing.edit import Edit, editing
 from django_tickwheel.engine.events import Events
-from django_tickwheel.engine.run import BACKFILL, MANUAL, QUEUED, RUNNING
+from django_tickwheel.engine.run import BACKFILL, DEFERRED, FAILURES, MANUAL, QUEUED, RUNNING
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import Node, PeriodicTask, TaskRun
@@ -56,9 +56,9 @@ def fix_clock() -> int:
     storage = scheduler.storage
     now = storage.now()
     future, count = to_datetime(now + storage.config.overdue_after), 0
-    # These were asked for, or failed, at a time that is still to come.
-    failed = _rows(TaskRun).failures().filter(finished_at__gt=future).values_list("first_attempt_id", "pk")
-    retried = {first or own for first, own in failed}
+    # These were asked for, failed or were deferred at a time that is still to come.
+    ended = _rows(TaskRun).filter(status__in=[*FAILURES, DEFERRED], finished_at__gt=future)
+    retried = {first or own for first, own in ended.values_list("first_attempt_id", "pk")}
     waiting = _rows(TaskRun).filter(status=QUEUED, ready_at__gt=future)
     for run_id, origin, first in waiting.exclude(task=None, attempt=1).values_list(
         "pk", "origin", "first_attempt_id"
@@ -71,6 +71,8 @@ def fix_clock() -> int:
             for task in edit.lock_ids(ids):
                 recovery_edits.set_back(edit, task)
                 count += 1
+    with _editing() as edit:
+        recovery_edits.set_back_holds(edit)
     moment = to_datetime(now)
     _rows(Node).filter(heartbeat_at__gt=future).update(
         heartbeat_at=moment, dispatched_at=moment, stopped_at=moment

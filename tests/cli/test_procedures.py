@@ -11,7 +11,7 @@ from django.core.management import CommandError, call_command
 from django_tickwheel import recovery
 from django_tickwheel.models import Alert, Cluster, PeriodicTask, TaskRun
 from django_tickwheel.monitoring.health import check_health
-from tests.shop.tasks import failing, work
+from tests.shop.tasks import failing, follow_script, work
 from tests.support.rig import NOON, after, micros
 
 YEAR = micros("365d")
@@ -156,6 +156,24 @@ def test_a_clock_that_was_a_year_ahead(db_rig, calls):
     assert sorted(key for key, _, _ in calls) == sorted(
         [*["hourly", "ends", "added then"] * 2, "was missed", "retried"]
     )
+
+
+def test_a_wrong_clock_strands_no_deferred_run_and_excuses_no_later_delay(db_rig):
+    db_rig.clock.step(YEAR)
+    db_rig.scheduler.hold()
+    db_rig.scheduler.release()
+    db_rig.scheduler.enqueue(follow_script, args=["later1m", "done"])
+    node = db_rig.start_node()
+    db_rig.advance("1s")
+    db_rig.stop(node)
+    db_rig.clock.step(-YEAR)
+    tickwheel("fix-clock")
+    db_rig.scheduler.add("tick", work, interval="10s")
+    db_rig.advance("2m")
+    assert check_health().overdue == 1
+    db_rig.start_node()
+    db_rig.advance("1s")
+    assert TaskRun.objects.get(attempt=2).status == "succeeded"
 
 
 def test_setting_a_task_back_does_not_repeat_the_instant_that_ran_early(db_rig, calls):

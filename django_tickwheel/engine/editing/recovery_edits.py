@@ -94,3 +94,14 @@ def set_back(edit: Edit, task: Task) -> None:
     edit.save(task)
     times = [at and to_datetime(at).isoformat() for at in (was_served, cursor.served_at)]
     edit.audit("clock", task.key, {"served_at": times})
+
+
+def set_back_holds(edit: Edit) -> None:
+    """A hold that ended in the future would excuse every delay until then."""
+    nodes, now = edit.storage.nodes, edit.now
+    nodes.write_holds(
+        {
+            queue: hold._replace(since=min(hold.since, now), until=hold.until and min(hold.until, now))
+            for queue, hold in nodes.read_limit(lock=True).holds.items()
+        }
+    )
