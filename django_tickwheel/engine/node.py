@@ -34,6 +34,7 @@ from django_tickwheel.engine.maintenance.rescue import Rescuer
 from django_tickwheel.engine.maintenance.stuck_runs import StuckRuns
 from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.storage import NodeInfo, NodeProgress, Storage
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.functions import registry
@@ -116,9 +117,9 @@ class Node:
             self._rescuer.watch()
         return self.heartbeat.interval
 
-    def poll_now(self) -> None:
-        """Any thread may call this."""
-        self.dispatcher.request_poll()
+    def poll_now(self, group: RunGroup | None = None) -> None:
+        """Any thread may call this. A group that is known to have new runs needs no poll."""
+        self.dispatcher.request_poll(group)
         self._wake()
 
     def leave(self) -> None:

@@ -113,9 +113,8 @@ class Run:
     # These two are known only as it is recorded. Storages write an outcome's texts, but do not read them.
     outcome: Outcome | None = None
     will_retry: bool = False
-    # These two are known only as it is inserted. It takes over the payload of the run that it follows.
-    payload: Payload | None = None
-    follows: int | None = None
+    payload: Payload | None = None  # It is known only as the run is inserted, or locked to be claimed.
+    follows: int | None = None  # A new run takes over the payload of this one.
 
     def __init__(
         self, task_id: int | None, key: str, group: RunGroup, scheduled_for: Micros, ready_at: Micros

@@ -20,6 +20,9 @@ from django_tickwheel.triggers import CalendarRules
 # A task's id, revision, function, next_at and due_at.
 DueRow = Sequence[Any]
 
+# It is given a group that has new runs, or else `None` to ask for a poll.
+Wake = Callable[[RunGroup | None], None]
+
 # What a locking read does about rows that someone else holds.
 Locking = Literal["wait", "skip"]
 
@@ -220,8 +223,11 @@ class RunStore(ABC):
         """Each group that has a ready run, and when its first may be claimed."""
 
     @abstractmethod
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
-        """Lock the group's first runs that may be claimed by then, and that nobody else holds."""
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
+        """Lock the group's first runs that may be claimed by then, and that nobody else holds.
+
+        Those that may be claimed by `due_by` come with their payloads.
+        """
 
     @abstractmethod
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]: ...
@@ -386,11 +392,14 @@ class Storage(ABC):
         """Store all of them or none, in the caller's transaction, give each its id, and wake the nodes."""
 
     @abstractmethod
-    def wake_nodes(self) -> None:
-        """Have the nodes poll as soon as the edit commits, as far as that is possible."""
+    def wake_nodes(self, group: RunGroup | None = None) -> None:
+        """Have the nodes poll as soon as the edit commits, as far as that is possible.
+
+        They may claim runs of the `group` even before that.
+        """
 
     @abstractmethod
-    def listen(self, wake: Callable[[], None], stopping: Event) -> None:
+    def listen(self, wake: Wake, stopping: Event) -> None:
         """Call `wake` for each `wake_nodes`, until stopping. It runs on a thread of its own."""
 
     @abstractmethod

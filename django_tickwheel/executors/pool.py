@@ -26,7 +26,7 @@ logger = logging.getLogger("django_tickwheel")
 _CLOSE_SECONDS = 5.0
 # The interpreter counts as busy once the calls under way compute for this share of the time.
 _BUSY = 0.6
-_LEAST_PATIENCE, _MOST_PATIENCE = 0.002, 0.02
+_LEAST_PATIENCE, _MOST_PATIENCE = 0.01, 0.02
 
 
 class Habit:

@@ -128,8 +128,8 @@ class SteppedNode:
     def wake(self):
         self.woken = True
 
-    def poll_now(self):
-        self.engine.poll_now()
+    def poll_now(self, group=None):
+        self.engine.poll_now(group)
 
     def step(self):
         """Step the parts that are due, and return the monotonic time at which the next one is."""

@@ -68,7 +68,7 @@ def make_calls(
     """`shorter` replaces `lifetime` for some queues. A job whose row is damaged gets a report instead."""
     arguments = storage.tasks.arguments({task.id for _, task, _ in admitted if task and not task.arguments})
     payloads = storage.runs.payloads(
-        [run.id for run, task, _ in admitted if run.first_attempt_id or not task]
+        [run.id for run, task, _ in admitted if not run.payload and (run.first_attempt_id or not task)]
     )
     calls, damaged, save_checkpoint = [], [], storage.runs.save_checkpoint
     for each in admitted:
@@ -79,13 +79,13 @@ def make_calls(
             call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, given, deadline)
             call.definition, call.details = task.definition, task.details
             if run.first_attempt_id:
-                checkpoint = payloads[run.id].checkpoint
+                checkpoint = (run.payload or payloads[run.id]).checkpoint
                 call.details = task.details._replace(
                     first_attempt_id=run.first_attempt_id, checkpoint=checkpoint
                 )
         else:
             try:
-                call = job_call(run, payloads[run.id], deadline)
+                call = job_call(run, run.payload or payloads[run.id], deadline)
             except InvalidTask as error:
                 reason = f"The job's row is damaged: {' '.join(error.messages)}"
                 damaged.append(Report(run, Outcome(FAILED, None, storage.clock.now(), reason=reason)))

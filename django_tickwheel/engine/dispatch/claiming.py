@@ -31,7 +31,7 @@ class Claiming:
         for group, count in wanted:
             if (count := min(count, self._admission.most(group))) <= 0:
                 continue
-            runs = changes.storage.runs.lock_ready(group, changes.now + _LOOK_AHEAD, count + 1)
+            runs = changes.storage.runs.lock_ready(group, changes.now + _LOOK_AHEAD, count + 1, changes.now)
             due = [run for run in runs[:count] if (run.claimable_at or 0) <= changes.now]
             next_at = runs[len(due)].claimable_at if len(runs) > len(due) else None
             # If none of them could start, asking again at once would bring the same ones.

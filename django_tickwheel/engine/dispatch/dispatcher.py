@@ -30,6 +30,7 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.heartbeat import Heartbeat
 from django_tickwheel.engine.parking import ParkRequest
+from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.storage import NodeProgress, Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
@@ -67,6 +68,7 @@ class Dispatcher:
             clock, "The scheduler cannot dispatch, and keeps trying", "The scheduler is dispatching again."
         )
         self._from_other_nodes: deque[Report] = deque()
+        self._announced: deque[RunGroup] = deque(maxlen=MOST_STARTS)
         self._lifetimes = ClaimLifetimes(clock, storage.config.lost_after)
         self._retry_at = LONG_AGO
         self._dispatched_at: Micros = clock.now()
@@ -77,8 +79,11 @@ class Dispatcher:
 
     # Other threads may call these three.
 
-    def request_poll(self) -> None:
-        self._poller.requested = self._own_runs.requested = True
+    def request_poll(self, group: RunGroup | None = None) -> None:
+        if group:
+            self._announced.append(group)
+        else:
+            self._poller.requested = self._own_runs.requested = True
 
     def rescue(self, reports: Iterable[Report]) -> None:
         """Record these for a node that has fallen silent. One with no outcome is still on a remote worker."""
@@ -159,6 +164,8 @@ class Dispatcher:
                 )
             else:
                 self._poller.skip()
+        while self._announced:
+            self._ready.add({self._announced.popleft(): self._clock.now()})
         if self._cache.has_more_to_load and self._takes_work:
             self._due_tasks.load_some()
         self._due_tasks.advance(self._clock.now())

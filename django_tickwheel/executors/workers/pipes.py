@@ -17,7 +17,9 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from django_tickwheel.engine.executor import Call
+from django_tickwheel.engine.run import SUCCEEDED, Outcome
 from django_tickwheel.executors.call_queue import CallQueue
+from django_tickwheel.instants import Micros
 
 # The node sends these.
 DATABASE, CALLS, LIMITS, CANCEL, WARN, PING = "database", "calls", "limits", "cancel", "warn", "ping"
@@ -25,6 +27,10 @@ DATABASE, CALLS, LIMITS, CANCEL, WARN, PING = "database", "calls", "limits", "ca
 READY, PONG, LIVE, CHECKPOINT, ENDED, TOO_LARGE = "ready", "pong", "live", "checkpoint", "ended", "too large"
 
 _LENGTH = struct.Struct("I")
+# Most reports say no more than that a call succeeded: its ticket, its slot time, its start and its end.
+# A length of zero announces one, as pickling it would take longer than a quick function does.
+_SUCCESS = struct.Struct("IIqqq")
+_NOTHING_MORE = Outcome(SUCCEEDED, 0, 0)[3:]
 _TICKET = struct.Struct("I")
 # So many tickets fit into any system's pipe, so that writing them never blocks.
 MOST_TICKETS = 1000
@@ -47,6 +53,12 @@ def encode(*message: Any) -> bytes:
     return _LENGTH.pack(len(body)) + body
 
 
+def encode_end(ticket: int, slot_time: Micros, outcome: Outcome | None) -> bytes:
+    if outcome and outcome.status == SUCCEEDED and outcome[3:] == _NOTHING_MORE:
+        return _SUCCESS.pack(0, ticket, slot_time, outcome.started_at, outcome.finished_at)
+    return encode(ENDED, ticket, slot_time, outcome and outcome._replace(exception=None))
+
+
 class Decoder:
     def __init__(self) -> None:
         self._partial = bytearray()
@@ -56,9 +68,14 @@ class Decoder:
         self._partial += data
         buffer, start, messages = self._partial, 0, []
         while (body := start + _LENGTH.size) <= len(buffer):
-            if (end := body + _LENGTH.unpack_from(buffer, start)[0]) > len(buffer):
+            (length,) = _LENGTH.unpack_from(buffer, start)
+            if (end := body + length if length else start + _SUCCESS.size) > len(buffer):
                 break
-            messages.append(pickle.loads(buffer[body:end]))
+            if length:
+                messages.append(pickle.loads(buffer[body:end]))
+            else:
+                _, ticket, slot_time, started_at, finished_at = _SUCCESS.unpack_from(buffer, start)
+                messages.append((ENDED, ticket, slot_time, Outcome(SUCCEEDED, started_at, finished_at)))
             start = end
         del buffer[:start]
         return messages

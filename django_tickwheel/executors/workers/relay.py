@@ -15,10 +15,12 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import Outcome
 from django_tickwheel.engine.storage import RunStore
 from django_tickwheel.executors.workers import pipes
+from django_tickwheel.instants import MILLISECOND, Micros
 
 _TICK_SECONDS = 0.1
 # So many lines are sent at once, so that last words survive a crash. Further ones wait for the next tick.
 _LINES_PER_TICK = 100
+_MEASURE_INTERVAL: Micros = 5 * MILLISECOND  # A process cannot grow much in less time.
 
 
 class RelayedCall(pipes.TicketedCall):
@@ -69,6 +71,7 @@ class Relay:
         self._sending = False
         self._lines_left = _LINES_PER_TICK
         self._most_memory: float | None = None
+        self._measured_at: Micros = 0
         self._ticking = threading.Event()
         threading.Thread(target=self._tick, name="tickwheel-relay", daemon=True).start()
 
@@ -77,7 +80,9 @@ class Relay:
         self._most_memory = most and max(most, 1.25 * _peak_memory())
 
     def send(self, *message: Any) -> None:
-        data = pipes.encode(*message)
+        self._write(pipes.encode(*message))
+
+    def _write(self, data: bytes) -> None:
         with self._lock:
             self._sending = True
             try:
@@ -106,12 +111,14 @@ class Relay:
         self.warned.discard(call.ticket)
         if call.output is not None:
             self._send_live(call)
-        if self._most_memory and _peak_memory() > self._most_memory:
-            self._most_memory = None
-            self.send(pipes.TOO_LARGE)
+        if self._most_memory and outcome and abs(outcome.finished_at - self._measured_at) > _MEASURE_INTERVAL:
+            self._measured_at = outcome.finished_at
+            if _peak_memory() > self._most_memory:
+                self._most_memory = None
+                self.send(pipes.TOO_LARGE)
         if outcome and outcome.exception:
             _free_locals(outcome.exception)
-        self.send(pipes.ENDED, call.ticket, call.slot_time, outcome and outcome[:-1])
+        self._write(pipes.encode_end(call.ticket, call.slot_time, outcome))
 
     def _send_live(self, call: RelayedCall) -> None:
         with self._lock:

@@ -236,9 +236,8 @@ class WorkerHandle:
         elif report == pipes.TOO_LARGE:
             self.is_too_large = True
 
-    def _end(self, call: Call, slot_time: Micros, fields: tuple[Any, ...] | None) -> None:
+    def _end(self, call: Call, slot_time: Micros, outcome: Outcome | None) -> None:
         call.slot_time, self.used_at = slot_time, self._clock.monotonic()
-        outcome = Outcome(*fields) if fields else None
         if outcome:
             self.has_ended_a_call = True
             if call.output is not None:

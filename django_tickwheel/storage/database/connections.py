@@ -10,6 +10,7 @@ from django_tickwheel.conf import read_settings
 from django_tickwheel.deadlines import Deadline
 from django_tickwheel.executors.connections import is_worker_thread
 from django_tickwheel.models import PeriodicTask
+from django_tickwheel.storage.database.prepared import PreparedStatements
 from django_tickwheel.storage.database import sqlite_transactions
 
 # A statement gets this long to be answered, on a quick thread and on any other.
@@ -53,6 +54,8 @@ class _Private:
     def __init__(self, connection: Any, quick: bool) -> None:
         self.quick = quick
         self.session_limits: TransactionLimits | None = None
+        self.latest_limits: TransactionLimits | None = None
+        self.prepared: PreparedStatements | None = None
         self.deadline = None
         if connection.vendor == "postgresql":
             self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
@@ -110,6 +113,16 @@ def bare_cursor(connection: Any) -> Any:
     return (connection if is_private(connection) else connection.connection).cursor()
 
 
+def batch_cursor(connection: Any) -> Any:
+    """For the statements that a node makes all the time."""
+    if private := getattr(connection, "tickwheel", None):
+        connection.ensure_connection()
+        # A plan that was made during an edit would not be pinned.
+        if private.prepared and not (connection.in_atomic_block and private.latest_limits is EDITING):
+            return private.prepared.cursor()
+    return connection.cursor()
+
+
 def drop(connection: Any) -> None:
     with suppress(Exception):
         connection.close()
@@ -143,8 +156,10 @@ def limit_transaction(connection: Any, limits: TransactionLimits) -> None:
     if connection.vendor == "sqlite":
         if not is_private(connection):
             sqlite_transactions.take_write_lock(connection)
-    elif is_private(connection) and connection.tickwheel.session_limits != limits:
-        _set_limits(connection, limits, for_session=connection.vendor == "mysql")
+    elif is_private(connection):
+        connection.tickwheel.latest_limits = limits
+        if connection.tickwheel.session_limits != limits:
+            _set_limits(connection, limits, for_session=connection.vendor == "mysql")
 
 
 def _set_limits(connection: Any, limits: TransactionLimits, *, for_session: bool) -> None:
@@ -191,7 +206,7 @@ def set_up(connection: Any, **kwargs: Any) -> None:
         if connection.vendor == "sqlite" and connection.alias == write_alias():
             _set_up_shared_sqlite(connection)
         return
-    connection.tickwheel.session_limits = None
+    connection.tickwheel.session_limits = connection.tickwheel.prepared = None
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -32000")
@@ -200,6 +215,8 @@ def set_up(connection: Any, **kwargs: Any) -> None:
     ):
         # This saves each transaction a round trip. A pooler would pass the settings to its other clients.
         _set_limits(connection, DISPATCHING, for_session=True)
+        if connection.Database.__name__ == "psycopg":
+            connection.tickwheel.prepared = PreparedStatements(connection)
 
 
 def _set_up_shared_sqlite(connection: Any) -> None:

@@ -27,7 +27,22 @@ READ = (
     *_CHAIN,
 )
 
+# The other columns of a ready run are known or blank. Its payload's follow these.
+READY_READ = (
+    "task_id",
+    "task_key",
+    "scheduled_for",
+    "ready_at",
+    "id",
+    "claimable_at",
+    "origin",
+    "attempt",
+    "reason",
+    *_CHAIN,
+)
+
 _STATE = ("status", "node", "reason", "routine", *_TIMES)
+CLAIM = ("id", *_STATE)
 _NEW = ("task_id", "key", "scheduled_for", "ready_at", "attempt", "origin", "instants", *_STATE)
 _BLANK: Columns = {"error": [""], "output": [""], "remote_id": [""], "cancel_requested": [False]}
 _NO_OUTCOME = Outcome(RUNNING, None, 0)
@@ -44,6 +59,15 @@ def read(row: Sequence[Any]) -> Run:
     vars(run).update(zip(READ[9:], row[9:], strict=True))
     run.cancel_requested, run.routine = bool(run.cancel_requested), bool(run.routine)
     run.state = status if status != QUEUED else BLOCKED if run.claimable_at is None else READY
+    return run
+
+
+def read_ready(row: Sequence[Any], group: RunGroup) -> Run:
+    run = Run(row[0], row[1], group, row[2] or 0, row[3] or row[2] or 0)
+    run.id, run.claimable_at, run.origin, run.attempt, run.reason, run.first_attempt_id, run.free_attempts = (
+        row[4:11]
+    )
+    run.state, run.payload = READY, Payload(*row[11:])
     return run
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from secrets import token_hex
 from typing import Any
 
@@ -36,6 +36,8 @@ class DatabaseRuns(RunStore):
         self._tasks = Table(PeriodicTask, alias)
         self._run = table.reading(*run_rows.READ)
         self._payload = table.reading("id", *Payload._fields)
+        when_due = [f"CASE WHEN claimable_at <= %s THEN {column} END" for column in self._payload[1:]]
+        self._ready_run = [*table.reading(*run_rows.READY_READ), *when_due]
         group = [table.column[name] for name in RunGroup._fields]
         self._open_runs = table.dialect.by_index(table.name, "tickwheel_run_open")
         self._ready_runs = table.dialect.by_index(table.name, "tickwheel_run_ready")
@@ -69,7 +71,11 @@ class DatabaseRuns(RunStore):
             self._table.update(
                 run_rows.columns(list(bare), ("id", "status", "finished_at", "reason", "routine"))
             )
-        if others := [run for run in runs if run not in bare]:
+        # Most claims are of many jobs at once, and write the same few values to each.
+        if all(run.state == RUNNING and not run.task_id for run in runs):
+            if runs:
+                self._table.update(run_rows.columns(runs, run_rows.CLAIM))
+        elif others := [run for run in runs if run not in bare]:
             self._table.update(run_rows.changed(others))
 
     def update_flags(self, runs: Sequence[Run]) -> None:
@@ -126,8 +132,10 @@ class DatabaseRuns(RunStore):
         tasks, runs = list(since.items()), []
         for start in range(0, len(tasks), _MOST_QUERIES):
             part = tasks[start : start + _MOST_QUERIES]
-            wheres = [f"{later} AND task_id = {i:d} {_IN_ORDER} LIMIT {depth:d}" for i, _ in part]
-            runs += self._select_each(wheres, [self._table.instant(at) for _, at in part])
+            wheres = [f"{later} AND task_id = %s {_IN_ORDER} LIMIT {depth:d}"] * len(part)
+            runs += self._select_each(
+                wheres, [each for i, at in part for each in (self._table.instant(at), i)]
+            )
         return runs
 
     def lock_orphans(self) -> list[Run]:
@@ -144,9 +152,11 @@ class DatabaseRuns(RunStore):
     def ready_groups(self) -> dict[RunGroup, Micros]:
         return {run_rows.group(*group): at for *group, at in self._table.query(self._groups)}
 
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
-        where = f"{self._in_group} AND claimable_at <= {until:d} ORDER BY claimable_at, id LIMIT {limit:d}"
-        return self._select(where + self._table.dialect.try_lock, group)
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
+        where = f"{self._in_group} AND claimable_at <= %s ORDER BY claimable_at, id LIMIT %s"
+        params = [*[due_by] * len(Payload._fields), *group, until, limit]
+        rows = self._table.select(self._ready_run, where + self._table.dialect.try_lock, params)
+        return [run_rows.read_ready(row, group) for row in rows]
 
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
         if task_ids is None:
@@ -220,7 +230,7 @@ class DatabaseRuns(RunStore):
         if depth is None:
             return self._select_each([queued, running], params * 2)
         if len(ids) <= _FEW_TASKS:
-            return self._select_each([*_heads(ids, depth), running], params)
+            return self._select_each([*[_head(depth)] * len(ids), running], [*ids, *params])
         # Most tasks have few queued runs or none, so one page for all of them together usually holds them.
         runs = self._select_each([f"{queued} LIMIT {_PAGE}", running], params * 2)
         if sum(run.state != RUNNING for run in runs) < _PAGE:
@@ -230,9 +240,10 @@ class DatabaseRuns(RunStore):
                 self.find(self._first_ids(ids, f"AND status = '{QUEUED}' {_IN_ORDER}", depth)).values()
             )
         else:
-            heads, runs = _heads(ids, depth), []
-            for start in range(0, len(heads), _MOST_QUERIES):
-                runs += self._select_each(heads[start : start + _MOST_QUERIES])
+            runs = []
+            for start in range(0, len(ids), _MOST_QUERIES):
+                part = ids[start : start + _MOST_QUERIES]
+                runs += self._select_each([_head(depth)] * len(part), part)
         # Running runs are read last, so that one which is being claimed is not missed in both states.
         return list({run.id: run for run in runs + self.running(ids)}.values())
 
@@ -256,5 +267,5 @@ def _number(runs: Sequence[Run], ids: Sequence[int]) -> None:
         run.id = run_id
 
 
-def _heads(task_ids: Iterable[int], depth: int) -> list[str]:
-    return [f"status = '{QUEUED}' AND task_id = {i:d} {_IN_ORDER} LIMIT {depth:d}" for i in task_ids]
+def _head(depth: int) -> str:
+    return f"status = '{QUEUED}' AND task_id = %s {_IN_ORDER} LIMIT {depth:d}"

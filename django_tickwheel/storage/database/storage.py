@@ -8,8 +8,8 @@ from django.db import connections, transaction
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
-from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.storage import Audit, Storage
+from django_tickwheel.engine.run import Run, RunGroup
+from django_tickwheel.engine.storage import Audit, Storage, Wake
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry
@@ -98,13 +98,13 @@ class DatabaseStorage(Storage):
         with transaction.atomic(self.alias) if len(jobs) > 1 else nullcontext():
             self.runs.insert_jobs(jobs)
         if min(job.ready_at for job in jobs) < self.clock.now() + SECOND:  # Polling finds the others in time.
-            self.wake_nodes()
+            self.wake_nodes(jobs[0].group)
 
-    def wake_nodes(self) -> None:
+    def wake_nodes(self, group: RunGroup | None = None) -> None:
         if self._vendor == "postgresql":
-            notifications.notify_after_commit(connections[self.alias])
+            notifications.notify_after_commit(connections[self.alias], group)
 
-    def listen(self, wake: Callable[[], None], stopping: Event) -> None:
+    def listen(self, wake: Wake, stopping: Event) -> None:
         if self._vendor == "postgresql":
             notifications.listen(self.alias, wake, stopping)
 

@@ -12,6 +12,7 @@ from django.db.backends.utils import CursorWrapper
 
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models.fields import InstantField
+from django_tickwheel.storage.database.connections import batch_cursor
 from django_tickwheel.storage.database.dialects import DIALECTS, Kind
 
 Columns = Mapping[str, Sequence[Any]]
@@ -142,7 +143,7 @@ class Table:
             return int(cursor.rowcount)
 
     def _cursor(self) -> CursorWrapper:
-        return connections[self.alias].cursor()
+        return batch_cursor(connections[self.alias])  # type: ignore[no-any-return]
 
     def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
         """`leading` is a column that is given in full."""

@@ -117,9 +117,10 @@ class DatabaseTasks(TaskStore):
     ) -> Sequence[DueRow]:
         if not queues:
             return []
-        where = f"due_at <= {until:d}" + ("" if since is None else f" AND due_at >= {since:d}")
-        among, params = self._table.dialect.among(self._table.column["queue"], queues)
-        where += f" AND {among}"
+        among, names = self._table.dialect.among(self._table.column["queue"], queues)
+        where, params = f"due_at <= %s AND {among}", [until, *names]
+        if since is not None:
+            where, params = f"{where} AND due_at >= %s", [*params, since]
         if but:
             among, functions = self._table.dialect.among(self._table.column["function"], but)
             where, params = f"{where} AND NOT ({among})", params + functions
@@ -130,8 +131,8 @@ class DatabaseTasks(TaskStore):
 
     def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, TaskCursor]:
         # The "+ 0" keeps the planner on the primary key.
-        due = "" if due_by is None else f" AND due_at + 0 <= {due_by:d}"
-        rows = self._table.select_among(self._cursor, "id", ids, due + self._table.dialect.try_lock)
+        due, params = ("", []) if due_by is None else (" AND due_at + 0 <= %s", [due_by])
+        rows = self._table.select_among(self._cursor, "id", ids, due + self._table.dialect.try_lock, params)
         return {row[0]: TaskCursor(*row) for row in rows}
 
     def move(self, cursors: Collection[TaskCursor]) -> None:

@@ -131,7 +131,7 @@ class MemoryRuns(RunStore):
         firsts = {group: runs[:1] for group, runs in list(self._ready.lists.items())}
         return {group: run.claimable_at or 0 for group, first in firsts.items() for run in first}
 
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int) -> list[Run]:
+    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
         first = self._ready.lists.get(group, [])[:limit]
         return [run.copy() for run in takewhile(lambda run: (run.claimable_at or 0) <= until, first)]
 

@@ -8,7 +8,7 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.storage import (
     Alert,
     AlertStore,
@@ -21,6 +21,7 @@ from django_tickwheel.engine.storage import (
     NodeStore,
     Storage,
     StoredCalendar,
+    Wake,
 )
 from django_tickwheel.engine.task import FINISHED
 from django_tickwheel.instants import SECOND, Micros
@@ -125,7 +126,7 @@ class MemoryStorage(Storage):
         self.alerts = MemoryAlerts()
         self._lock = RLock()
         self._callbacks: list[Callable[[], None]] = []
-        self._wake: Callable[[], None] = lambda: None
+        self._wake: Wake = lambda group: None
 
     def prepare(self) -> None:
         with self._lock:
@@ -139,7 +140,7 @@ class MemoryStorage(Storage):
         with self._lock:
             callbacks = self._callbacks = []
             yield
-        self._wake()  # Nothing else would tell the node of an edit.
+        self._wake(None)  # Nothing else would tell the node of an edit.
         for callback in callbacks:
             callback()
 
@@ -156,12 +157,12 @@ class MemoryStorage(Storage):
         with self.editing():
             self.runs.insert(jobs)
 
-    def wake_nodes(self) -> None:
+    def wake_nodes(self, group: RunGroup | None = None) -> None:
         """Every edit wakes the node anyway."""
 
-    def listen(self, wake: Callable[[], None], stopping: Event) -> None:
+    def listen(self, wake: Wake, stopping: Event) -> None:
         self._wake = wake
-        wake()
+        wake(None)
 
     def node_thread(self, *, quick: bool) -> AbstractContextManager[Any]:
         return nullcontext()
