@@ -28,7 +28,7 @@ def wakes(monkeypatch):
     monkeypatch.setattr(notifications, "_STOP_CHECK_SECONDS", 0.02)
     monkeypatch.setattr(notifications, "_FIRST_RETRY_SECONDS", 0.01)
     wakes, stopping = SimpleQueue(), Event()
-    listener = Thread(target=notifications.listen, args=["default", lambda: wakes.put(True), stopping])
+    listener = Thread(target=notifications.listen, args=["default", wakes.put, stopping])
     listener.start()
     wakes.get(timeout=10)
     yield wakes
@@ -50,24 +50,29 @@ def test_a_nodes_transactions_are_read_committed():
 
 
 @pytest.mark.parametrize(
-    "add", [lambda: scheduler.enqueue(work), lambda: scheduler.add("now", work, at="2020-01-01")]
+    ("add", "group"),
+    [
+        (lambda: scheduler.enqueue(work), ("default", 0, "tests.shop.tasks.work", False)),
+        (lambda: scheduler.add("now", work, at="2020-01-01"), None),
+    ],
 )
-def test_new_work_wakes_a_node_twice_and_only_after_the_commit(wakes, add, django_assert_num_queries):
+def test_new_work_wakes_a_node_twice_and_only_after_the_commit(wakes, add, group, django_assert_num_queries):
     listening = listeners()
     with transaction.atomic():
         with django_assert_num_queries(99, exact=False) as made:
             add()
         assert "notify" not in str(made.captured_queries).lower() and wakes.empty()
-    assert wakes.get(timeout=10) and wakes.get(timeout=10)
+    assert [wakes.get(timeout=10), wakes.get(timeout=10)] == [group, None]
     assert listeners() == listening
 
 
 def test_the_listener_comes_back_after_its_connection_is_cut(wakes):
     listeners("pg_terminate_backend(pid, 5000)")
-    while wakes.get(timeout=10) and not listeners():
-        pass
+    while not listeners():
+        wakes.get(timeout=10)
     scheduler.enqueue(work)
-    assert wakes.get(timeout=10)
+    while not wakes.get(timeout=10):
+        pass
 
 
 def test_a_connection_lost_just_after_the_commit_does_not_fail_the_caller(monkeypatch):

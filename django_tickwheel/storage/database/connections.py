@@ -10,8 +10,8 @@ from django_tickwheel.conf import read_settings
 from django_tickwheel.deadlines import Deadline
 from django_tickwheel.executors.connections import is_worker_thread
 from django_tickwheel.models import PeriodicTask
-from django_tickwheel.storage.database.prepared import PreparedStatements
 from django_tickwheel.storage.database import sqlite_transactions
+from django_tickwheel.storage.database.prepared import PreparedStatements
 
 # A statement gets this long to be answered, on a quick thread and on any other.
 _QUICK_SECONDS, _SLOW_SECONDS = 10, 120
