@@ -4,14 +4,17 @@ import os
 import platform
 import subprocess
 import sys
+import time
 import venv
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property
 from importlib.metadata import distributions, version
+from statistics import median
 
+from benchmarks import proxy
 from benchmarks.contenders import CONTENDERS, PEER_PACKAGES, TICKWHEEL
 from benchmarks.project import CHECKOUT, Project
-from tests.support.databases import query, scratch_database
+from tests.support.databases import connect, query, scratch_database
 from tests.support.servers import MariaDB, Postgres, Redis
 
 DATABASES = ("postgres", "sqlite", "mariadb", "memory")
@@ -23,11 +26,23 @@ def say(text):
     print(text, file=sys.stderr, flush=True)
 
 
+def round_trip(url):
+    """The seconds that `SELECT 1` takes."""
+    times = []
+    with closing(connect(url)) as connection, closing(connection.cursor()) as cursor:
+        for _ in range(51):
+            began = time.perf_counter()
+            cursor.execute("SELECT 1")
+            times.append(time.perf_counter() - began)
+    return median(times)
+
+
 class Bench(ExitStack):
     def __init__(self, options):
         super().__init__()
         self.options = options
         self.servers = {}
+        self.urls = {}  # by which the contenders reach the servers
         self.peers_used = False
 
     def size(self, full):
@@ -52,7 +67,7 @@ class Bench(ExitStack):
         """A migrated project with a database of its own. Further keywords are those of `Site`."""
         executable = sys.executable if contender is TICKWHEEL else self.peers_python
         with (
-            scratch_database(self.server(database).url) if database in SERVERS else nullcontext() as url,
+            scratch_database(self.url(database)) if database in SERVERS else nullcontext() as url,
             Redis() if contender.needs_worker else nullcontext() as broker,
             Project(contender, database, url, broker, executable=executable, **site_options) as project,
         ):
@@ -62,6 +77,14 @@ class Bench(ExitStack):
         if database not in self.servers:
             self.servers[database] = self.enter_context(SERVERS[database](fsync=True))
         return self.servers[database]
+
+    def url(self, database):
+        if database not in self.urls:
+            server = self.server(database)
+            delay = self.options.delay
+            port = self.enter_context(proxy.delayed(server.port, delay)) if delay else server.port
+            self.urls[database] = server.url.replace(f":{server.port}/", f":{port}/")
+        return self.urls[database]
 
     @cached_property
     def peers_python(self):
@@ -86,6 +109,8 @@ class Bench(ExitStack):
         for name, server in self.servers.items():
             release = query(server.url, "SELECT version()")[0][0]
             parts.append(f"{release.partition(' (')[0] if name == 'postgres' else release} with fsync on")
+            if self.options.delay:
+                parts.append(f"behind a proxy (`SELECT 1` takes {round_trip(self.url(name)) * 1000:.1f} ms)")
         text = f"{', '.join(parts)}."
         if self.peers_used:
             shown = {*CONTENDERS, "django", "django-celery-beat"}

@@ -50,7 +50,7 @@ class Project(Site):
             options["tasks"] = f"import {self.module}\n{options.get('tasks', '')}"
             common += "TICKWHEEL = {'STORAGE': 'memory'}\n" if database == "memory" else ""
         else:
-            common += PEER_SETTINGS
+            common += PEER_SETTINGS + contender.settings
         options.setdefault("apps", contender.apps)
         super().__init__(settings=common + settings, database_url=url, **options)
 
@@ -58,6 +58,8 @@ class Project(Site):
         super().__enter__()
         url = None if self.database == "memory" else self.database_url
         self.add_settings(f"BENCHMARK_URL = {url!r}\nBENCHMARK_BROKER = {self.broker_url!r}")
+        if self.contender.has_own_schema:
+            self.call("install")
         return self
 
     def call(self, function, module=None, **arguments):
@@ -66,14 +68,19 @@ class Project(Site):
         return json.loads(self.python(code, timeout=900).splitlines()[-1])
 
     @contextmanager
-    def serving(self, nodes=1, **arguments):
+    def serving(self, nodes=1, workers=None, **arguments):
         """Run the scheduler, with an empty record of starts. Yields its (first) process."""
         for file in self.note_files():
             file.unlink()
         if self.contender is TICKWHEEL:
             self.serving_now = [self.start_node() for _ in range(nodes)]
+        elif self.contender.workers:
+            workers = workers or self.contender.workers[0]
+            self.serving_now = [
+                self.start("manage.py", *workers.command.split()) for _ in range(workers.copies)
+            ]
         else:
-            roles = ["serve", "work"] if self.contender.needs_worker else ["serve"]
+            roles = ["serve", "work"] if self.contender.needs_worker else ["serve"] * nodes
             self.serving_now = [
                 self.start_python(f"import {self.module} as m; m.{role}(**{arguments!r})") for role in roles
             ]
@@ -92,10 +99,14 @@ class Project(Site):
     def note_files(self, name="starts"):
         return list(self.root.glob(f"{name}-*.bin"))
 
+    def count_starts(self, name="starts"):
+        """This reads no note, so it takes next to nothing from what is being measured."""
+        return sum(file.stat().st_size for file in self.note_files(name)) // NOTE_BYTES
+
     def wait_for_starts(self, count, timeout=180):
         def enough():
             self.check_alive()
-            return sum(file.stat().st_size for file in self.note_files()) >= count * NOTE_BYTES
+            return self.count_starts() >= count
 
         wait_until(enough, timeout, interval=0.1, explain=lambda: self.serving_now[0].output()[-5000:])
         return self.starts()

@@ -43,6 +43,12 @@ class Row:
         return "**no**" if too_slow or too_much else "yes"
 
 
+def against(work, unit, ours, peers):
+    """A row for each (name, figure, least ratio) that was measured, or else one for our figure alone."""
+    rows = [Row(work, unit, ours, name, theirs, times) for name, theirs, times in peers if theirs is not None]
+    return rows or [Row(work, unit, ours)]
+
+
 def figure(value, unit):
     if value is None:
         return "-"

@@ -6,12 +6,18 @@ A program has those of these functions that its scenarios call. Times are Unix t
     add_burst(count)             add tasks that are all due at one instant, a few seconds away
     add_idle(count)              add tasks that are a day away, and one that is due
     add_now(count)               add tasks one by one, each due at once
+    enqueue_burst(count)         the same as `add_burst`, with jobs
+    enqueue_now(count)           the same as `add_now`, with jobs
+    enqueue_together(count, work, argument)   enqueue jobs in the quickest way that it has
+    enqueue_rates(single, many, rounds)       jobs enqueued a second: one by one, and together
+    install()                    make the tables of a peer that has no migrations
     serve(), work()              run a peer's scheduler and its worker
 """
 
 import math
 import random
 import time
+from statistics import median
 
 DAY = 86_400
 ZONES = ["UTC", "Europe/Berlin", "America/Los_Angeles", "Asia/Kathmandu", "Australia/Lord_Howe"]
@@ -39,3 +45,12 @@ def per_second(count, action):
     began = time.perf_counter()
     action()
     return count / (time.perf_counter() - began)
+
+
+def median_rates(enqueue, enqueue_together, single, many, rounds):
+    enqueue(0)  # This connects.
+    singly = [
+        per_second(single, lambda: [enqueue(number) for number in range(single)]) for _ in range(rounds)
+    ]
+    together = [per_second(many, lambda: enqueue_together(many)) for _ in range(rounds)]
+    return median(singly), median(together)

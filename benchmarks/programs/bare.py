@@ -1,13 +1,12 @@
 """The functions' own work in plain loops, with no scheduler: the most that this machine can do."""
 
 import multiprocessing
-import os
 import time
 from timeit import repeat
 
 from django.db import connection
 
-from benchmarks.programs.tickwheel import compute, look_up
+from benchmarks.programs.work import compute, look_up
 
 
 def steps_taking(seconds):
@@ -26,10 +25,10 @@ def loop(work, argument, opens, closes):
     return done
 
 
-def rate(work, argument, seconds):
-    """Calls a second in one process per core, and the number of cores."""
-    cores, opens = len(os.sched_getaffinity(0)), time.time() + 1
+def rate(work, argument, seconds, processes):
+    """Calls a second in all of the processes together."""
+    opens = time.time() + 0.5
     connection.close()
-    with multiprocessing.get_context("fork").Pool(cores) as pool:
-        done = pool.starmap(loop, [(work, argument, opens, opens + seconds)] * cores, chunksize=1)
-    return sum(done) / seconds, cores
+    with multiprocessing.get_context("fork").Pool(processes) as pool:
+        done = pool.starmap(loop, [(work, argument, opens, opens + seconds)] * processes, chunksize=1)
+    return sum(done) / seconds

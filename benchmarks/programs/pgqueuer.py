@@ -8,7 +8,7 @@ from django.conf import settings
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
 
 from benchmarks.programs import now_and_then, soon
-from benchmarks.programs.notes import note
+from benchmarks.programs.notes import note, note_at_once
 
 
 def with_queries(action):
@@ -19,31 +19,26 @@ def with_queries(action):
     return uvloop.run(connected())
 
 
-def add_due(count, due):
+def install():
+    with_queries(lambda queries: queries.install())
+
+
+def enqueue_burst(count):
+    due = soon(count, per_second=20_000) + 3
+
     async def add(queries):
-        await queries.install()
         await queries.enqueue(["once"] * count, [b"%f" % due] * count, [0] * count, [timedelta(1)] * count)
         # Its API takes only a delay, which cannot name an exact instant.
         await queries.driver.execute("UPDATE pgqueuer SET execute_after = to_timestamp($1)", due)
 
     with_queries(add)
-
-
-def add_burst(count):
-    due = soon(count, per_second=20_000) + 2
-    add_due(count, due)
     return due
 
 
-def add_idle(count):
-    """A queue holds no idle schedules, so this is only the job that is due."""
-    add_due(1, 0)
-
-
-def add_now(count):
+def enqueue_now(count):
     async def add(queries):
         for now in now_and_then(count):
-            await queries.enqueue("once", b"%f" % now)
+            await queries.enqueue("picked_up", b"%f" % now)
 
     with_queries(add)
 
@@ -55,6 +50,10 @@ def serve():
         @manager.entrypoint("once")
         async def once(job):
             note(float(job.payload))
+
+        @manager.entrypoint("picked_up")
+        async def picked_up(job):
+            note_at_once("pickups", float(job.payload))
 
         await manager.run(batch_size=500)
 

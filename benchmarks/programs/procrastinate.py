@@ -4,27 +4,25 @@ from django.conf import settings
 from procrastinate import App, PsycopgConnector
 
 from benchmarks.programs import now_and_then
-from benchmarks.programs.notes import note
+from benchmarks.programs.notes import note_at_once
 
 app = App(connector=PsycopgConnector(conninfo=settings.BENCHMARK_URL))
 
 
-@app.task(name="once")
-async def once(due):
-    note(due)
+@app.task(name="picked_up")
+async def picked_up(due):
+    note_at_once("pickups", due)
 
 
-def add_idle(count):
-    """A queue holds no idle schedules, so this is only the job that is due."""
+def install():
     with app.open():
         app.schema_manager.apply_schema()
-        once.defer(due=0)
 
 
-def add_now(count):
+def enqueue_now(count):
     with app.open():
         for now in now_and_then(count):
-            once.defer(due=now)
+            picked_up.defer(due=now)
 
 
 def serve():

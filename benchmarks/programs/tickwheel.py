@@ -6,16 +6,15 @@ import time
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.db import connection
 
-from benchmarks.programs import EVERY_SECOND, ZONES, now_and_then, per_second, phases, soon
-from benchmarks.programs.notes import note
+from benchmarks.programs import EVERY_SECOND, ZONES, median_rates, now_and_then, per_second, phases, soon
+from benchmarks.programs.notes import note, note_at_once
+from benchmarks.programs.work import compute, look_up
 from django_tickwheel import current_run, periodic, register, scheduler
+from django_tickwheel.engine.jobs import MOST_JOBS
 
 moment = partial(datetime.fromtimestamp, tz=UTC)
 DECLARATIONS = Path("declarations.json")
@@ -23,16 +22,6 @@ DECLARATIONS = Path("declarations.json")
 
 def note_run():
     note(current_run().scheduled_for.timestamp())
-
-
-def look_up(number):
-    User.objects.filter(pk=number).exists()
-
-
-def compute(steps):
-    total = 0
-    for number in range(steps):
-        total += number * number % 7
 
 
 @register
@@ -80,6 +69,17 @@ def once(due: float) -> None:
     note(due)
 
 
+@register
+def picked_up(due: float) -> None:
+    note_at_once("pickups", due)
+
+
+@register
+def hold(number: int) -> None:
+    note_run()
+    time.sleep(3600)
+
+
 def spec(number, work="instant", **options):
     return {"key": f"task-{number}", "function": f"{__name__}.{work}", "args": [number], **options}
 
@@ -125,11 +125,6 @@ def add_backlog(count):
     assert len(scheduler.backfill("task-0", first, moment(last), force=True).instants) == count
 
 
-def round_trip():
-    with connection.cursor() as cursor:
-        return 1 / median(per_second(1, lambda: cursor.execute("SELECT 1")) for _ in range(21))
-
-
 def add_idle(count):
     from benchmarks.programs import seed
 
@@ -142,9 +137,37 @@ def add_now(count):
         scheduler.add(f"now-{now}", once, args=[now], at=moment(now))
 
 
-def adding_rates(single, many):
-    with scheduler:  # as on any site that has run a node, which is what switches SQLite to WAL
+def enqueue_now(count):
+    for now in now_and_then(count):
+        scheduler.enqueue(picked_up, args=[now])
+
+
+def enqueue_together(count, work="instant", argument=None, **options):
+    function = globals()[work]
+    for first in range(0, count, MOST_JOBS):
+        numbers = range(first, min(first + MOST_JOBS, count))
+        scheduler.enqueue_many([{"function": function, "args": [argument or n], **options} for n in numbers])
+
+
+def enqueue_burst(count):
+    due = soon(count, per_second=20_000) + 3
+    enqueue_together(count, "once", due, at=moment(due))
+    return due
+
+
+def run_a_node():
+    """Any real site has run one, which is what switches SQLite to WAL."""
+    with scheduler:
         pass
+
+
+def enqueue_rates(**sizes):
+    run_a_node()
+    return median_rates(lambda number: scheduler.enqueue(instant, args=[number]), enqueue_together, **sizes)
+
+
+def adding_rates(single, many):
+    run_a_node()
 
     def add_singly():
         for number in range(single):

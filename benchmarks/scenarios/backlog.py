@@ -1,32 +1,23 @@
-"""How fast one task works off its queued runs, which it must take one at a time."""
+"""Runs that must wait their turn: under a queue's limit, and behind one another in a task."""
 
-import time
-
-from benchmarks import proxy
-from benchmarks.bench import SERVERS
+from benchmarks.draining import draining_rate, our_rate
 from benchmarks.scenarios import scenario
 from benchmarks.table import Row
 
 
-def draining_rate(project, count, seconds):
-    project.call("add_backlog", count=count)
-    with project.serving():
-        closes = min(start.began for start in project.wait_for_starts(1)) + seconds
-        while time.time() < closes + 0.5 and len(project.starts()) < count:
-            time.sleep(0.5)
-        began = sorted(start.began for start in project.starts() if start.began < closes)
-    return (len(began) - 1) / (began[-1] - began[0] if len(began) >= count else seconds)
+@scenario("targets", "postgres")
+def limit(bench, database):
+    """Empty jobs in a queue with a limit of 10."""
+    with bench.project(database, settings="TICKWHEEL = {'QUEUES': {'limited': {'limit': 10}}}") as project:
+        rate = our_rate(project, bench.size(40_000), bench.seconds(6), queue="limited")
+    yield Row("Empty jobs under a queue limit of 10", "runs/s", rate, "a fixed target", 3140, 1)
 
 
-@scenario("real", "postgres")
+@scenario("targets", "postgres")
 def backlog(bench, database):
-    """One task with 10,000 queued runs: directly, and with 7 ms added to each round trip."""
-    count, seconds = bench.size(10_000), bench.seconds(10)
-    work = f"One task with {count:,} queued runs"
+    """One task with 10,000 queued runs, which it must take one at a time."""
+    count = bench.size(10_000)
     with bench.project(database) as project:
-        yield Row(work, "runs/s", draining_rate(project, count, seconds))
-    if database in SERVERS:
-        with bench.project(database) as project, proxy.delayed(bench.server(database).port, 0.007) as port:
-            project.add_settings(f"DATABASES['default']['PORT'] = {port}")
-            note = f"`SELECT 1` takes {project.call('round_trip') * 1000:.1f} ms"
-            yield Row(f"{work}, 7 ms away", "runs/s", draining_rate(project, count, seconds), note=note)
+        project.call("add_backlog", count=count)
+        rate = draining_rate(project, count, bench.seconds(6))
+    yield Row(f"One task with {count:,} queued runs", "runs/s", rate, "a fixed target", 800, 1)

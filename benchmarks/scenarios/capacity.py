@@ -1,9 +1,9 @@
 """How much of the machine a node gives to its functions, up to its capacity and past it."""
 
-from benchmarks.contenders import DJANGO_APSCHEDULER, TICKWHEEL
-from benchmarks.load import Workload, best_rate, trial
+from benchmarks.contenders import CORES, DJANGO_APSCHEDULER, TICKWHEEL
+from benchmarks.draining import beside_peers, jobs_rate
+from benchmarks.load import Workload, best_rate, held_for, trial
 from benchmarks.scenarios import scenario
-from benchmarks.scenarios.sustained import compare
 from benchmarks.table import Row
 
 BARE = "benchmarks.programs.bare"
@@ -22,33 +22,57 @@ def overload(bench, database):
     yield Row(f"One-query tasks, {offered:,} offered a second", "runs/s", rate, "its best rate", best, 0.8)
 
 
-@scenario("real", "postgres", name="cores-python")
-def cores_python(bench, database):
-    """Functions of 5 ms of Python, against bare loops on all cores."""
-    seconds = bench.seconds(10)
+def beside_bare_loops(bench, database, title, tasks, bare, processes, times, **work):
+    """The rows of one function: as tasks, whose rate is known, and as jobs."""
+    loops = f"bare loops in {processes} processes"
+    yield Row(f"{title}, as 1 s tasks", "runs/s", tasks, loops, bare, times)
+    jobs = jobs_rate(bench, database, round(bare * (bench.seconds(6) + 1)), **work)
+    yield Row(f"{title}, as jobs", "runs/s", jobs, loops, bare, times)
+    yield from beside_peers(bench, database, f"{title}, as jobs", jobs, most=bare, **work)
+
+
+@scenario("targets", "postgres", name="cores-query")
+def cores_query(bench, database):
+    """Functions of one ORM query, as tasks and as jobs, against bare loops on all cores."""
+    # A loop that waits for a distant database leaves its core idle, so more of them share it.
+    processes = CORES * (8 if bench.options.delay else 1)
     with bench.project(database) as project:
-        steps = project.call("steps_taking", module=BARE, seconds=0.005)
-        bare, cores = project.call("rate", module=BARE, work="compute", argument=steps, seconds=seconds)
+        bare = project.call(
+            "rate", BARE, work="look_up", argument=1, seconds=bench.seconds(4), processes=processes
+        )
+        if load := bench.options.load:
+            tasks = trial(project, QUERIES, load, bench.seconds(30), announce=True).rate
+        else:
+            tasks = best_rate(project, bench, QUERIES, round(0.9 * bare), seconds=4)
+    yield from beside_bare_loops(bench, database, "One ORM query", tasks, bare, processes, 0.7, work="query")
+
+
+@scenario("targets", "postgres", name="cores-python")
+def cores_python(bench, database):
+    """Functions of 5 ms of Python, as tasks and as jobs, against bare loops on all cores."""
+    with bench.project(database) as project:
+        steps = project.call("steps_taking", BARE, seconds=0.005)
+        bare = project.call(
+            "rate", BARE, work="compute", argument=steps, seconds=bench.seconds(3), processes=CORES
+        )
         workload = Workload("computing", {"args": [steps]}, warm_up=3, allowed_lateness=1)
         # A little more is offered than the cores can do, so that they never lack work.
-        rate = trial(project, workload, round(1.2 * bare), seconds).rate
-    yield Row("Functions of 5 ms of Python", "runs/s", rate, f"bare loops in {cores} processes", bare, 0.9)
+        load = bench.options.load or round(1.2 * bare)
+        tasks = trial(project, workload, load, bench.seconds(6), announce=bool(bench.options.load)).rate
+    work = {"work": "computing", "argument": steps}
+    yield from beside_bare_loops(bench, database, "5 ms of Python", tasks, bare, CORES, 0.9, **work)
 
 
-@scenario("real", "postgres", name="cores-query")
-def cores_query(bench, database):
-    """Functions of one ORM query, against bare loops on all cores."""
-    with bench.project(database) as project:
-        bare, cores = project.call("rate", module=BARE, work="look_up", argument=1, seconds=bench.seconds(10))
-        rate = best_rate(project, bench, QUERIES, 2000)
-    yield Row("Functions of one ORM query", "runs/s", rate, f"bare loops in {cores} processes", bare)
-
-
-@scenario("real", "postgres")
+@scenario("targets", "postgres")
 def empty(bench, database):
-    """Empty functions: the rate against django-apscheduler's, and lateness at 100 runs a second."""
-    yield from compare(
-        bench, database, "Empty functions", Workload(), 12_000, [(DJANGO_APSCHEDULER, 700, 50)]
+    """The most empty one-second tasks that are held for 60 s, against django-apscheduler's best rate."""
+    seconds = bench.seconds(60)
+    ours, note = bench.measure(TICKWHEEL, database, held_for, bench, Workload(), 16_000, seconds) or (
+        None,
+        "",
     )
-    if result := bench.measure(TICKWHEEL, database, trial, Workload(), 100, bench.seconds(10)):
-        yield Row("Empty functions at 100 runs/s: median lateness", "ms", result.p50 * 1000, under=1)
+    theirs = bench.measure(DJANGO_APSCHEDULER, database, best_rate, bench, Workload(), 450)
+    work = f"Empty 1 s tasks, held for {seconds} s"
+    yield Row(
+        work, "runs/s", ours, f"{DJANGO_APSCHEDULER.name} at its best, however late", theirs, 60, note=note
+    )

@@ -66,7 +66,7 @@ wide(
     Workload(options={"jitter": "500ms"}, allowed_lateness=0.75),
     8000,
 )
-wide("limit", "1 s tasks under a global limit of 10", Workload(options={"limit": 10}), 2000)
+wide("global-limit", "1 s tasks under a global limit of 10", Workload(options={"limit": 10}), 2000)
 wide("two-nodes", "1 s tasks on two nodes", Workload(nodes=2), 8000)
 wide("three-nodes", "1 s tasks on three nodes", Workload(nodes=3), 8000)
 wide("mariadb", "Sustained 1 s tasks", Workload(), 5000, database="mariadb")

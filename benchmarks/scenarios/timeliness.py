@@ -3,38 +3,30 @@
 import statistics
 import time
 
-from benchmarks.contenders import (
-    APSCHEDULER,
-    CELERY_BEAT,
-    DJANGO_APSCHEDULER,
-    PGQUEUER,
-    PROCRASTINATE,
-    TICKWHEEL,
-)
+from benchmarks.contenders import APSCHEDULER, CELERY_BEAT, DJANGO_APSCHEDULER, TICKWHEEL
 from benchmarks.load import Workload, trial
 from benchmarks.scenarios import scenario
 from benchmarks.table import Row
 
 
-def until_the_last_starts(project, count):
-    due = project.call("add_burst", count=count)
+def until_the_last_starts(project, count, adding="add_burst", nodes=1):
+    due = project.call(adding, count=count)
     if due - time.time() < 1.5:
         raise RuntimeError("Adding the burst took so long that start-up would count as lateness.")
-    with project.serving():
+    with project.serving(nodes):
         return max(start.lateness for start in project.wait_for_starts(count))
 
 
-@scenario("table", "postgres", "sqlite")
-def burst(bench, database):
+@scenario("table", "postgres", "sqlite", name="burst-tasks")
+def burst_tasks(bench, database):
     """10,000 tasks due at one instant."""
     count = bench.size(10_000)
     work = f"{count:,} tasks due at one instant, until the last starts"
-    ours = bench.measure(TICKWHEEL, database, until_the_last_starts, count)
-    peers = [(PGQUEUER, 2)] if database == "postgres" else []
-    for peer, times in [*peers, (DJANGO_APSCHEDULER, None)]:
-        yield Row(
-            work, "s", ours, peer.name, bench.measure(peer, database, until_the_last_starts, count), times
-        )
+    ours, theirs = (
+        bench.measure(each, database, until_the_last_starts, count)
+        for each in (TICKWHEEL, DJANGO_APSCHEDULER)
+    )
+    yield Row(work, "s", ours, DJANGO_APSCHEDULER.name, theirs)
 
 
 @scenario("table", "postgres", "sqlite")
@@ -59,16 +51,12 @@ def from_adding_to_start(project, count, **tuning):
     return statistics.median(start.lateness for start in starts if start.due > began) * 1000
 
 
-@scenario("table", "postgres", "sqlite")
-def wake(bench, database):
+@scenario("table", "postgres", "sqlite", name="wake-task")
+def wake_task(bench, database):
     """Another process adds a task that is due now."""
     work = "Another process adds a task due now, until it starts (median)"
     count = 5 if bench.options.quick else 21
     ours = bench.measure(TICKWHEEL, database, from_adding_to_start, count)
-    if database == "postgres":
-        for peer, times in (PROCRASTINATE, 2), (PGQUEUER, None):
-            theirs = bench.measure(peer, database, from_adding_to_start, count)
-            yield Row(work, "ms", ours, peer.name, theirs, times)
     # Beat polls for changes, by default every 5 s.
     theirs = bench.measure(CELERY_BEAT, database, from_adding_to_start, count, max_interval=0.1)
     under = 100 if database == "sqlite" else None
