@@ -69,8 +69,8 @@ OX = Contender(
     "ox",
     ("django_ox",),
     settings=tasks_backend("django_ox.backend.OxBackend"),
-    # Its manual advises a single thread for Python that computes, and more for work that waits.
-    workers=(ox_workers(CORES, 1), ox_workers(CORES, 4)),
+    # Its manual advises a thread a core for Python that computes, and more for work that waits.
+    workers=(ox_workers(CORES, 1), ox_workers(2 * CORES, 2)),
     distant_workers=(ox_workers(4 * CORES, 4),),
 )
 TASKS_DB = Contender(

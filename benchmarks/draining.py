@@ -44,7 +44,7 @@ def peer_rate(project, bench, count, **work):
 
 
 def jobs_rate(bench, database, count, **work):
-    return bench.measure(TICKWHEEL, database, our_rate, bench.size(count), bench.seconds(6), **work)
+    return bench.measure(TICKWHEEL, database, our_rate, bench.size(count), bench.seconds(5), **work)
 
 
 def beside_peers(bench, database, title, ours, most=None, **work):

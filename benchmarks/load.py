@@ -120,7 +120,7 @@ def highest_held(project, bench, workload, guess, trials, step=1.6, seconds=None
 
 def held_for(project, bench, workload, guess, seconds):
     """Find the load in short trials, then step down from it until it is held for `seconds`."""
-    load, note = highest_held(project, bench, workload, guess, trials=4, step=1.3, seconds=2)
+    load, note = highest_held(project, bench, workload, guess, trials=3, step=1.3, seconds=2)
     if bench.options.load:
         return load, note
     while load >= 10:

@@ -9,7 +9,7 @@ from benchmarks.table import Row
 def limit(bench, database):
     """Empty jobs in a queue with a limit of 10."""
     with bench.project(database, settings="TICKWHEEL = {'QUEUES': {'limited': {'limit': 10}}}") as project:
-        rate = our_rate(project, bench.size(40_000), bench.seconds(6), queue="limited")
+        rate = our_rate(project, bench.size(40_000), bench.seconds(5), queue="limited")
     yield Row("Empty jobs under a queue limit of 10", "runs/s", rate, "a fixed target", 3140, 1)
 
 
@@ -19,5 +19,5 @@ def backlog(bench, database):
     count = bench.size(10_000)
     with bench.project(database) as project:
         project.call("add_backlog", count=count)
-        rate = draining_rate(project, count, bench.seconds(6))
+        rate = draining_rate(project, count, bench.seconds(5))
     yield Row(f"One task with {count:,} queued runs", "runs/s", rate, "a fixed target", 800, 1)

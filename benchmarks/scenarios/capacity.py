@@ -26,7 +26,7 @@ def beside_bare_loops(bench, database, title, tasks, bare, processes, times, **w
     """The rows of one function: as tasks, whose rate is known, and as jobs."""
     loops = f"bare loops in {processes} processes"
     yield Row(f"{title}, as 1 s tasks", "runs/s", tasks, loops, bare, times)
-    jobs = jobs_rate(bench, database, round(bare * (bench.seconds(6) + 1)), **work)
+    jobs = jobs_rate(bench, database, round(bare * (bench.seconds(5) + 1)), **work)
     yield Row(f"{title}, as jobs", "runs/s", jobs, loops, bare, times)
     yield from beside_peers(bench, database, f"{title}, as jobs", jobs, most=bare, **work)
 
@@ -58,7 +58,7 @@ def cores_python(bench, database):
         workload = Workload("computing", {"args": [steps]}, warm_up=3, allowed_lateness=1)
         # A little more is offered than the cores can do, so that they never lack work.
         load = bench.options.load or round(1.2 * bare)
-        tasks = trial(project, workload, load, bench.seconds(6), announce=bool(bench.options.load)).rate
+        tasks = trial(project, workload, load, bench.seconds(5), announce=bool(bench.options.load)).rate
     work = {"work": "computing", "argument": steps}
     yield from beside_bare_loops(bench, database, "5 ms of Python", tasks, bare, CORES, 0.9, **work)
 

@@ -60,7 +60,7 @@ def open_transaction(bench, database):
             project.wait_for_starts(1)
             time.sleep(WARM_UP)
             # The control comes first: side by side, the other load would make it late too.
-            control_cpu, control = observe(project, pid, min(window, 15))
+            control_cpu, control = observe(project, pid, min(window, 10))
             with transaction_left_open(project):
                 time.sleep(seconds - window)
                 cpu, result = observe(project, pid, window)
