@@ -113,6 +113,7 @@ class Migration(migrations.Migration):
                 ("first_scheduled", models.BigIntegerField()),
                 ("durations", models.TextField(blank=True)),
                 ("latenesses", models.TextField(blank=True)),
+                ("days", models.TextField(blank=True)),
             ],
             options={
                 "default_permissions": (),

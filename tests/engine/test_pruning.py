@@ -73,3 +73,20 @@ def test_finished_tasks_are_kept_for_ever_unless_told_otherwise(rig, kept, left)
     rig.advance("2d")
     list(rig.storage.prune())
     assert sorted(rig.scheduler.state()) == left
+
+
+def test_runs_that_stay_are_not_all_passed_over_again(db_rig, monkeypatch):
+    monkeypatch.setattr(run_pruning, "_BATCH", 2)
+    monkeypatch.setattr(run_pruning, "_MOST_PASSED", 4)
+    node = db_rig.start_node()
+    db_rig.scheduler.add_many(
+        {"key": f"once{n}", "function": work, "at": after(f"{n + 1}s")} for n in range(20)
+    )
+    db_rig.advance("21s")
+    db_rig.stop(node)
+    db_rig.advance("31 days")
+    list(db_rig.storage.prune())
+    db_rig.scheduler.remove("once19")
+    passes = [[count for kind, count in db_rig.storage.prune() if kind == "runs"] for _ in range(5)]
+    assert max(map(len, passes)) <= 4
+    assert ([sum(each) for each in passes], runs.count()) == ([0, 0, 0, 0, 1], 19)

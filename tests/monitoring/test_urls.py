@@ -7,7 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from django_tickwheel import scheduler
 from django_tickwheel.conf import get_config
-from django_tickwheel.monitoring import metrics
+from django_tickwheel.models import TaskRun
+from django_tickwheel.monitoring import health, metrics
 
 WORK = "tests.shop.tasks.work"
 TOKEN = "a-token-of-a-decent-length"
@@ -135,3 +136,50 @@ def test_what_metrics_lack_is_named(client, monkeypatch, settings):
     settings.TICKWHEEL = {"MONITORING_TOKEN": TOKEN, "STORAGE": "memory"}
     assert client.get("/metrics/", headers=BEARER).status_code == 501
     assert "memory storage" in client.get("/health/", headers=BEARER).json()["problems"][0]
+
+
+def test_counters_and_the_last_success_outlive_pruning(client, db_rig):
+    scheduler.add("good", WORK, kwargs={"seconds": 0.5}, interval="10s", critical=True)
+    scheduler.add("bad", WORK, kwargs={"fail": True}, interval="10s", critical=True)
+    node, began = db_rig.start_node(), db_rig.now.timestamp()
+    db_rig.advance("31s")
+    db_rig.stop(node)
+    db_rig.advance("31 days")
+    assert sum(count for kind, count in db_rig.storage.prune() if kind == "runs") == 4
+    found = scrape(client)
+    assert [found["runs_ended_total", WORK, status] for status in ("succeeded", "failed", "lost")] == [
+        3,
+        3,
+        0,
+    ]
+    assert [found["run_duration_seconds_bucket", WORK, le] for le in ("0.001", "0.316228", "1")] == [3, 3, 6]
+    assert found["run_duration_seconds_sum", WORK] == pytest.approx(1.5, abs=0.05)
+    assert found["task_last_success_timestamp_seconds", "good"] == pytest.approx(began + 30.5, abs=0.1)
+    assert found["task_last_success_timestamp_seconds", "bad"] == 0
+
+
+def test_a_lost_run_is_counted_once_and_its_correction_lowers_nothing(client, db_rig):
+    times = dict.fromkeys(["scheduled_for", "started_at", "finished_at"], db_rig.now)
+    runs = TaskRun.objects.using("default")
+    late, _ = (runs.create(status="lost", function=WORK, **times) for _ in range(2))
+    list(db_rig.storage.summarize())
+    assert scrape(client)["runs_ended_total", WORK, "lost"] == 2
+    runs.filter(pk=late.pk).update(status="succeeded")
+    for span in ("1m", "31 days"):
+        db_rig.advance(span)
+        list(db_rig.storage.prune())
+        assert [scrape(client)["runs_ended_total", WORK, status] for status in ("lost", "succeeded")] == [
+            2,
+            1,
+        ]
+
+
+def test_a_large_table_is_searched_for_tasks_ahead_of_the_clock_once_a_minute(client, db_rig, monkeypatch):
+    monkeypatch.setattr(health, "LARGE_TABLE", 1)
+    monkeypatch.setattr(health, "_none_ahead_at", {})
+    scheduler.add_many({"key": key, "function": WORK, "interval": "1h"} for key in "ab")
+    assert health.check_health().ahead_of_clock == 0
+    db_rig.storage.tasks._rows.update(served_at=2**60)
+    assert health.check_health().ahead_of_clock == 0
+    db_rig.advance("1m")
+    assert health.check_health().ahead_of_clock == 2

@@ -8,6 +8,7 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
+from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.storage import (
     Alert,
