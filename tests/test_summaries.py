@@ -92,7 +92,7 @@ def test_what_was_pruned_before_the_upgrade_is_not_made_up(db_rig):
 def test_a_node_counts_retries_by_attempt_and_by_instant(db_rig):
     db_rig.start_node()
     db_rig.scheduler.add("bad", work, kwargs={"fail": True}, at=NOON, retries=2, retry_delay="1s")
-    db_rig.scheduler.enqueue(follow_script, ["later 1s"])
+    db_rig.scheduler.enqueue(follow_script, ["later 1s", "done"])
     db_rig.advance("1m")
     runs.all().delete()
     summary = runs.summary()

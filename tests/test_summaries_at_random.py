@@ -88,7 +88,7 @@ class World:
         else:
             self.rig.scheduler.remove(task.key)
             self.add_task()
-            self.ever |= runs.in_bulk()
+        self.ever |= runs.in_bulk()
 
     def maintain(self):
         """Several nodes are each part of the way through a round."""

@@ -1,6 +1,7 @@
 """Reports and the test tools, timed inside a project."""
 
 import time
+from statistics import median
 
 from django.db import transaction
 
@@ -26,6 +27,16 @@ REPORTS = {
     "`without_success()`, counted": lambda: tasks.without_success("1d").count(),
 }
 
+NINETY_DAYS = {
+    "`summary()`": lambda: runs.since("90d").summary(),
+    "`by_function()`": lambda: runs.since("90d").by_function(),
+    "`by_queue()`": lambda: runs.since("90d").by_queue(),
+    "`per_day()`": lambda: runs.since("90d").per_day(),
+    "`per_day()` in another zone": lambda: runs.since("90d").per_day("Asia/Kathmandu"),
+    "`per_day()` of one task": lambda: tasks.first().runs.since("90d").per_day(),
+    "`per_task()`": lambda: runs.since("90d").per_task(),
+}
+
 
 def seconds(action):
     began = time.perf_counter()
@@ -35,6 +46,18 @@ def seconds(action):
 
 def report_times():
     return {name: seconds(report) for name, report in REPORTS.items()}
+
+
+def summarize():
+    return seconds(lambda: list(scheduler.storage.summarize()))
+
+
+def prune():
+    return seconds(lambda: list(scheduler.storage.prune(trust_clock=True)))
+
+
+def ninety_day_times():
+    return {name: median(seconds(report) for _ in range(5)) for name, report in NINETY_DAYS.items()}
 
 
 def simulated_week():

@@ -18,3 +18,16 @@ def reports(bench, database):
         project.call("runs", module=SEED, count=runs)
         for name, seconds in project.call("report_times", module=PROGRAM).items():
             yield Row(f"{tasks:,} tasks, {runs:,} runs: {name}", "ms", seconds * 1000)
+
+
+@scenario("wide", "postgres", "sqlite", "mariadb")
+def history(bench, database):
+    """Reports on 90 days of 1,000 tasks and 10,000,000 runs, of which 30 days are kept."""
+    tasks, runs = bench.size(1000), bench.size(10_000_000)
+    with bench.project(database) as project:
+        project.call("tasks", module=SEED, count=tasks)
+        project.call("runs", module=SEED, count=runs, days=90)
+        yield Row(f"Summarizing {runs:,} runs", "s", project.call("summarize", module=PROGRAM))
+        yield Row("Pruning two thirds of them", "s", project.call("prune", module=PROGRAM))
+        for name, seconds in project.call("ninety_day_times", module=PROGRAM).items():
+            yield Row(f"90 days, {runs:,} runs: {name}", "ms", seconds * 1000)

@@ -143,6 +143,9 @@ class _Report:
                 raise _DoesNotFit
             found = self._read(plan := self._plan())
         except _DoesNotFit:
+            if self._has_quarters and self._level != BY_QUARTER:  # Days were cut in another `TIME_ZONE`.
+                self._level = BY_QUARTER
+                return self.answer()
             if self._filters.periods and not self._is_whole(self._start, self._end):
                 message = _(
                     "Runs of this period have been pruned, and their summaries cannot be split as this "

@@ -21,6 +21,7 @@ from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.unseen_runs import move_horizon, uncommitted
 
 _BATCH = 2000
+_MOST_BATCHES_IN_ONE = 8
 _MOST_RANGES = 200
 _SOONEST: Micros = 5 * SECOND
 _LATEST: Micros = 10 * MINUTE
@@ -62,6 +63,7 @@ class Counting:
         self._ranges = UncountedRuns.objects.using(self._alias)
         # A lost run may be corrected. It is counted before pruning can take the retry that followed it.
         self._lost_before = now - min(storage.config.keep_runs or _LONGEST_FREEZE, _LONGEST_FREEZE)
+        self._size = _BATCH
         self._newest = self._runs.select(["MAX(id)"], "1 = 1")[0][0] or 0
 
     def batches(self, *, thorough: bool) -> Iterator[int]:
@@ -71,8 +73,10 @@ class Counting:
         due = ranges if thorough else ranges.filter(look_at__lte=self._began)
         after = 0
         while ledger := Ledger.read(self._alias):
-            rows = due.filter(first_id__gt=after).values_list(*_Range._fields)[:_MOST_RANGES]
-            if not (taken := _one_batch(list(map(_Range._make, rows)))):
+            # Another node may have joined a range that is still to do to one that is done.
+            rest = due.filter(first_id__gt=after - 2 * _MOST_BATCHES_IN_ONE * _BATCH, last_id__gt=after)
+            rows = rest.values_list(*_Range._fields)[:_MOST_RANGES]
+            if not (taken := _one_batch(list(map(_Range._make, rows)), self._size)):
                 return
             if done := self._count(ledger, taken):
                 after = done[0]
@@ -122,9 +126,9 @@ class Counting:
                         newly_lost.append(run_id)
                 else:
                     (known_lost if status == LOST and each.lost else settled).append(run_id)
-            reached = expected - 1 if len(rows) == _BATCH else each.last_id
+            reached = expected - 1 if len(rows) == self._size else each.last_id
             if expected <= each.last_id:
-                if len(rows) == _BATCH or each.last_id == LAST_ID:
+                if len(rows) == self._size or each.last_id == LAST_ID:
                     left.append(each._replace(first_id=expected))
                 else:
                     empty.append((expected, each.last_id))
@@ -135,6 +139,9 @@ class Counting:
             if ids:
                 changes.add(self._with_ids(ids), levels)
         changes.prepare()
+        # What a batch writes holds up others. While that is little, it may read more.
+        is_light = len(changes) + len(left) <= _BATCH
+        self._size = min(2 * self._size, _MOST_BATCHES_IN_ONE * _BATCH) if is_light else _BATCH
         return (
             (reached, len(settled) + len(known_lost)) if self._write(ledger, changes, ranges, left) else None
         )
@@ -154,7 +161,9 @@ class Counting:
 
     def _rows_in(self, ranges: list[_Range]) -> list[list[Any]]:
         columns = self._runs.reading("id", "status", "ready_at", "finished_at")
-        wheres = [f"id BETWEEN {r.first_id:d} AND {r.last_id:d} ORDER BY id LIMIT {_BATCH:d}" for r in ranges]
+        wheres = [
+            f"id BETWEEN {r.first_id:d} AND {r.last_id:d} ORDER BY id LIMIT {self._size:d}" for r in ranges
+        ]
         found: list[list[Any]] = [[] for _ in ranges]
         place = 0
         for row in sorted(self._runs.select_each(columns, wheres)):
@@ -171,12 +180,12 @@ class Counting:
         return rows.extra(where=[among[0]], params=among[1])
 
 
-def _one_batch(ranges: list[_Range]) -> list[_Range]:
+def _one_batch(ranges: list[_Range], size: int) -> list[_Range]:
     """Only the last may be too wide to read at once."""
     width = 0
     for count, each in enumerate(ranges, 1):
         width += each.last_id - each.first_id + 1
-        if width >= _BATCH:
+        if width >= size:
             return ranges[:count]
     return ranges
 

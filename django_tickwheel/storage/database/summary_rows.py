@@ -52,12 +52,20 @@ class SummaryChanges:
         self._changed: list[tuple[Any, ...]] = []
         self.last_finished: Micros = 0
 
+    def __len__(self) -> int:
+        return len(self._new) + len(self._changed)
+
     def add(self, runs: QuerySet[Any], levels: Sequence[int]) -> None:
+        # The levels that tell no tasks apart share one merge.
+        alike = defaultdict[tuple[int, tuple[Any, ...]], list[Tally]](list)
         for (quarter, *values), tally in tally_rows(runs, [Quarter("scheduled_for"), *map(F, _NAMES[:-1])]):
-            values += _BLANKS
-            periods = self._periods(quarter)
-            for level in levels:
-                self._added[level, *periods[level]][_KEYS[level](values)].append(tally)
+            alike[quarter, _KEYS[BY_FUNCTION]((*values, *_BLANKS))].append(tally)
+            if BY_TASK in levels:
+                self._added[BY_TASK, *self._periods(quarter)[BY_TASK]][tuple(values)].append(tally)
+        for (quarter, key), parts in alike.items():
+            tally = merged(parts)
+            for level in set(levels) - {BY_TASK}:
+                self._added[level, *self._periods(quarter)[level]][_KEYS[level](key + _BLANKS)].append(tally)
             self.last_finished = max(self.last_finished, tally.last_finished)
 
     def prepare(self) -> None:
