@@ -16,7 +16,7 @@ from django_tickwheel.storage.database import run_rows
 from django_tickwheel.storage.database.table import Table
 from django_tickwheel.storage.database.task_rows import TASK_COLUMNS, read_task
 
-_FETCHED, _PAGE = 5000, 100
+_FETCHED, _PAGE = 2000, 100  # For more at once, PostgreSQL would stop to compile the query.
 
 
 class _PackedPage(bytes):
