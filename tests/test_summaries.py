@@ -32,8 +32,9 @@ def prune(rig):
 
 
 @pytest.fixture
-def task(db_rig):
+def task(db_rig, settings):
     """It has succeeded every eight hours for 100 days, and 30 days of its runs are left."""
+    settings.TIME_ZONE = "UTC"
     db_rig.scheduler.add("a", work, interval="8h")
     PeriodicTask._base_manager.update(created_at=NOON - timedelta(101))
     task = PeriodicTask.objects.using("default").get()
@@ -65,6 +66,28 @@ def test_what_summaries_cannot_tell_is_refused(task):
         with pytest.raises(HistoryPruned) as caught:
             ask()
     assert runs.since(caught.value.whole_from).filter(node="").summary().runs == 91
+
+
+def test_other_ways_to_write_a_queryset(task):
+    tasks, recent = PeriodicTask.objects.using("default"), runs.since("2d")
+    assert runs.filter(task__in=tasks.filter(key="a")).since(NOON - timedelta(60.5)).summary().runs == 182
+    assert runs.exclude(task=task).summary().runs == runs.filter(task__critical=True).summary().runs == 0
+    assert runs.filter(status__in=[]).summary().runs == 0
+    assert runs.order_by("-pk")[:5].summary().runs == 5
+    assert (
+        recent.summary().runs
+        == recent.distinct().summary().runs
+        == (recent | runs.since("1d")).summary().runs
+        == 7
+    )
+    assert (
+        (recent & runs.since("1d")).summary().runs
+        == recent.since("1d").select_related("task").summary().runs
+        == 4
+    )
+    assert recent.union(runs.since("1d")).summary().runs == 7
+    assert recent.filter(scheduled_for__lt=NOON).values("status").summary().runs == 6
+    assert recent.filter(scheduled_for__date=NOON.date()).summary().runs == 2
 
 
 def test_summaries_are_pruned_in_their_turn(db_rig, task):
@@ -122,6 +145,7 @@ def test_failures_can_stay_longer_and_then_skew_no_rate(db_rig, settings):
     )
     assert prune(db_rig) == 3
     assert (runs.failures("80d").count(), runs.success_rate()) == (1, 0.5)
+    assert runs.failures("80d").per_task()["a"].failed == 1
     with pytest.raises(HistoryPruned):
         runs.filter(node="").success_rate()
 

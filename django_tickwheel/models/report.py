@@ -1,7 +1,6 @@
 """Adds up a queryset of runs, from summaries wherever they fit and from rows elsewhere."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,12 +9,12 @@ from django.db import connections
 from django.db.models import Case, F, Q, QuerySet, Sum, TextField, Value, When
 from django.utils.translation import gettext as _
 
-from django_tickwheel.conf import DAY, get_config
-from django_tickwheel.engine.run import ALL_STATUSES, FAILURES
+from django_tickwheel.conf import DAY
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models.periods import days_around
+from django_tickwheel.models.report_parts import Grouping, Parts, added_up, from_rows, refuse_if_lopsided
 from django_tickwheel.models.retention import Gap, Ledger, pruned_runs, refusal
-from django_tickwheel.models.run_filters import EARLIEST, LATEST, NotFollowed, RunFilters, scheduled
+from django_tickwheel.models.run_filters import EARLIEST, LATEST, NotFollowed, RunFilters, as_plain, scheduled
 from django_tickwheel.models.run_summary import (
     BY_FUNCTION,
     BY_QUARTER,
@@ -29,12 +28,8 @@ from django_tickwheel.models.run_summary import (
     read_day,
     read_tally,
 )
-from django_tickwheel.models.tally import Tally, merged, tally_rows
-from django_tickwheel.models.time_sql import QUARTER, InMicros, Quarter
-
-# It is a column, or gives each instant's group. Such a group is one stretch of whole quarters of an hour.
-Grouping = str | Callable[[Micros], Any] | None
-_Parts = Iterator[tuple[Any, str, Sequence[int]]]  # Each has a group, a status and a tally.
+from django_tickwheel.models.tally import Tally
+from django_tickwheel.models.time_sql import QUARTER, InMicros
 
 _ROWS = -1
 _TRIES = 5
@@ -64,8 +59,9 @@ def tallies_of(runs: QuerySet[Any], by: Grouping) -> dict[Any, dict[str, Tally]]
     except EmptyResultSet:
         return {}
     except NotFollowed:
-        _refuse_if_lopsided(runs)
-    return _added_up(_from_rows(runs, by))
+        runs = as_plain(runs)
+        refuse_if_lopsided(runs)
+    return added_up(from_rows(runs, by))
 
 
 def is_nearly_counted(runs: QuerySet[Any]) -> bool:
@@ -79,41 +75,6 @@ def is_nearly_counted(runs: QuerySet[Any]) -> bool:
 
 def _newest_id(runs: QuerySet[Any]) -> int:
     return runs.order_by("pk").values_list("pk", flat=True).last() or 0
-
-
-def _refuse_if_lopsided(runs: QuerySet[Any]) -> None:
-    """Failures that have outlived the successes around them would make any rate look worse than it was."""
-    config = get_config()
-    if config.failures_kept != config.keep_runs and (
-        gaps := pruned_runs(runs.db, 0, ALL_STATUSES - FAILURES)
-    ):
-        last = Gap.around(gaps).last_scheduled
-        if runs.filter(status__in=sorted(FAILURES), scheduled_for__lte=to_datetime(last)).exists():
-            raise refusal(last)
-
-
-def _from_rows(runs: QuerySet[Any], by: Grouping) -> _Parts:
-    if runs.query.is_sliced or runs.query.distinct or runs.query.group_by:
-        runs = runs.model._base_manager.using(runs.db).filter(pk__in=list(runs.values_list("pk", flat=True)))
-    if callable(by):
-        for (quarter, status), tally in tally_rows(runs, [Quarter("scheduled_for")]):
-            yield by(quarter * QUARTER), status, tally
-    else:
-        for key, tally in tally_rows(runs, [F(by)] if by else []):
-            yield key[0] if by else None, key[-1], tally
-
-
-def _added_up(*sources: _Parts) -> dict[Any, dict[str, Tally]]:
-    lists = defaultdict(list)
-    for source in sources:
-        for group, status, tally in source:
-            (parts := lists[group, status]).append(tally)
-            if len(parts) > 20:  # Histograms are large, so few are held at a time.
-                parts[:] = [merged(parts)]
-    found: dict[Any, dict[str, Tally]] = defaultdict(dict)
-    for (group, status), parts in lists.items():
-        found[group][status] = merged(parts)
-    return dict(found)
 
 
 class _Report:
@@ -152,13 +113,13 @@ class _Report:
                     "report needs. Ask for whole days of TIME_ZONE, or start at %(moment)s."
                 )
                 raise refusal(Gap.around(self._gaps).last_scheduled, message) from None
-            _refuse_if_lopsided(runs := self._rows_in(self._start, self._end))
-            return _added_up(_from_rows(runs, self._by))
+            refuse_if_lopsided(runs := self._rows_in(self._start, self._end))
+            return added_up(from_rows(runs, self._by))
         ledger = Ledger.read(self._alias) or Ledger()
         self._refuse_if_gone(ledger)
-        if from_rows := [each for each in plan if each.source == _ROWS]:
-            self._gaps = pruned_runs(self._alias, from_rows[0].start)
-        is_sound = all(self._is_whole(each.start, each.end) for each in from_rows)
+        if of_rows := [each for each in plan if each.source == _ROWS]:
+            self._gaps = pruned_runs(self._alias, of_rows[0].start)
+        is_sound = all(self._is_whole(each.start, each.end) for each in of_rows)
         return found if is_sound and ledger.prunings == self._ledger.prunings else None
 
     def _edge(self, instant: Micros, in_days: bool) -> Micros:
@@ -213,13 +174,13 @@ class _Report:
         return _Stretch(start, end, _ROWS if self._is_whole(start, end) else level)
 
     def _read(self, plan: list[_Stretch]) -> dict[Any, dict[str, Tally]]:
-        sources = [_from_rows(self._rows_in(a, b), self._by) for a, b, source in plan if source == _ROWS]
+        sources = [from_rows(self._rows_in(a, b), self._by) for a, b, source in plan if source == _ROWS]
         if summarized := [each for each in plan if each.source != _ROWS]:
             rows = self._fetch(summarized)
             sources.append(self._from_summaries(row for row in rows if row[0] is not None))
             ranges = [row[-2:] for row in rows if row[0] is None]
-            sources += [_from_rows(runs, self._by) for runs in self._uncounted(ranges, summarized)]
-        return _added_up(*sources)
+            sources += [from_rows(runs, self._by) for runs in self._uncounted(ranges, summarized)]
+        return added_up(*sources)
 
     def _fetch(self, stretches: list[_Stretch]) -> Sequence[Any]:
         """The summaries and the uncounted ranges. One statement sees both as they were at one moment."""
@@ -242,7 +203,7 @@ class _Report:
             cursor.execute(" UNION ALL ".join(selects), params)
             return cursor.fetchall()  # type: ignore[no-any-return]
 
-    def _from_summaries(self, rows: Iterable[Any]) -> _Parts:
+    def _from_summaries(self, rows: Iterable[Any]) -> Parts:
         by = self._by
         for row in rows:
             days, group, status, start, end = row[-5:]

@@ -5,9 +5,10 @@ from typing import Any
 
 from django.db.models import Lookup, Q, QuerySet
 from django.db.models.expressions import Col
+from django.db.models.lookups import Exact, In
 from django.db.models.sql.where import AND, WhereNode
 
-from django_tickwheel.engine.run import ALL_STATUSES, RUNNING
+from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, RUNNING
 from django_tickwheel.instants import Micros, in_utc, to_micros
 from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.models.run_summary import BY_TASK, COLUMNS
@@ -22,6 +23,25 @@ class NotFollowed(Exception):
 def scheduled(**period: Any) -> Q:
     # Naming every status opens the indexes, which start with it. Running rows are in another one.
     return Q(status__in=sorted(ALL_STATUSES - {RUNNING}), **period) | Q(status=RUNNING, **period)
+
+
+def as_plain(runs: QuerySet[Any]) -> QuerySet[Any]:
+    """The same runs, in a queryset that can be filtered and grouped."""
+    query, ids = runs.query, runs.values_list("pk", flat=True)
+    if not (query.is_sliced or query.combinator or query.distinct or query.group_by):
+        return runs
+    # MySQL takes no limit in such a subquery.
+    return QuerySet(runs.model, using=runs.db).filter(pk__in=list(ids) if query.is_sliced else ids)
+
+
+def is_of_failures(runs: QuerySet[Any]) -> bool:
+    """Whether it asks for nothing else."""
+    where = runs.query.where
+    return where.connector == AND and any(
+        set(node.rhs if node.lookup_name == "in" else [node.rhs]) <= FAILURES
+        for node in where.children
+        if isinstance(node, Exact | In) and _is_simple(node) and node.lhs.target.name == "status"
+    )
 
 
 class RunFilters:

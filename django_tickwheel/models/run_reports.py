@@ -12,7 +12,8 @@ from django.utils import timezone
 from django_tickwheel.engine.run import FAILURES, JOB, QUEUED, RUNNING
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models.periods import is_whole_days, past_moment
-from django_tickwheel.models.report import Grouping, tallies_of
+from django_tickwheel.models.report import tallies_of
+from django_tickwheel.models.report_parts import Grouping
 from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.models.run_filters import scheduled
 from django_tickwheel.models.summary import Summary

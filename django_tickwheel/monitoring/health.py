@@ -15,6 +15,7 @@ from django_tickwheel.engine.storage import NodeInfo
 from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import MINUTE, SECOND, Micros, in_utc, to_datetime
 from django_tickwheel.models import Node, PeriodicTask, TaskRun
+from django_tickwheel.models.task import TaskQuerySet
 from django_tickwheel.monitoring.write_probe import why_unwritable
 
 MOST_COUNTED = 10_000
@@ -84,7 +85,7 @@ def check_health(host: str | None = None) -> Health:
     return Health(problems, nodes, len(overdue), len(stuck), len(ahead), notes=notes)
 
 
-def _ahead_of_clock(tasks: QuerySet[Any], now: datetime) -> list[str]:
+def _ahead_of_clock(tasks: TaskQuerySet, now: datetime) -> list[str]:
     """It takes a pass over the table, as an index would cost every run. A clean one holds for a minute."""
     last = _none_ahead_at.get(tasks.db)
     if last and abs(now - last) < timedelta(minutes=1):
