@@ -4,6 +4,7 @@ import pytest
 from django.db.migrations.recorder import MigrationRecorder
 
 from django_tickwheel import HistoryPruned
+from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import PeriodicTask, TaskRun
 from tests.shop.tasks import work
 
@@ -60,9 +61,9 @@ def test_failures_and_successes_that_may_be_gone_are_not_denied(rig):
 
 def test_what_the_first_release_pruned_counts(db_rig):
     applied = MigrationRecorder.Migration.objects.filter(app="tickwheel")
-    applied.update(applied=db_rig.now)
+    applied.update(applied=as_project_time(db_rig.now))
     assert not runs.since("90d")
-    applied.filter(name="0001_initial").update(applied=db_rig.now - timedelta(days=100))
+    applied.filter(name="0001_initial").update(applied=as_project_time(db_rig.now) - timedelta(days=100))
     assert not runs.since("30d")
     with pytest.raises(HistoryPruned):
         runs.since("90d").count()

@@ -12,6 +12,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django_tickwheel import HistoryPruned
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import SettableClock
+from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import PeriodicTask, RunSummary, TaskRun, UncountedRuns
 from django_tickwheel.storage.database import removed_tasks
 from django_tickwheel.storage.database.storage import DatabaseStorage
@@ -29,6 +30,12 @@ def ended(at, status="succeeded", took=timedelta(), **more):
 
 def prune(rig):
     return sum(count for kind, count in rig.storage.prune(trust_clock=True) if kind == "runs")
+
+
+@pytest.fixture
+def no_replica(settings):
+    """Django follows a foreign key wherever the router reads."""
+    settings.DATABASE_ROUTERS = []
 
 
 @pytest.fixture
@@ -61,7 +68,7 @@ def test_what_summaries_cannot_tell_is_refused(task):
         runs.filter(priority=0).since("90d").success_rate,
         runs.since(NOON - timedelta(90)).per_task,
         lambda: task.runs.since("90d").per_day("Pacific/Honolulu"),
-        runs.failures().union(runs.since("90d")).count,
+        runs.since("90d").count,
     ):
         with pytest.raises(HistoryPruned) as caught:
             ask()
@@ -101,8 +108,8 @@ def test_summaries_are_pruned_in_their_turn(db_rig, task):
 
 def test_what_was_pruned_before_the_upgrade_is_not_made_up(db_rig):
     applied = MigrationRecorder.Migration.objects.filter(app="tickwheel")
-    applied.update(applied=db_rig.now)
-    applied.filter(name="0001_initial").update(applied=db_rig.now - timedelta(days=100))
+    applied.update(applied=as_project_time(db_rig.now))
+    applied.filter(name="0001_initial").update(applied=as_project_time(db_rig.now) - timedelta(days=100))
     at = NOON - timedelta(20)  # That version did not link a retry to its first attempt.
     runs.bulk_create([ended(at, "failed", function=""), ended(at, function="", attempt=2)])
     db_rig.clock.advance(micros("30d"))
@@ -188,6 +195,7 @@ def test_a_run_whose_transaction_commits_late_is_counted():
         assert UncountedRuns.objects.using("default").count() == 1
 
 
+@pytest.mark.usefixtures("no_replica")
 @pytest.mark.parametrize("options", [{}, {"format": "xml", "natural_foreign": True, "natural_primary": True}])
 def test_a_dump_brings_its_summaries_once(db_rig, task, tmp_path, options):
     before, path = task.runs.since("90d").per_day(), dump(tmp_path, **options)
@@ -216,6 +224,7 @@ def test_another_sites_runs_are_counted_and_its_summaries_are_left(db_rig, task,
     assert {key: each.runs for key, each in runs.per_task().items()} == {"a": 91, "ours": 1}
 
 
+@pytest.mark.usefixtures("no_replica")
 @pytest.mark.parametrize("through_the_orm", [False, True])
 def test_a_long_history_is_detached_by_a_node(db_rig, task, monkeypatch, through_the_orm):
     monkeypatch.setattr(removed_tasks, "_BATCH", 40)

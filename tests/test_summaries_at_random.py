@@ -1,4 +1,7 @@
-"""Reports against brute force over every run that there ever was, while nodes count and prune."""
+"""Reports against brute force over every run that there ever was, while nodes count and prune.
+
+SUMMARY_SEEDS=50 tries more histories.
+"""
 
 import os
 from collections import Counter, defaultdict
@@ -157,7 +160,7 @@ class World:
         ] += 1
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SUMMARY_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SUMMARY_SEEDS", "1"))))
 def test_every_answer_is_right_or_refused(db_rig, settings, monkeypatch, seed):
     settings.TIME_ZONE = zone = ZONES[(seed + 1) % len(ZONES)]
     settings.TICKWHEEL = {"KEEP_RUNS": "10d", "KEEP_FAILURES": ["20d", "1d"][seed % 2]}

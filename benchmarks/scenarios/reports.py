@@ -1,5 +1,7 @@
 """Reports over a large history, and the test tools."""
 
+import time
+
 from benchmarks.scenarios import scenario
 from benchmarks.table import Row
 
@@ -27,7 +29,10 @@ def history(bench, database):
     with bench.project(database) as project:
         project.call("tasks", module=SEED, count=tasks)
         project.call("runs", module=SEED, count=runs, days=90)
-        yield Row(f"Summarizing {runs:,} runs", "s", project.call("summarize", module=PROGRAM))
+        began = time.perf_counter()
+        while project.call("summarize", module=PROGRAM):
+            pass
+        yield Row(f"Summarizing {runs:,} runs", "s", time.perf_counter() - began)
         yield Row("Pruning two thirds of them", "s", project.call("prune", module=PROGRAM))
         for name, seconds in project.call("ninety_day_times", module=PROGRAM).items():
             yield Row(f"90 days, {runs:,} runs: {name}", "ms", seconds * 1000)

@@ -167,7 +167,7 @@ def test_a_lost_run_is_counted_once_and_its_correction_lowers_nothing(client, db
     runs.filter(pk=late.pk).update(status="succeeded")
     for span in ("1m", "31 days"):
         db_rig.advance(span)
-        list(db_rig.storage.prune())
+        list(db_rig.storage.prune(trust_clock=True))
         assert [scrape(client)["runs_ended_total", WORK, status] for status in ("lost", "succeeded")] == [
             2,
             1,

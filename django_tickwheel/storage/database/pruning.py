@@ -12,13 +12,14 @@ from django_tickwheel.conf import DAY
 from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import FINISHED
-from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models import Alert, AuditEntry, Cluster, Node, PeriodicTask, Submission
+from django_tickwheel.instants import MINUTE, Micros, to_datetime
+from django_tickwheel.models import Alert, AuditEntry, Cluster, Node, PeriodicTask, Submission, TaskRun
 from django_tickwheel.storage.database.counting import Counting
-from django_tickwheel.storage.database.run_pruning import RunPruning, prune_summaries
+from django_tickwheel.storage.database.run_pruning import ENDED, RunPruning, prune_summaries
 from django_tickwheel.storage.database.table import Table
 
 _BATCH = 1000
+_YOUNG: Micros = 60 * MINUTE
 
 
 def prune(
@@ -26,8 +27,10 @@ def prune(
 ) -> Iterator[tuple[str, int]]:
     """With `since`, it prunes only the runs from then on."""
     config, alias = storage.config, storage.alias
-    yield from (("runs", 0) for _ in Counting(storage, now).batches(thorough=True))
-    yield from (("runs", count) for count in RunPruning(storage).batches(now, since, thorough=thorough))
+    # A young history is left to the slower pace of `Storage.summarize`.
+    if thorough or _has_runs_before(alias, now - min(config.keep_runs or _YOUNG, _YOUNG)):
+        yield from (("runs", 0) for _ in Counting(storage, now).batches(thorough=True))
+        yield from (("runs", count) for count in RunPruning(storage).batches(now, since, thorough=thorough))
     if since is not None:
         return
     if config.summaries_kept is not None:
@@ -38,6 +41,12 @@ def prune(
     yield from _prune_nodes(storage, alias, to_datetime(now - DAY))
     if config.keep_finished is not None:
         yield from _prune_finished_tasks(storage, alias, now - config.keep_finished)
+
+
+def _has_runs_before(alias: str, instant: Micros) -> bool:
+    runs = TaskRun.objects.using(alias).filter(scheduled_for__lt=to_datetime(instant))
+    # In this order, each is one step into the timeline index.
+    return any(runs.filter(status=status).order_by("scheduled_for").values("pk")[:1] for status in ENDED)
 
 
 def _prune_old(kind: str, rows: QuerySet[Any], now: Micros, kept: Micros | None) -> Iterator[tuple[str, int]]:

@@ -15,6 +15,8 @@ from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.summary_rows import OVER_TIME
 from django_tickwheel.storage.database.table import Table
 
+ENDED = sorted(ALL_STATUSES - {QUEUED, RUNNING})
+
 _BATCH = 1000
 _MOST_PASSED = 5000
 _PLACES = "pruned until"
@@ -35,7 +37,7 @@ class RunPruning:
         storage, config = self._storage, self._storage.config
         with storage.editing():
             places = json.loads(storage.nodes.lock(_PLACES, "wait") or "{}")
-        for status in sorted(ALL_STATUSES - {QUEUED, RUNNING}):
+        for status in ENDED:
             if (kept := config.failures_kept if status in FAILURES else config.keep_runs) is None:
                 continue
             cutoff = now - kept
