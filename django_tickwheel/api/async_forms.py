@@ -36,6 +36,7 @@ class AsyncForms(Managing):
     arun_now = _async(Managing.run_now)
     arun_again = _async(Managing.run_again)
     acancel = _async(Managing.cancel)
+    acancel_backfill = _async(Managing.cancel_backfill)
     abackfill = _async(Managing.backfill)
     aget = _async(Managing.get)
     astate = _async(Managing.state)
