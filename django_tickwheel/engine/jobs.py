@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sized
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -34,6 +34,7 @@ _OWN_NAMES = frozenset({"function", "args", "kwargs", "at", "delay"})
 _OTHER_NAMES = {"eta": "at", "run_after": "at", "countdown": "delay", "queue_name": "queue"}
 _read_delay = values.span(0)
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_KnownOptions = dict[tuple[Function | None, str], tuple[RunGroup, str]]
 
 
 class Job(NamedTuple):
@@ -60,8 +61,13 @@ def key_of(group: RunGroup) -> str:
     return group.function[-200:]
 
 
-def define_job(given: Mapping[str, Any], function: Function | None = None) -> Job:
-    """Validate `enqueue`'s arguments. Raises `InvalidTask` with every fault found."""
+def define_job(
+    given: Mapping[str, Any], function: Function | None = None, known: _KnownOptions | None = None
+) -> Job:
+    """Validate `enqueue`'s arguments. Raises `InvalidTask` with every fault found.
+
+    The jobs of one batch mostly have the same options, which `known` spares it from reading again.
+    """
     errors: dict[str, Any] = {}
     at, delay = _read_time(given, errors)
     try:
@@ -69,7 +75,20 @@ def define_job(given: Mapping[str, Any], function: Function | None = None) -> Jo
         args, kwargs = function.check(given.get("args"), given.get("kwargs"))
     except InvalidTask as error:
         errors.update(error.error_dict)
-    options: Mapping[str, Any] = {name: value for name, value in given.items() if name not in _OWN_NAMES}
+    options = {name: value for name, value in given.items() if name not in _OWN_NAMES}
+    known = {} if known is None else known
+    if (key := (function, repr(options))) not in known:
+        known[key] = _read_job_options(function, options, errors)
+    if errors:
+        raise InvalidTask(errors)
+    group, text = known[key]
+    return Job(group, _to_json(args) if args else "[]", _to_json(kwargs) if kwargs else "{}", text, at, delay)
+
+
+def _read_job_options(
+    function: Function | None, options: Mapping[str, Any], errors: dict[str, Any]
+) -> tuple[RunGroup, str]:
+    """Returns its group, and the rest as JSON text. It adds to `errors`."""
     for name in options.keys() - JOB_OPTIONS:
         errors[str(name)] = _not_an_option(str(name))
     if function:
@@ -77,15 +96,9 @@ def define_job(given: Mapping[str, Any], function: Function | None = None) -> Jo
     clean = read_options({name: options[name] for name in JOB_OPTIONS if name in options}, errors)
     if function:
         check_placement(function, clean, errors)
-    if errors or not function:
-        raise InvalidTask(errors)
-    group = RunGroup(
-        clean.pop("queue", DEFAULT_QUEUE),
-        clean.pop("priority", 0),
-        function.path,
-        clean.get("isolated", False),
-    )
-    return Job(group, _to_json(args), _to_json(kwargs), _to_json(changed_options(clean)), at, delay)
+    queue, priority = clean.pop("queue", DEFAULT_QUEUE), clean.pop("priority", 0)
+    group = RunGroup(queue, priority, function.path if function else "", clean.get("isolated", False))
+    return group, _to_json(changed_options(clean))
 
 
 def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
@@ -96,9 +109,9 @@ def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
     refusal = InvalidTask({"specs": too_large % {"jobs": f"{MOST_JOBS:,}", "size": _MOST_MEGABYTES}})
     if isinstance(specs, Sized) and len(specs) > MOST_JOBS:
         raise refusal
-    jobs, size = [], 0
+    jobs, size, define = [], 0, partial(define_job, known={})
     for index, spec in enumerate(specs):  # A generator may reuse its objects, so each is read as it comes.
-        jobs.append(job := read_item(index, spec, define_job, "enqueue"))
+        jobs.append(job := read_item(index, spec, define, "enqueue"))
         size += len(job.args.encode()) + len(job.kwargs.encode())
         if index >= MOST_JOBS or size > _MOST_MEGABYTES * 1024**2:
             raise refusal

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from django_tickwheel.conf import QueueRules
 from django_tickwheel.engine.clock import LONG_AGO, Clock, Monotonic
@@ -101,5 +102,14 @@ def job_call(run: Run, payload: Payload, start_by: Monotonic) -> Call:
     arguments = f"[{payload.args or '[]'}, {payload.kwargs or '{}'}]"
     call = Call(run.id, run.key, run.scheduled_for, run.attempt, function, arguments, start_by)
     call.definition = job_definition(run.group, payload.options)
-    call.details = Details(run.group.queue, True, payload.meta, run.first_attempt_id, payload.checkpoint)
+    if run.first_attempt_id or payload.meta or payload.checkpoint:
+        call.details = Details(run.group.queue, True, payload.meta, run.first_attempt_id, payload.checkpoint)
+    else:
+        call.details = _plain_details(run.group.queue)
     return call
+
+
+@cache
+def _plain_details(queue: str) -> Details:
+    """Calls that share one are much quicker to send to a worker."""
+    return Details(queue, True)

@@ -26,8 +26,9 @@ class Claiming:
         self.next_ready: dict[RunGroup, Micros | None] = {}
         self.unrunnable: list[ParkRequest] = []
 
-    def claim(self, wanted: Iterable[tuple[RunGroup, int]]) -> None:
-        changes = self._changes
+    def claim(self, wanted: Iterable[tuple[RunGroup, int]]) -> int:
+        """Says how many it has claimed."""
+        changes, before = self._changes, len(self._admission.admitted)
         for group, count in wanted:
             if (count := min(count, self._admission.most(group))) <= 0:
                 continue
@@ -37,6 +38,7 @@ class Claiming:
             # If none of them could start, asking again at once would bring the same ones.
             self.next_ready[group] = next_at if not due or self._claim_runs(due) else None
         changes.flush()
+        return len(self._admission.admitted) - before
 
     def _claim_runs(self, runs: list[Run]) -> int:
         changes, claimed, misplaced = self._changes, 0, set()

@@ -70,9 +70,10 @@ class Dispatcher:
         self._from_other_nodes: deque[Report] = deque()
         self._announced: deque[RunGroup] = deque(maxlen=MOST_STARTS)
         self._lifetimes = ClaimLifetimes(clock, storage.config.lost_after)
-        self._retry_at = LONG_AGO
+        self._retry_at = self._burst_began = LONG_AGO
         self._dispatched_at: Micros = clock.now()
         self._in_burst = False
+        self._last_claimed = 0  # The latest transaction claimed so many ready runs.
         self.draining = False
         # In a simulation no time passes: a claim starts at once, and an outcome cannot wait for others.
         self.is_simulated = False
@@ -140,7 +141,9 @@ class Dispatcher:
             self._park(selection.broken)
         else:
             selection = Selection(Room(self._capacity, 0, {}))
-        size = len(selection.to_schedule)
+        size = len(selection.to_schedule) + (self._last_claimed if selection.to_claim else 0)
+        if not self._in_burst:
+            self._burst_began = self._clock.monotonic()
         self._in_burst = size > MOST_STARTS // 2 and (self._in_burst or self._selector.has_backlog)
         self._record_in_bulk()
         reports = self._outbox.take(self._linger, in_passing=bool(selection))
@@ -185,6 +188,8 @@ class Dispatcher:
     def _record_in_bulk(self) -> None:
         if result := self._bulk_recorder.take_result():
             self._outbox.take_back_lent(*result)
+        if self._in_burst and self._clock.since(self._burst_began) < Linger.IN_BURST:
+            return  # The database's time goes to starting the rest.
         if self._linger and self._bulk_recorder.is_usable and (batch := self._outbox.lend_routine()):
             self._bulk_recorder.give(batch)
 
@@ -219,7 +224,7 @@ class Dispatcher:
             scheduling = Scheduling(changes, admission, overlap)
             # Recording comes first, as it frees the slots that the other two steps count.
             recording.record(reports, careful=self._faults.failures > 0)
-            claiming.claim(selection.to_claim.items())
+            self._last_claimed = claiming.claim(selection.to_claim.items())
             scheduling.schedule(selection.to_schedule)
             changes.complete()
             short = self._lifetimes.under_rates(self._limits.queues)
