@@ -153,10 +153,10 @@ def test_a_change_while_the_debounced_function_runs_gets_one_run_after_it(saas):
     saas.set_trap("indexing")
     saas.do("reindex_soon(99, timedelta(0))")
     with saas.trapped():
-        for expected in (["running", "queued"], ["running", "queued", "skipped"]):
+        for expected in (["running", "queued"], ["running", "cancelled", "queued"]):
             saas.do("reindex_soon(99, timedelta(seconds=0.1))")
             saas.until(lambda expected=expected: statuses() == expected)
-    saas.until(lambda: statuses() == ["succeeded", "succeeded", "skipped"])
+    saas.until(lambda: statuses() == ["succeeded", "cancelled", "succeeded"])
 
     first, second = saas.written("indexed")
     assert first.ended <= second.began

@@ -54,6 +54,7 @@ def test_the_node_gives_up_its_own_read_only_sessions(private_hazards, postgres)
 
 
 def test_health_blames_the_database_and_not_the_node(private_hazards, postgres):
+    private_hazards.call("Node.objects.all().delete()")  # A killed node's last heartbeat counts for a while.
     with read_only(private_hazards, postgres):
         done = private_hazards.site.manage("tickwheel", "health", "--local", check=False)
     assert done.returncode == 4
