@@ -213,11 +213,11 @@ def test_a_dump_brings_its_summaries_once(db_rig, task, tmp_path, options):
 
 
 def test_another_sites_runs_are_counted_and_its_summaries_are_left(db_rig, task, tmp_path):
-    path = dump(tmp_path)
+    path, above = dump(tmp_path), runs.latest("pk").pk + 1
     empty_tables()
-    runs.bulk_create([ended(NOON, task_key="ours", id=10**6)])
+    runs.bulk_create([ended(NOON, task_key="ours", id=above)])
     list(db_rig.storage.summarize())
-    UncountedRuns.objects.using("default").filter(last_id__lt=10**6).delete()
+    UncountedRuns.objects.using("default").filter(last_id__lt=above).delete()
     load(path)
     assert runs.summary().runs == 92
     prune(db_rig)
