@@ -1,7 +1,7 @@
 """Stands in for `sys.stdout` and `sys.stderr`, so that each run has its own view of them.
 
-What a run writes is added to its output and passed on unchanged. If it replaces a stream, as
-`contextlib.redirect_stdout` does, that holds for this run alone and ends with it.
+What a run writes is added to its output and passed on, with its secrets masked. If it replaces a stream,
+as `contextlib.redirect_stdout` does, that holds for this run alone and ends with it.
 """
 
 import sys
@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from django_tickwheel.executors.context import active_call
+from django_tickwheel.functions.secrets import Secrets
 
 _NAMES = ("stdout", "stderr")
 _real = vars(sys)
@@ -36,11 +37,15 @@ class Tee:
 
     def write(self, data: Any) -> Any:
         call = active_call.get()
-        if call is None or passing_on.get():
+        if call is None:
             return self.wrapped.write(data)
+        shown = _scrubbed(data, secrets) if (secrets := call.secrets()) else data
+        if passing_on.get():
+            self.wrapped.write(shown)
+            return len(data)
         token = passing_on.set(True)  # What it wraps may wrap another of ours.
         try:
-            self._pass_on(data)
+            self._pass_on(shown)
         finally:
             passing_on.reset(token)
         if data:
@@ -62,6 +67,12 @@ class Tee:
                 self.wrapped.write(data)
             except UnicodeEncodeError:
                 self.wrapped.write(data.encode("ascii", "backslashreplace").decode())
+
+
+def _scrubbed(data: Any, secrets: Secrets) -> Any:
+    if isinstance(data, str):
+        return secrets.scrub(data)
+    return secrets.scrub(str(data, errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 class _Switch:

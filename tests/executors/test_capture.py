@@ -35,6 +35,21 @@ def test_everything_gets_through_and_is_recorded_once(open_bench, capsys, logger
     assert capsys.readouterr() == ("printed\n", "logged\n")
 
 
+def test_secret_arguments_do_not_reach_the_console(open_bench, capsys, logger):
+    def work(api_token):
+        print("Signing in with", api_token)
+        assert sys.stdout.buffer.write(b"\xc3\xa9 " + api_token.encode()) == 16
+        logger.error("Refused %s", api_token)
+
+    bench = open_bench("threads")
+    logger.handlers[:] = []  # The last resort then writes to the console.
+    call = bench.make(work, "s3cret-tea-42")
+    call.arguments = '[["s3cret-tea-42"], {}]'
+    bench.executor.submit([call])
+    assert bench.wait(call).status == "succeeded"
+    assert capsys.readouterr() == ("Signing in with ********\né ********", "Refused ********\n")
+
+
 def test_concurrent_runs_keep_their_own_output_and_show_it_early(open_bench):
     bench, release = open_bench("threads"), threading.Event()
 
