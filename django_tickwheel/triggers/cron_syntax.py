@@ -117,7 +117,8 @@ def split_fields(text: str) -> Fields:
             )
             % {"count": len(parts)}
         )
-    if len(parts) == 6 and re.match("[0-9]{4}", parts[5]):
+    # Amazon's six fields end with the year, and have a `?` where ours have the hour or the month.
+    if len(parts) == 6 and (re.match("[0-9]{4}", parts[5]) or "?" in (parts[2], parts[4])):
         raise ValueError(
             _("Six fields start with seconds, so the last cannot be a year. Use seven: '0 %(text)s'.")
             % {"text": text}

@@ -15,6 +15,8 @@ from .helpers import BERLIN, refusal, shown
     ("text", "says"),
     [
         ("0 12 * * * 2028", "cannot be a year"),
+        ("0 9 ? * MON-FRI *", "cannot be a year"),
+        ("0 9 1 * ? *", "cannot be a year"),
         ("0 0 12 ? * 2", "Quartz"),
         ("0 0 12 ? * 6#3 2030", "Quartz"),
         ("0 0 */2 * mon", "both match or either"),
