@@ -26,6 +26,7 @@ from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
 from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.storage.database.tenant_schemas import is_in_tenant
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -82,6 +83,13 @@ class TickwheelAdmin(ModelAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).using(write_alias())
 
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return not is_in_tenant() and super().has_module_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """The site's autocomplete view asks this, and is not among the guarded URLs."""
+        return not is_in_tenant() and super().has_view_permission(request, obj)
+
     def has_operate_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm("tickwheel.operate_periodictask")
 
@@ -130,6 +138,10 @@ class TickwheelAdmin(ModelAdmin):
         @csrf_exempt
         @wraps(view)
         def logged_in(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if is_in_tenant():  # A tenant grants its own permissions, and these pages show all tenants' work.
+                raise Http404(
+                    _("With django-tenants, Tickwheel's pages are only on the public schema's domain.")
+                )
             respond, listing = partial(checked, request, *args, **kwargs), self.url("changelist")
             page = request.get_full_path()
             if is_button:

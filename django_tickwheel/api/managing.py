@@ -19,9 +19,10 @@ from django_tickwheel.engine.editing.task_edits import Wanted
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.jobs import Job, define_job, define_jobs
 from django_tickwheel.engine.loaded_task import upcoming_instants
-from django_tickwheel.engine.middleware import capture_meta
+from django_tickwheel.engine.middleware import capture_meta, is_within_reach
 from django_tickwheel.engine.run import JOB
 from django_tickwheel.engine.storage import Storage, StoredCalendar
+from django_tickwheel.engine.task import Task
 from django_tickwheel.errors import InvalidTask, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.options import Duration, JobOptions, Moment, ScheduleOptions, TaskOptions
@@ -164,12 +165,12 @@ class Managing:
     # Looking
 
     def get(self, key: str) -> TaskSnapshot:
-        for snapshot in snapshots_of(self.storage, self.storage.tasks.find([clean_key(key)])):
+        for snapshot in snapshots_of(self.storage, self._find([clean_key(key)])):
             return snapshot
         raise not_found(key)
 
     def state(self) -> dict[str, TaskSnapshot]:
-        return {task.key: task for task in snapshots_of(self.storage, self.storage.tasks.find())}
+        return {task.key: task for task in snapshots_of(self.storage, self._find())}
 
     def stats(self) -> Stats:
         return stats_of(self.storage)
@@ -179,7 +180,7 @@ class Managing:
 
     def upcoming(self, key: str, count: int = 5) -> list[datetime]:
         """A stored task's next instants, in its zone."""
-        for task in self.storage.tasks.find([clean_key(key)]):
+        for task in self._find([clean_key(key)]):
             return upcoming_instants(
                 task, self.storage.calendars.find(task.definition.schedule.exclude), count
             )
@@ -224,6 +225,9 @@ class Managing:
         rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)
         with self._editing() as edit:
             calendar_edits.put(edit, StoredCalendar(rules))
+
+    def _find(self, keys: list[str] | None = None) -> list[Task]:
+        return [task for task in self.storage.tasks.find(keys) if is_within_reach(task.meta)]
 
     def _add(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
         with self._editing() as edit:

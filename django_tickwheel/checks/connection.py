@@ -34,6 +34,8 @@ def check_routers(config: Config, databases: Collection[str]) -> Messages:
     elif aliases[0] not in connections:
         message = f"A router sends Tickwheel's models to {aliases[0]!r}, which is not in DATABASES."
         yield Error(message, hint, id="tickwheel.E006")
+    elif tenant_schemas.is_in_tenant():
+        return  # Under `tenant_command` the router answers for that tenant's schema.
     elif not all(router.allow_migrate_model(aliases[0], model) for model in models):
         message = f"Tickwheel writes to the database {aliases[0]!r}, but a router keeps its tables out of it."
         yield Warning(message, "Let allow_migrate() accept the app label 'tickwheel'.", id="tickwheel.W007")

@@ -1,5 +1,6 @@
 """The classes that `MIDDLEWARE` lists: they carry something from the caller to the run, or wrap each call."""
 
+import json
 from collections.abc import Callable
 from functools import cache
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
@@ -49,7 +50,7 @@ def in_force() -> tuple[Any, ...]:
     """The outermost comes first. Automatic middleware is outside, and so sees what the rest lets out."""
     chain = load_middleware()
     for find in automatic:
-        if found := find():
+        if (found := find()) and not any(isinstance(each, type(found)) for each in chain):
             chain = (found, *chain)
     return chain
 
@@ -71,6 +72,13 @@ def capture_meta() -> str | None:
         return json_text(meta) if meta else None
     except ValueError as error:
         raise InvalidTask({"meta": f"What the middleware captured cannot be stored. {error}"}) from None
+
+
+def is_within_reach(meta: str | None) -> bool:
+    """Whether this caller may touch the work for which `meta` was captured."""
+    if meta is None:
+        return True
+    return all(each.may_reach(json.loads(meta)) for each in in_force() if hasattr(each, "may_reach"))
 
 
 def _load(path: str) -> Any:

@@ -4,15 +4,20 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
+from django.apps import apps
+
 from django_tickwheel.engine import middleware
 
 if TYPE_CHECKING:
     from django_tickwheel.integrations.sentry import Sentry
+    from django_tickwheel.integrations.tenants import Tenants
 
 
 def connect() -> None:
-    if _find_sentry not in middleware.automatic:
-        middleware.automatic.append(_find_sentry)
+    middleware.automatic[:] = [_find_sentry]
+    if apps.is_installed("django_tenants"):
+        # The last is the outermost, so Sentry sees a run fail whose tenant is gone.
+        middleware.automatic.insert(0, _tenants)
     if sentry := _find_sentry():
         sentry.keep_start_up_scope()
 
@@ -28,3 +33,14 @@ def _sentry() -> "Sentry":
     from django_tickwheel.integrations.sentry import Sentry
 
     return Sentry()
+
+
+@cache
+def _tenants() -> "Tenants | None":
+    from django_tickwheel.storage.database.tenant_schemas import current_schema
+
+    if current_schema() is None:
+        return None
+    from django_tickwheel.integrations.tenants import Tenants
+
+    return Tenants()

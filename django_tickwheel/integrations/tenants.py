@@ -1,8 +1,11 @@
 """With django-tenants, a run gets the tenant that it was added or enqueued under."""
 
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
+from weakref import WeakSet
 
 from asgiref.sync import sync_to_async
 from django.db import connections
@@ -18,6 +21,8 @@ from django_tickwheel.executors.context import CurrentRun
 from django_tickwheel.executors.control import GiveUp
 from django_tickwheel.executors.sync_threads import wrap_sync_calls
 
+_loops_with_pool: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
 
 class Tenants:
     def capture(self) -> dict[str, Any]:
@@ -30,6 +35,13 @@ class Tenants:
             pk = tenants.filter(schema_name=connection.schema_name).values_list("pk", flat=True).first()
         return {"tenant": {"schema": connection.schema_name, "pk": None if pk is None else str(pk)}}
 
+    def may_reach(self, meta: dict[str, Any]) -> bool:
+        """The public schema reaches all work, and every tenant reaches the public schema's."""
+        if not (owner := meta.get("tenant")) or not (caller := self.capture().get("tenant")):
+            return True
+        name = "pk" if owner["pk"] and caller["pk"] else "schema"
+        return bool(owner[name] == caller[name])
+
     @contextmanager
     def around(self, run: CurrentRun) -> Iterator[Any]:
         with _Selection().applied():
@@ -41,6 +53,9 @@ class Tenants:
     async def aaround(self, run: CurrentRun) -> AsyncIterator[None]:
         """Its queries are made on another thread, which has its own connection and may serve other runs."""
         wrap_sync_calls(_Selection().applied)
+        if (loop := asyncio.get_running_loop()) not in _loops_with_pool:
+            _loops_with_pool.add(loop)
+            loop.set_default_executor(TenantThreadPool())
         on_thread = ExitStack()
         try:
             tenant = await sync_to_async(on_thread.enter_context)(self.around(run))
@@ -48,6 +63,13 @@ class Tenants:
                 yield
         finally:
             await sync_to_async(on_thread.close)()
+
+
+class TenantThreadPool(ThreadPoolExecutor):
+    """Each call has the tenant of the code that submits it, so runs of several tenants may share one pool."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        return super().submit(_Selection(_connection().tenant).applied()(fn), *args, **kwargs)
 
 
 class _Selection:

@@ -10,7 +10,9 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-MIDDLEWARE = 'TICKWHEEL = {"WORKERS": 1, "MIDDLEWARE": ["django_tickwheel.integrations.tenants.Tenants"]}'
+ADMIN = """
+SHARED_APPS += ["django.contrib." + name for name in ("admin", "auth", "messages", "sessions")]
+"""
 
 TASKS = """
 import asyncio
@@ -19,8 +21,11 @@ from asgiref.sync import sync_to_async
 from django.db import connection
 
 from django_tickwheel import current_run, register, scheduler
+from django_tickwheel.integrations.tenants import TenantThreadPool
 from orgs.models import Org
 from shop.models import Note
+
+pool = TenantThreadPool(1)
 
 
 @register
@@ -42,6 +47,22 @@ async def write_from_loop(text):
 async def move_south():
     await sync_to_async(lambda: connection.set_schema("south"))()
     await write_from_loop("south")
+
+
+def ask_schema():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT current_schema")
+        return cursor.fetchone()[0]
+
+
+@register
+def ask_from_pool(expected):
+    return [pool.submit(ask_schema).result()]
+
+
+@register
+async def ask_from_threads(expected):
+    return [await asyncio.to_thread(ask_schema), await sync_to_async(ask_schema, thread_sensitive=False)()]
 
 
 @register
@@ -83,6 +104,8 @@ for name in ("north", "public", "south"):
         scheduler.enqueue(fan_out, [name])
         for function in (write, write_from_loop):
             scheduler.enqueue(function, [name], isolated=True)
+        for function in (ask_from_pool, ask_from_threads):
+            scheduler.enqueue(function, [name])
 scheduler.enqueue(move_south)
 
 for name in ("deleted", "reused", "dropped"):
@@ -96,14 +119,57 @@ connection.cursor().execute("DROP SCHEMA dropped CASCADE")
 """
 
 
+REACH = """
+from django.contrib import admin
+from django.contrib.auth.models import User
+from django.core.checks import run_checks
+from django.db import transaction
+from django.http import Http404
+from django.test import RequestFactory
+from django_tenants.utils import schema_context
+from django_tickwheel import InvalidTask, RunNotFound, TaskNotFound, scheduler
+from django_tickwheel.models import PeriodicTask, TaskRun
+from pytest import raises
+from shop.tasks import write
+
+request = RequestFactory().get("/")
+request.user = User(is_staff=True, is_superuser=True)
+admins = [each for model, each in admin.site._registry.items() if model._meta.app_label == "tickwheel"]
+task = PeriodicTask.objects.filter(key="north")
+
+with transaction.atomic():
+    with schema_context("north"):
+        job = scheduler.enqueue(write, ["north"], delay="1h")
+        scheduler.reset("north", write, args=["own"], interval="1h")
+    with schema_context("south"):
+        assert not run_checks(tags=["tickwheel_storage"])
+        assert set(scheduler.state()) == {"south", "public"}
+        for call in (scheduler.get, scheduler.upcoming, scheduler.pause, scheduler.run_now, scheduler.remove):
+            raises(TaskNotFound, call, "north")
+        for call in (scheduler.cancel, scheduler.run_again):
+            raises(RunNotFound, call, job.id)
+            raises(InvalidTask, call, TaskRun.objects.get(task_key="north").id)
+        for call in (scheduler.add, scheduler.reset):
+            raises(InvalidTask, call, "north", write, args=["south"], interval="1h")
+        raises(InvalidTask, task.update, args=["south"])
+        raises(InvalidTask, task.delete)
+        for each in admins:
+            assert not each.has_module_permission(request)
+            for pattern in each.urls:
+                raises(Http404, pattern.callback, request)
+    assert len(admins) == 6 and all(each.has_module_permission(request) for each in admins)
+    assert task.get().args == ["own"]
+    scheduler.remove("north")
+    transaction.set_rollback(True)
+"""
+
+
 @pytest.fixture(scope="module")
 def site():
     require(Postgres)
     with (
         Postgres() as server,
-        Site(
-            TASKS, settings=SETTINGS + MIDDLEWARE, files=FILES, database_url=server.url, migrate=False
-        ) as site,
+        Site(TASKS, settings=SETTINGS + ADMIN, files=FILES, database_url=server.url, migrate=False) as site,
     ):
         site.python(PREPARE)
         node = site.start_node("--processes", "1")
@@ -123,6 +189,17 @@ def test_a_function_has_the_tenant_itself(site):
     rows = site.sql("SELECT args::text, result::text FROM tickwheel_taskrun WHERE task_key LIKE '%.write%'")
     results = {(json.loads(args)[0], json.loads(result)) for args, result in rows if result}
     assert results == {("north", "north"), ("south", "south"), ("public", False)}
+
+
+def test_threads_have_the_tenant_of_the_run_that_uses_them(site):
+    rows = site.sql("SELECT args::text, result::text FROM tickwheel_taskrun WHERE task_key LIKE '%.ask_%'")
+    assert len(rows) == 6
+    for args, result in rows:
+        assert set(json.loads(result)) == set(json.loads(args))
+
+
+def test_one_tenant_cannot_reach_the_work_of_another(site):
+    site.python(REACH)
 
 
 def test_a_run_whose_tenant_is_gone_fails(site):

@@ -11,12 +11,12 @@ from django_tickwheel.engine.changes import RunChanges
 from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.loaded_task import SUPERSEDED, build_schedule
-from django_tickwheel.engine.middleware import capture_meta
+from django_tickwheel.engine.middleware import capture_meta, is_within_reach
 from django_tickwheel.engine.run import CANCELLED, SCHEDULE
 from django_tickwheel.engine.storage import Audit, Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
-from django_tickwheel.errors import TaskNotFound
+from django_tickwheel.errors import InvalidTask, TaskNotFound
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules, Schedule
@@ -49,11 +49,15 @@ class Edit:
 
     def lock(self, key: str) -> Task:
         for task in self.storage.tasks.find([clean_key(key)], lock="wait"):
-            return task
+            if is_within_reach(task.meta):
+                return task
         raise not_found(key)
 
     def lock_ids(self, ids: Collection[int]) -> list[Task]:
-        return self.storage.tasks.lock_ids(ids)
+        tasks = self.storage.tasks.lock_ids(ids)
+        for task in tasks:
+            refuse_if_out_of_reach(task)
+        return tasks
 
     def schedule_of(self, task: Task) -> Schedule:
         if missing := [name for name in task.definition.schedule.exclude if name not in self.calendars]:
@@ -130,6 +134,12 @@ def editing(storage: Storage, events: Events) -> Iterator[Edit]:
         edit = Edit(storage, events)
         yield edit
         edit.complete()
+
+
+def refuse_if_out_of_reach(task: Task) -> None:
+    if not is_within_reach(task.meta):
+        message = _("The key %(key)r belongs to another tenant's task. Put the tenant in the key.")
+        raise InvalidTask({"key": message % {"key": task.key}})
 
 
 def clean_key(key: object) -> str:

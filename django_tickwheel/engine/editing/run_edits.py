@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
+from django_tickwheel.engine.middleware import is_within_reach
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
@@ -105,7 +106,9 @@ def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     run_id = int(match[1]) if (match := re.fullmatch(r"([0-9]{1,18})(-[0-9a-f]{24})?", text)) else 0
     store = edit.storage.runs
     # A first attempt may have been pruned while a later one waits.
-    if (run := store.find([run_id]).get(run_id) or next(reversed(store.attempts(run_id)), None)) is None:
+    run = store.find([run_id]).get(run_id) or next(reversed(store.attempts(run_id)), None)
+    jobs = store.payloads([run.id]).values() if run and run.origin == JOB else ()
+    if run is None or not all(is_within_reach(job.meta) for job in jobs):
         raise RunNotFound(_("There is no run %(id)s.") % {"id": text[:100]})
     return run, next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
 

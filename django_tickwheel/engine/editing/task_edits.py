@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.definition import Definition, changes_between, define
-from django_tickwheel.engine.editing.edit import Edit
+from django_tickwheel.engine.editing.edit import Edit, refuse_if_out_of_reach
 from django_tickwheel.engine.editing.rescheduling import (
     account_for_unserved,
     move_next_instant,
@@ -55,6 +55,7 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
     found, tasks, new = {task.key: task for task in store.find(known, lock="wait")}, [], []
     for definition, paused in wanted:
         if task := found.get(definition.key):
+            refuse_if_out_of_reach(task)
             redefine(edit, task, definition)
             if paused:
                 pause(edit, task)

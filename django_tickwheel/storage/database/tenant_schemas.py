@@ -3,18 +3,27 @@
 from typing import Any
 
 from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from django_tickwheel.models import PeriodicTask
 
 ADVICE = (
     "List django_tickwheel only among the shared apps, drop any tickwheel_* tables from the tenants' schemas "
-    "and add their tasks again. With 'django_tickwheel.integrations.tenants.Tenants' in "
-    "TICKWHEEL['MIDDLEWARE'], each run gets its tenant."
+    "and add their tasks again. Each run gets the tenant that its task was added under."
 )
 
 
 def public_schema() -> str:
     return getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+
+
+def current_schema() -> str | None:
+    """There is none if the database does not use django-tenants' backend."""
+    return getattr(connections[getattr(settings, "TENANT_DB_ALIAS", DEFAULT_DB_ALIAS)], "schema_name", None)
+
+
+def is_in_tenant() -> bool:
+    return current_schema() not in (None, public_schema())
 
 
 def find_fault(connection: Any) -> str | None:
