@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import QueueRules
 from django_tickwheel.engine.holds import in_force, is_on_hold
+from django_tickwheel.engine.middleware import is_within_reach, reach_checks
 from django_tickwheel.engine.queues import rules_in_force
 from django_tickwheel.engine.run import JOB, QUEUED, Run
 from django_tickwheel.engine.storage import Storage, TaskPage
@@ -224,10 +225,12 @@ def state_of(storage: Storage) -> dict[str, TaskSnapshot]:
     pages = list(storage.task_pages())
     running = Counter(run.task_id for run in storage.runs.running())
     queued = storage.runs.count_queued([i for page in pages for i in page.ids])
+    reaches_all = not reach_checks()  # Then no task has to be unpacked.
     return {
         page.keys[place]: TaskSnapshot(page, place, running.get(i, 0), queued.get(i, 0))
         for page in pages
         for place, i in enumerate(page.ids)
+        if reaches_all or is_within_reach(page.read(place)[0].meta)
     }
 
 

@@ -205,7 +205,7 @@ def starts(site, key):
 
 
 def assert_waiting_work_runs_once(site, stored):
-    def queued(key, origins=("schedule", "manual", "backfill")):
+    def queued(key, origins=("schedule", "manual")):
         runs = [run for run in stored["TaskRun"] if (run["task_key"], run["status"]) == (key, "queued")]
         return [run["id"] for run in runs if run["origin"] in origins]
 
@@ -232,7 +232,7 @@ def assert_waiting_work_runs_once(site, stored):
     node = site.start_node()
     # A pause does not hold the run of `run_now`.
     expected = {
-        "backlog": queued("backlog"),
+        "backlog": queued("backlog") + queued("backlog", ["backfill"]),  # A backfill yields.
         "retry": queued("retry"),
         "paused": queued("paused", ["manual"]),
     }

@@ -38,7 +38,8 @@ def test_memory_storage_needs_no_database_and_quiet_prints_no_run(site):
     node = site.start_node("--storage", "memory", "-v", "0", env=NO_DATABASE | {"CHATTY": "quiet.log"})
     wait_until(lambda: len(site.lines("quiet.log")) >= 3, 30, explain=node.output)
     assert node.stop() == 0
-    assert set(node.output().split()) == {"x" * 20_000}
+    # A slow start misses instants, and the warning about that is no line of a run.
+    assert {line for line in node.output().splitlines() if "missed" not in line} == {"x" * 20_000}
 
 
 @pytest.mark.parametrize("reader", ["stalled", "gone"])

@@ -28,7 +28,7 @@ from kombu.utils.json import dumps
 
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "Asia/Kolkata"]
 WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-TYPED = {"day": date(2031, 2, 3), "budget": Decimal("1.50"), "token": UUID(int=7)}
+TYPED = {"day": date(2031, 2, 3), "budget": Decimal("1.50"), "order": UUID(int=7)}
 FUNCTION = "shop.tasks.work"
 
 app = Celery("mysite")

@@ -48,11 +48,11 @@ TASKS = """
     app.config_from_object("django.conf:settings", namespace="CELERY")
 
     @register
-    def work(team: int, day: date, budget: Decimal = Decimal(0), token: UUID | None = None): ...
+    def work(team: int, day: date, budget: Decimal = Decimal(0), order: UUID | None = None): ...
 
     @register
     @app.task(name="shop.work")
-    def sent(team: int, day: date, budget: Decimal, token: UUID): ...
+    def sent(team: int, day: date, budget: Decimal, order: UUID): ...
 """
 
 IMPORT = """
@@ -178,7 +178,7 @@ def test_what_is_stored_is_what_was_shown(proof):
 
 
 def test_arguments_carry_over(proof):
-    typed = {"day": "2031-02-03", "budget": "1.50", "token": "00000000-0000-0000-0000-000000000007"}
+    typed = {"day": "2031-02-03", "budget": "1.50", "order": "00000000-0000-0000-0000-000000000007"}
     expected = {
         "celery-beat": ("shop.tasks.sent", [7], typed),
         "apscheduler": ("shop.tasks.work", [7], typed),
