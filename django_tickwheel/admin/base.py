@@ -21,6 +21,7 @@ from django.views.decorators.http import require_http_methods
 
 from django_tickwheel.admin import refreshing, sessions
 from django_tickwheel.admin.submissions import act_once
+from django_tickwheel.admin.theme import CHECKBOX_CLASSES, STYLESHEETS, ModelAdmin
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
@@ -28,10 +29,9 @@ from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, Ta
 from django_tickwheel.storage.database.connections import write_alias
 
 if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
     ModelForm = forms.ModelForm[Any]
 else:
-    ModelAdmin, ModelForm = admin.ModelAdmin, forms.ModelForm
+    ModelForm = forms.ModelForm
 
 View = Callable[..., HttpResponse]
 _SECTIONS = {
@@ -74,9 +74,7 @@ class TickwheelAdmin(ModelAdmin):
     preview_routes = ("draft", "run_once_draft")  # A POST to these changes nothing.
 
     class Media:
-        css = {
-            "all": ["tickwheel/base.css", "tickwheel/lists.css", "tickwheel/charts.css", "tickwheel/form.css"]
-        }
+        css = {"all": STYLESHEETS}
         js = ["tickwheel/live.js"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
@@ -97,7 +95,8 @@ class TickwheelAdmin(ModelAdmin):
     def action_checkbox(self, obj: Any) -> SafeString:
         """After Back, a browser would restore ticks by their places, where other rows may now be."""
         label = _("Select %(row)s for an action") % {"row": obj}
-        attrs = {"class": "action-select", "aria-label": label, "autocomplete": "off"}
+        classes = " ".join(["action-select", *CHECKBOX_CLASSES])
+        attrs = {"class": classes, "aria-label": label, "autocomplete": "off"}
         return forms.CheckboxInput(attrs, lambda value: False).render(ACTION_CHECKBOX_NAME, str(obj.pk))
 
     # URLs

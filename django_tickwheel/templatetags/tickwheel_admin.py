@@ -8,6 +8,7 @@ from typing import Any
 
 import django
 from django import template
+from django.apps import apps
 from django.utils import timezone
 from django.utils.formats import number_format
 from django.utils.html import format_html, format_html_join
@@ -162,3 +163,8 @@ def breakable(path: object) -> str:
 @register.simple_tag
 def breadcrumbs_are_a_list() -> bool:
     return django.VERSION >= (6, 1)
+
+
+@register.simple_tag
+def under_unfold() -> bool:
+    return apps.is_installed("unfold")

@@ -1,9 +1,11 @@
 // Keeps a page current by fetching it again, or says why it cannot. An element with data-tw-live="N" asks
 // for that every N seconds, and all of the page's content then follows. With 0 it only follows along.
+// On any other page, such as a form, only the notices follow.
 "use strict";
 {
     const root = document.documentElement;
     const LONGEST_WAIT_MS = 10_000;
+    const NOTICES_MS = 10_000;
     const TOKENS = "input[name=csrfmiddlewaretoken]";
     const FAULTS = { 0: "logged-out", 401: "logged-out", 403: "forbidden", 404: "gone" }; // A redirect has 0.
     const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -13,9 +15,9 @@
 
     function plan(tookMs = 0) {
         clearTimeout(timer);
-        if (!intervals().length || isHeld()) return;
+        if (isHeld()) return;
         // A slow server is asked less often.
-        const wait = Math.max(Math.min(...intervals()), Math.min(tookMs * 10, 3 * LONGEST_WAIT_MS));
+        const wait = Math.max(Math.min(...(intervals().length ? intervals() : [NOTICES_MS])), Math.min(tookMs * 10, 3 * LONGEST_WAIT_MS));
         timer = setTimeout(refresh, wait);
     }
 
@@ -80,8 +82,9 @@
         }
         const focused = form.contains(document.activeElement) && document.activeElement;
         const action = form.querySelector("select[name=action]");
+        const choosing = action?.offsetParent; // django-unfold hides it while no row is ticked.
         form.replaceChildren(...freshForm.childNodes);
-        if (action) form.querySelector("select[name=action]")?.replaceWith(action);
+        if (choosing) form.querySelector("select[name=action]")?.replaceWith(action);
         if (focused) all("a, button, input, select", form).find((each) => keyOf(each) === keyOf(focused))?.focus({ preventScroll: true });
         const [found, freshFound] = [document, fresh].map((page) => page.querySelector("#changelist-search .quiet"));
         if (found && freshFound) morph(found, freshFound);
@@ -144,7 +147,7 @@
         // The admin's script must learn of new rows. It never lets go of them, so it is told only when needed.
         if (listIsNew && event.target.closest(".action-select, #action-toggle")) {
             listIsNew = false;
-            window.Actions(document.querySelectorAll("tr input.action-select"));
+            window.Actions(all("tr input.action-select"), { parent: document }); // django-unfold's needs a parent.
         }
     }, true);
     document.addEventListener("submit", (event) => (sent ||= event.target.getAttribute("method") === "post"));
