@@ -67,7 +67,7 @@ class OverviewAdmin(LimitControls):
             queues=[(queue, declared.get(name), holds.get(name)) for name, queue in queues.items()],
             overall_hold=holds.get(ALL_QUEUES),
             leftover_holds={name: hold for name, hold in holds.items() if name and name not in declared},
-            environment=storage.config.environment or cluster.environment,
+            environment_name=storage.config.environment or cluster.environment,
             most_counted=MOST_COUNTED,
             several_queues=has_several_queues(),
             can_set_limit=self.has_limit_permission(request),

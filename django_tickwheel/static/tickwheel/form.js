@@ -82,5 +82,10 @@ document.addEventListener("DOMContentLoaded", () => {
     });
 
     // This waits for the admin's own script, which would move the focus to the first field.
-    addEventListener("load", () => holder.querySelector("[aria-invalid=true]")?.focus());
+    // Under django-unfold that script may run while the page is still hidden, and so to no effect.
+    addEventListener("load", () => {
+        const isNew = part("django-admin-form-add-constants")?.dataset.modelName;
+        if (isNew && document.activeElement === document.body) form.elements.name.focus();
+        holder.querySelector("[aria-invalid=true]")?.focus();
+    });
 });
