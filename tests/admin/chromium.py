@@ -1,6 +1,7 @@
 """A real site with a live scheduler and a strict CSP, and Chromium to visit it."""
 
 import socket
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -52,7 +53,6 @@ class ReportAdmin(admin.ModelAdmin):
 """
 SETTINGS = """
 TIME_ZONE = "America/New_York"
-MIDDLEWARE += ["shop.csp.strict"]
 TICKWHEEL = {"QUEUES": {"mail": {"limit": 3}}}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 """
@@ -71,6 +71,12 @@ call_command("runserver", "127.0.0.1:{port}", "--noreload")
 
 @pytest.fixture(scope="module")
 def site():
+    with serving('MIDDLEWARE += ["shop.csp.strict"]') as site:
+        yield site
+
+
+@contextmanager
+def serving(settings):
     require_program("chromium")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -80,7 +86,8 @@ def site():
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     files = {"shop/csp.py": CSP, "shop/models.py": MODELS}
-    with scratch_database() as url, Site(TASKS, settings=SETTINGS, files=files, database_url=url) as site:
+    settings = SETTINGS + settings
+    with scratch_database() as url, Site(TASKS, settings=settings, files=files, database_url=url) as site:
         server, node = site.start_python(SERVE.format(port=port)), site.start_node()
         wait_until(listening, 60, explain=server.output)
         wait_until(
