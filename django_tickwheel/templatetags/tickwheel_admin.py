@@ -119,10 +119,16 @@ def node_load(node: Node) -> str:
 @register.filter
 def as_text(value: Any) -> str:
     """A stored JSON value. Text is shown without its quotes, and a time in the current zone."""
-    if isinstance(value, str) and _STORED_MOMENT.fullmatch(value):
+    if isinstance(value, list) and value and all(map(_is_moment, value)):
+        return ", ".join(map(as_text, value))
+    if _is_moment(value):
         with suppress(ValueError, OverflowError):
             return f"{timezone.localtime(datetime.fromisoformat(value)):%Y-%m-%d %H:%M:%S %Z}"
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _is_moment(value: Any) -> bool:
+    return isinstance(value, str) and bool(_STORED_MOMENT.fullmatch(value))
 
 
 @register.inclusion_tag("admin/tickwheel/parts/notices.html")
