@@ -5,14 +5,17 @@ Cells are given by their edges: cell `n` runs from `edges[n]` up to, but not inc
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
 
+from django_tickwheel.admin.queries import all_tasks
 from django_tickwheel.api import scheduler
+from django_tickwheel.conf import get_config
+from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.loaded_task import build_schedule
 from django_tickwheel.engine.task import ACTIVE, Task
 from django_tickwheel.instants import Micros
@@ -23,6 +26,7 @@ _MOST_STEPS = 12_000
 _CUSTOM_SECONDS = 0.1  # A project's own triggers may take any time, so a page gives them this much in all.
 _MOST_GROUPS = 2000
 _MOST_FOLLOWED = 200
+_MOST_OWED_PER_CELL = 60
 
 
 class Tally(Counter[int]):
@@ -107,14 +111,35 @@ class Schedules:
 
 
 def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
-    """How many of them fall due in each cell. All cells but the first are equally long.
+    """How many of them fall due in each cell. All cells but the first are equally long."""
+    total = Tally()
+    for size, first, due in _in_groups(tasks.filter(next_at__lt=edges[-1]), edges, most=1):
+        total.cut_short |= due.cut_short
+        total.update(dict.fromkeys({*due, first} - {-1}, size))
+    return total
 
-    Tasks that have one schedule, and are next due in one cell, are worked out once.
+
+def instants_owed(edges: Sequence[Micros]) -> Tally:
+    """Those of overdue tasks, up to now. No run stands for them until a node has come to the task."""
+    now, total = current_time(), Tally()
+    overdue = all_tasks().filter(due_at__lt=now - get_config().overdue_after)
+    for size, first, due in _in_groups(overdue, edges, _MOST_OWED_PER_CELL, until=now):
+        total.cut_short |= due.cut_short or bool(due.at_least)
+        total.update({cell: size * max(due[cell], 1) for cell in {*due, first} - {-1}})
+    return total
+
+
+def _in_groups(
+    tasks: QuerySet[Any], edges: Sequence[Micros], most: int, until: Micros | None = None
+) -> Iterator[tuple[int, int, Tally]]:
+    """Tasks that have one schedule, and are next due in one cell, are worked out once.
+
+    Each group comes as its size, that cell and the instants of one member.
     """
     step = edges[-1] - edges[-2]
     shifted = F("next_at") + (step - edges[-1] % step)
     groups = list(
-        tasks.filter(state=ACTIVE, parked=False, next_at__lt=edges[-1])
+        tasks.filter(state=ACTIVE, parked=False)
         .values(
             *("trigger", "timezone", "exclude", "on_excluded", "end_time"),
             config=Case(When(trigger="date", then=Value("")), default="trigger_config"),
@@ -124,14 +149,14 @@ def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
         .order_by("-size")
         .values_list("trigger", "size", "example", "latest")[:_MOST_GROUPS]
     )
+    if not groups:
+        return
     repeating = [example for trigger, _size, example, _latest in groups if trigger != "date"]
-    schedules, total = Schedules(repeating[:_MOST_FOLLOWED]), Tally()
-    total.cut_short = len(groups) == _MOST_GROUPS or len(repeating) > _MOST_FOLLOWED
+    schedules = Schedules(repeating[:_MOST_FOLLOWED])
     for _trigger, size, example, latest in groups:
-        due = schedules.due(example, edges, 1)
-        total.cut_short |= due.cut_short
-        total.update(dict.fromkeys({*due, bisect_right(edges, latest) - 1} - {-1}, size))
-    return total
+        due = schedules.due(example, [*edges[:-1], until or edges[-1]], most)
+        due.cut_short |= len(groups) == _MOST_GROUPS or len(repeating) > _MOST_FOLLOWED
+        yield size, bisect_right(edges, latest) - 1, due
 
 
 def _is_custom(task: Task) -> bool:
