@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
 
+from django_tickwheel.admin.coming import instants_owed
 from django_tickwheel.admin.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.engine.clock import current_time
@@ -76,8 +77,10 @@ def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
         label = date_format(timezone.localtime(since), period.time_format)
         parts: dict[str, float] = {name: counts[name] for name in _ENDED}
         bars.insert(0, Bar(parts, "\n".join([clock(since)[:-3], *words]), label, link))
+    owed = _add_owed(bars, edges[-len(bars) - 1 :])
     legend = [(name, label, totals[name]) for name, label in reversed(_ENDED.items())]
     return _lay_out(bars, period.bars, lambda value: number(int(value)), least=2) | {
+        "owed": owed,
         "legend": [entry for entry in legend if entry[2]],
         "since": to_datetime(edges[period.bars - len(bars)]),
         "cut_short": len(bars) < period.bars,
@@ -109,6 +112,17 @@ def _count_gaps(edges: Sequence[Micros]) -> tuple[Counter[int], Counter[int]]:
         for cell, share in spread(micros(shape["first"]), micros(shape["end"]), shape["instants"], edges):
             instants[cell] += share * shape["size"]
     return instants, rows
+
+
+def _add_owed(bars: list[Bar], edges: Sequence[Micros]) -> str:
+    """An outage that is still under way has left no rows yet. This returns its total, for the legend."""
+    owed = instants_owed(edges)
+    label, more = _("Due, not started"), "+" if owed.cut_short else ""
+    for cell, count in owed.items():
+        bar = bars[cell]
+        title = f"{bar.title}\n{label}: {number(count)}{more}"
+        bars[cell] = bar._replace(parts=bar.parts | {"owed": count}, title=title)
+    return f"{number(owed.total())}{more}" if owed else ""
 
 
 def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[TaskRun], str]) -> dict[str, Any]:

@@ -107,6 +107,26 @@ def test_an_outage_is_a_gap_with_an_end(rig, staff):
     assert [column["bar"].parts["unserved"] for column in columns[:-1]] == pytest.approx([60] * 23, abs=1)
 
 
+def test_the_chart_shows_an_outage_that_is_still_under_way(rig, staff):
+    for key in ("a", "b"):
+        rig.scheduler.add(key, work, cron="10,40 * * * *", timezone="UTC")
+    rig.scheduler.add(
+        "often", work, interval="10m", start_time=to_datetime(rig.clock.now()) + timedelta(minutes=5)
+    )
+    rig.scheduler.add("once", work, at="2027-03-01 13:00", timezone="UTC")
+    rig.scheduler.add("paused", work, interval="1m", paused=True)
+    assert not staff.get("cluster/").context["chart"]["columns"]
+    leap(rig, hours=3)
+    page = staff.get("cluster/")
+    assert "Due, not started 31" in text_of(page)
+    owed = [column["bar"].parts.get("owed") for column in page.context["chart"]["columns"]]
+    assert owed[-5:] == [None, 3, 11, 10, 7]
+    assert "Due, not started 10" in staff.read("cluster/", period="hour")
+    rig.start_node()
+    rig.advance("1s")
+    assert "Due, not started" not in staff.read("cluster/")
+
+
 def test_the_chart_counts_each_instant_of_a_gap_once(rig, staff):
     rig.scheduler.add_many({"key": f"k{n}", "function": work, "interval": "1m"} for n in range(3))
     leap(rig, minutes=100, seconds=30)
