@@ -11,7 +11,8 @@ from django.http import HttpRequest
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.base import ModelAdmin, RefusableForm
+from django_tickwheel.admin.base import RefusableForm
+from django_tickwheel.admin.theme import ModelAdmin
 from django_tickwheel.storage.database.connections import write_alias
 
 
