@@ -88,7 +88,7 @@ def test_buttons_work_and_text_can_be_read_in_the_dark(log_in):
     tasks.goto("periodictask/")
     press(form, "Save")
     expect(form.get_by_text("was added successfully")).to_be_visible()
-    tasks.clock.fast_forward(10_000)
+    tasks.evaluate("dispatchEvent(new Event('focus'))")
     tasks.get_by_label("Select Morning").check()
     expect(tasks.locator(".action-counter")).to_contain_text("1 of 6")
     check_contrast(tasks)
