@@ -20,7 +20,7 @@ def url(postgres):
 
 def test_billing_keeps_to_its_limit_and_charges_each_customer_once(url):
     with open_saas(url) as saas:
-        billing = bill(saas, CUSTOMERS, pace=0.5, poll_every=0.5, hurry=True)
+        billing = bill(saas, CUSTOMERS, pace=1, poll_every=0.5, hurry=True)
 
         assert billing.left_after_deploys > 0
         assert billing.charged == list(range(1, CUSTOMERS + 1))
