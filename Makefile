@@ -14,7 +14,7 @@ UV_OPTIONS = --quiet --system-certs --python $(VENV)
 # With LOWEST, what users install is held at its floor. The tools that test it are not.
 FLOORS = --resolution lowest-direct --no-deps $(addprefix --extra=,postgres celery tasks holidays prometheus demo)
 
-.PHONY: demo test lint bench venv
+.PHONY: demo test lint messages bench venv
 
 demo: .venv-demo/installed
 	@exec .venv-demo/bin/python manage.py demo --port $(PORT)
@@ -27,6 +27,9 @@ lint: venv
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+messages: venv
+	@$(VENV)/bin/python -m tests.support.catalogs
 
 bench: venv
 	@$(VENV)/bin/python -m benchmarks $(ARGS)
