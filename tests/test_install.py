@@ -59,7 +59,7 @@ def git_url(folder):
 def assets(package):
     return {
         path.relative_to(package)
-        for folder in ("templates", "static")
+        for folder in ("templates", "static", "locale")
         for path in (package / folder).rglob("*.*")
     }
 
