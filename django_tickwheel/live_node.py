@@ -23,6 +23,7 @@ from django_tickwheel.event_delivery import EventDelivery
 from django_tickwheel.executors.choice import Executors
 from django_tickwheel.green_threads import require_real_threads
 from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 if TYPE_CHECKING:
     from django_tickwheel.executors.workers.template import Template
@@ -84,10 +85,12 @@ class LiveNode:
     def stop(self, *, now: bool = False) -> None:
         """It is safe to call this in a signal handler."""
         if now:
-            self._cut_off_reason = "Its node was told to stop at once."
+            self._cut_off_reason = gettext_noop("Its node was told to stop at once.")
             self._stop_by = LONG_AGO
         elif self._stop_by is None:
-            self._cut_off_reason = "Its node shut down, and it did not end within the shutdown grace."
+            self._cut_off_reason = gettext_noop(
+                "Its node shut down, and it did not end within the shutdown grace."
+            )
             self._stop_by = self._clock.after(self._storage.config.shutdown_grace)
         self._wake()
 

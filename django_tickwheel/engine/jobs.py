@@ -24,6 +24,7 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.function import JOB_OPTIONS
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import in_english
 from django_tickwheel.triggers import parse_moment
 
 MOST_JOBS = 100_000
@@ -109,10 +110,11 @@ def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
 def job_definition(group: RunGroup, options: str | None) -> Definition:
     """A stored job's options, in the form that a task has them. Raises `InvalidTask` if they are damaged."""
     errors: dict[str, Any] = {}
-    try:
-        clean = read_options(dict(json.loads(options or "{}")), errors)
-    except (TypeError, ValueError):
-        raise InvalidTask({"options": _("They are not a JSON object.")}) from None
+    with in_english():  # The damage is stored as the job's reason.
+        try:
+            clean = read_options(dict(json.loads(options or "{}")), errors)
+        except (TypeError, ValueError):
+            raise InvalidTask({"options": _("They are not a JSON object.")}) from None
     if errors:
         raise InvalidTask(errors)
     key = key_of(group)

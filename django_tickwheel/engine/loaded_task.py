@@ -16,11 +16,12 @@ from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, Task, TaskCursor
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.instants import MILLISECOND, Micros, to_datetime
+from django_tickwheel.language import gettext_noop, in_english
 from django_tickwheel.triggers import BrokenTrigger, CalendarRules, Schedule, ScheduleSpec, UnknownTrigger
 
 # A claim precedes its instant by less than this, even with some error in the clocks.
 CLAIM_LEAD: Micros = 100 * MILLISECOND
-SUPERSEDED = "The task was given another time."
+SUPERSEDED = gettext_noop("The task was given another time.")
 
 
 class UnknownCalendar(BrokenTrigger):
@@ -72,7 +73,10 @@ class LoadedTask:
         # Large arguments are read for each run, and not kept.
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
-            self.problem, self.broken = f"The task's row is damaged: {damage}", True
+            self.problem, self.broken = (
+                gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage},
+                True,
+            )
             return
         if unreadable and (
             names := [name for name in spec.exclude if name in unreadable and name not in calendars]
@@ -82,7 +86,9 @@ class LoadedTask:
         try:
             self.schedule = build_schedule(task, calendars)
         except UnknownTrigger:
-            self.problem = f"No live node has the trigger type {definition.schedule.trigger!r}."
+            self.problem = gettext_noop("No live node has the trigger type %(trigger)r.") % {
+                "trigger": definition.schedule.trigger
+            }
             return
         except BrokenTrigger as error:
             self.problem, self.broken = str(error), True
@@ -90,13 +96,16 @@ class LoadedTask:
         if function := registry.find(definition.function):
             self.function, self.period = function, _period(self.schedule, task.cursor.next_at)
         else:
-            self.problem = f"No live node has the function {definition.function!r} registered."
+            self.problem = gettext_noop("No live node has the function %(function)r registered.") % {
+                "function": definition.function
+            }
 
 
 def load_tasks(storage: Storage, ids: Collection[int]) -> list[tuple[Task, LoadedTask]]:
     stored = storage.tasks.load(ids)
     calendars = storage.calendars.find({name for task in stored for name in task.definition.schedule.exclude})
-    return [(task, LoadedTask(task, calendars, storage.calendars.unreadable)) for task in stored]
+    with in_english():  # A task's problem is stored.
+        return [(task, LoadedTask(task, calendars, storage.calendars.unreadable)) for task in stored]
 
 
 def is_superseded(run: Run, task: LoadedTask, cursor: TaskCursor) -> bool:
@@ -141,7 +150,7 @@ def _find_damage(definition: Definition) -> str:
     if definition.misfire not in MISFIRE_POLICIES:
         return f"misfire is {definition.misfire!r}."
     if definition.max_instances is not None and definition.max_instances < 1:
-        return "max_instances must be positive or null."
+        return gettext_noop("max_instances must be positive or null.")
     if min(definition.schedule.jitter, definition.retry_delay, definition.timeout or 0) < 0:
-        return "a duration is negative."
+        return gettext_noop("a duration is negative.")
     return ""

@@ -6,6 +6,7 @@ from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.run import MISSED, Run
 from django_tickwheel.engine.task import MAX_CATCH_UP
 from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, Schedule
 
 # A delay shorter than this does not turn an instant into catch-up, which would ignore `overlap`.
@@ -41,7 +42,9 @@ def find_due_instants(
     definition: Definition, schedule: Schedule, first: Micros | None, due_at: Micros, now: Micros
 ) -> DueInstants:
     if first is None or not 0 <= first <= due_at:
-        raise BrokenTrigger("The task's row is damaged: its next instant and its due time disagree.")
+        raise BrokenTrigger(
+            gettext_noop("The task's row is damaged: its next instant and its due time disagree.")
+        )
     following = None if schedule.after_outcome else schedule.next_after(first)
     if definition.schedule.exclude and schedule.excludes(first):
         # The task was aimed at this instant while its calendar was being edited.
@@ -79,7 +82,9 @@ def unrun_instants(
     """One row that stands for all of them."""
     run = Run(task_id, definition.key, definition.group, first, first)
     run.instants = count
-    return run.close(state, reason if exact else f"{reason} The count of instants is a lower bound.", now)
+    if not exact:
+        reason += " " + gettext_noop("The count of instants is a lower bound.")
+    return run.close(state, reason, now)
 
 
 def _elapsed(
@@ -97,7 +102,7 @@ def _elapsed(
 
 def _reason(definition: Definition, to_run: list[Micros]) -> str:
     if not to_run:
-        return "No node could start it within the misfire grace."
+        return gettext_noop("No node could start it within the misfire grace.")
     if definition.misfire == "all":
-        return "No node served it in time, and one catch-up is limited to 10,000 instants."
-    return "No node served it in time; only the latest instant was run."
+        return gettext_noop("No node served it in time, and one catch-up is limited to 10,000 instants.")
+    return gettext_noop("No node served it in time; only the latest instant was run.")

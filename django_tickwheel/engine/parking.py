@@ -18,6 +18,7 @@ from django_tickwheel.engine.task_runs import line_up_whole
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import SECOND
+from django_tickwheel.language import in_english
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import BrokenTrigger
 
@@ -124,7 +125,8 @@ class Parking:
         with editing(self._storage, self._events) as edit:
             for task in self._storage.tasks.find(keys, lock="skip"):
                 try:
-                    task_edits.unpark(edit, task.copy())
+                    with in_english():
+                        task_edits.unpark(edit, task.copy())
                 except InvalidTask as error:
                     if (problem := storable(" ".join(error.messages))) != task.problem:
                         self._storage.tasks.set_problem(task.cursor.id, problem)

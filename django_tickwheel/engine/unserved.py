@@ -8,6 +8,7 @@ from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import gettext_noop
 
 
 class Unserved(NamedTuple):
@@ -32,10 +33,14 @@ def why_unserved(storage: Storage, group: RunGroup, nodes: Sequence[NodeInfo]) -
     serving = [node for node in nodes if group.queue in node.queues]
     if not serving:
         if group.queue not in storage.config.queues:
-            return f'Its queue, {group.queue!r}, is not declared in TICKWHEEL["QUEUES"].'
-        return f"No live node serves the queue {group.queue!r}."
+            return gettext_noop('Its queue, %(queue)r, is not declared in TICKWHEEL["QUEUES"].') % {
+                "queue": group.queue
+            }
+        return gettext_noop("No live node serves the queue %(queue)r.") % {"queue": group.queue}
     # Nodes publish only what is registered. What is found on demand here will be found there too.
     on_demand = not registry.find(group.function) and registry.find_stored(group.function)
     if not on_demand and not any(group.function in node.functions for node in serving):
-        return f"No live node of the queue {group.queue!r} has the function {group.function!r} registered."
+        return gettext_noop(
+            "No live node of the queue %(queue)r has the function %(function)r registered."
+        ) % {"queue": group.queue, "function": group.function}
     return ""

@@ -19,6 +19,7 @@ from django_tickwheel.executors.results import result_text
 from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.secrets import mark_sensitive
 from django_tickwheel.instants import to_timedelta
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
 
@@ -122,12 +123,15 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
     if is_clean_exit(error):
         return returned(call, None, clock)
     if isinstance(error, RunLost):
-        return call.outcome(LOST, clock.now(), "It had been declared lost when it came to a checkpoint.")
+        return call.outcome(
+            LOST, clock.now(), gettext_noop("It had been declared lost when it came to a checkpoint.")
+        )
     if isinstance(error, RetryLater):
         reason = (
-            f"It asked to run again in {format_duration(to_timedelta(error.delay))}."
+            gettext_noop("It asked to run again in %(span)s.")
+            % {"span": format_duration(to_timedelta(error.delay))}
             if error.delay
-            else "It asked to run again."
+            else gettext_noop("It asked to run again.")
         )
         outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
         return cancelled(outcome) if call.saw_cancel else outcome
@@ -151,4 +155,4 @@ def with_open_transaction(outcome: Outcome, left_open: bool) -> Outcome:
     if outcome.status == SUCCEEDED:
         error = "The function returned inside a database transaction. Its changes were rolled back."
         outcome = outcome._replace(status=FAILED, result=None, error=error)
-    return outcome._replace(reason="Left a transaction open, which was rolled back")
+    return outcome._replace(reason=gettext_noop("Left a transaction open, which was rolled back"))

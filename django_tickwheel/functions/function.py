@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -17,6 +18,7 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.arguments import Arguments, Signature
 from django_tickwheel.functions.parameters import Parameter, parameters_of
 from django_tickwheel.functions.targets import CELERY, LOCAL, TASKS, definition_of, engine_of
+from django_tickwheel.language import gettext_noop, in_english
 from django_tickwheel.options import DefaultOptions, JobOptions
 
 _IMMUTABLE = (str, int, float, NoneType, bytes, date, datetime, time, timedelta, Decimal, UUID, Enum)
@@ -81,11 +83,16 @@ class Function:
 
     def convert(self, args: Any, kwargs: Any) -> Arguments:
         """Stored arguments as the function takes them. Raises `ArgumentMismatch`."""
-        try:
+        with suppress(InvalidTask):
             return self.signature.load(args, kwargs)
+        try:
+            with in_english():  # The fault is stored. Changing the language would slow every sound call.
+                return self.signature.load(args, kwargs)
         except InvalidTask as error:
             faults = " ".join(error.messages)
-            raise ArgumentMismatch(f"The stored arguments do not fit {self.path}. {faults}") from None
+            raise ArgumentMismatch(
+                gettext_noop("The stored arguments do not fit %(path)s.") % {"path": self.path} + " " + faults
+            ) from None
 
     def bind(self, arguments: str) -> Callable[[], Any]:
         """A call with stored arguments, given as the JSON text of `[args, kwargs]`.

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 from django.utils.translation import gettext as _
 
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.pydantic_faults import fault_in_words
 from django_tickwheel.functions.secret_types import SecretParts, revealed, secret_parts, with_bytes
 from django_tickwheel.functions.slips import refuse_booleans_as_numbers, refuse_dropped_names
 
@@ -96,7 +97,7 @@ class Parameter:
             return validate(value)
         except ValidationError as error:
             faults = (
-                "".join(f"[{step}] " for step in fault["loc"]) + fault["msg"] + "."
+                "".join(f"[{step}] " for step in fault["loc"]) + fault_in_words(fault["msg"])
                 for fault in error.errors(include_url=False, include_input=False)[:3]
             )
             raise Refused(" ".join(faults)) from None

@@ -85,5 +85,5 @@ def check_routing(runs_on: str, target: Any, routing: Mapping[str, Any]) -> None
 def _unknown(name: str, known: list[str]) -> str:
     message = _("There is no routing option %(name)r.") % {"name": name[:100]}
     if guess := get_close_matches(name.lower(), known, n=1):
-        return f"{message} {_('Did you mean %(guess)s?') % {'guess': guess[0]}}"
-    return f"{message} {_('Choose from: %(names)s.') % {'names': ', '.join(known)}}"
+        return message + " " + _("Did you mean %(guess)s?") % {"guess": guess[0]}
+    return message + " " + _("Choose from: %(names)s.") % {"names": ", ".join(known)}

@@ -29,7 +29,7 @@ def refuse_dropped_names(validate: Callable[..., Any], given: object, stored: An
                 if key in (holder if isinstance(holder, dict) else range(_length(holder))):
                     place, holder = f"{place}[{step}] ", holder[key]
             if not isinstance(holder, dict) or name not in holder:
-                raise Refused(f"{place}[{name}] {_('There is no such field.')}") from None
+                raise Refused(f"{place}[{name}] " + _("There is no such field.")) from None
 
 
 def refuse_booleans_as_numbers(given: object, stored: object, place: str = "") -> None:

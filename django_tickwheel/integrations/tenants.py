@@ -17,6 +17,7 @@ from django_tenants.utils import (
 from django_tickwheel.executors.context import CurrentRun
 from django_tickwheel.executors.control import GiveUp
 from django_tickwheel.executors.sync_threads import wrap_sync_calls
+from django_tickwheel.language import gettext_noop
 
 
 class Tenants:
@@ -78,8 +79,10 @@ def _find_tenant(schema: str, pk: str | None) -> Any:
     tenants = get_tenant_model()._base_manager.using(alias)
     tenant = (tenants.filter(schema_name=schema) if pk is None else tenants.filter(pk=pk)).first()
     if tenant is None:
-        raise GiveUp(f"Its tenant {schema!r} no longer exists.")
+        raise GiveUp(gettext_noop("Its tenant %(schema)r no longer exists.") % {"schema": schema})
     # PostgreSQL passes over a missing schema in the search path, and would use the public tables.
     if not schema_exists(tenant.schema_name, alias):
-        raise LookupError(f"The tenant {tenant.schema_name!r} has no schema.")
+        raise LookupError(
+            gettext_noop("The tenant %(schema)r has no schema.") % {"schema": tenant.schema_name}
+        )
     return tenant

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from django_tickwheel.engine.run import CANCELLED, JOB, QUEUED, RUNNING, SCHEDULE
 from django_tickwheel.instants import Micros, in_utc, to_micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.models import Alert, AuditEntry, Calendar, Cluster, Lock, Node, PeriodicTask, TaskRun
 from django_tickwheel.models.querysets import StoredId
 from django_tickwheel.orm.fixtures import free_id
@@ -136,7 +137,7 @@ class Load:
         if run.status in (QUEUED, RUNNING) and was_passed:
             run.status, run.claimable_at, run.routine = CANCELLED, None, False
             run.finished_at = timezone.now()
-            run.reason = "It was loaded from a dump, and its task had already gone past it."
+            run.reason = gettext_noop("It was loaded from a dump, and its task had already gone past it.")
 
     def _must_wait(self, item: DeserializedObject) -> bool:
         if item.deferred_fields and (self._tasks or self._others):

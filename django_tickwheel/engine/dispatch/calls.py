@@ -14,6 +14,7 @@ from django_tickwheel.engine.storage import Storage
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 # A run that has not started this long after its claim is handed back, to be claimed afresh. It is long
 # enough for a worker process to start, and leaves `LOST_AFTER` time to spare.
@@ -87,7 +88,9 @@ def make_calls(
             try:
                 call = job_call(run, run.payload or payloads[run.id], deadline)
             except InvalidTask as error:
-                reason = f"The job's row is damaged: {' '.join(error.messages)}"
+                reason = gettext_noop("The job's row is damaged: %(damage)s") % {
+                    "damage": " ".join(error.messages)
+                }
                 damaged.append(Report(run, Outcome(FAILED, None, storage.clock.now(), reason=reason)))
                 continue
         call.store_checkpoint = save_checkpoint

@@ -13,6 +13,7 @@ from django_tickwheel.engine.parking import ParkRequest
 from django_tickwheel.engine.run import CANCELLED, JOB, Run, RunGroup
 from django_tickwheel.engine.task_runs import is_held, line_up_whole
 from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 # Runs that are not due yet are read too, to learn when to come back. Polls find the later ones.
 _LOOK_AHEAD: Micros = SECOND
@@ -46,7 +47,7 @@ class Claiming:
             if run.origin == JOB:
                 claimed += self._start(None, run)
             elif (cursor := cursors.get(run.task_id or 0)) is None:
-                changes.save_ended(run.close(CANCELLED, "The task was removed.", changes.now))
+                changes.save_ended(run.close(CANCELLED, gettext_noop("The task was removed."), changes.now))
             elif (task := tasks.get(cursor.id)) is None:
                 continue  # It was edited just now.
             elif is_held(run, cursor) or run.group != task.group:  # It was changed by SQL.

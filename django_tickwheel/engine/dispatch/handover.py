@@ -11,6 +11,7 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import JOB, RUNNING, SENT, Outcome, Payload, Run
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.language import gettext_noop
 
 
 def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
@@ -37,7 +38,7 @@ def adopt(
     for run in (run for run in unchanged if run.state == RUNNING):
         call = _call_to_follow(run, tasks.get(run.task_id or 0), payloads.get(run.id))
         if call is None or not call.function.runs_on:
-            reason = "The node that sent it is gone, and no other could read its outcome."
+            reason = gettext_noop("The node that sent it is gone, and no other could read its outcome.")
             given_up.append(Report(run, Outcome(SENT, run.started_at, changes.now, reason=reason)))
             continue
         call.started_at, call.remote_id = run.started_at, run.remote_id

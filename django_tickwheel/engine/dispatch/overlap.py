@@ -10,6 +10,7 @@ from django_tickwheel.engine.run import BACKFILL, SCHEDULE, SKIPPED, Run
 from django_tickwheel.engine.task import OVERDUE_ALERT
 from django_tickwheel.engine.task_runs import TaskRuns
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger
 
 _CLOCK_ERROR: Micros = 100 * MILLISECOND
@@ -54,12 +55,12 @@ class Overlap:
             policy = "queue"
         self._alert_if_stuck(task, runs, new.scheduled_for)
         if policy == "skip":
-            return "An earlier run was still going."
+            return gettext_noop("An earlier run was still going.")
         if policy == "queue_one" and any(run.origin != BACKFILL for run in runs.queued):
-            return "An earlier run was still going, and another was already waiting."
+            return gettext_noop("An earlier run was still going, and another was already waiting.")
         if policy == "replace":
             self._replace(runs)
-        new.reason = "Waiting for an earlier run to end."
+        new.reason = gettext_noop("Waiting for an earlier run to end.")
         return ""
 
     def _is_behind_past_work(self, task: LoadedTask, runs: TaskRuns) -> bool:
@@ -96,7 +97,7 @@ class Overlap:
             if run.origin == SCHEDULE and run.attempt == 1 and run.scheduled_for >= since:
                 runs.remove(run)
                 self._changes.save_ended(
-                    run.close(SKIPPED, "A newer instant took its place.", self._changes.now)
+                    run.close(SKIPPED, gettext_noop("A newer instant took its place."), self._changes.now)
                 )
                 return
 
@@ -111,7 +112,7 @@ class Overlap:
         except BrokenTrigger:
             return
         if second is not None and second < instant:
-            reason = "A run that does not end keeps the next ones from starting."
+            reason = gettext_noop("A run that does not end keeps the next ones from starting.")
             changes.events += alerts.raise_overdue(task.definition, runs.cursor, reason)
 
     @cached_property

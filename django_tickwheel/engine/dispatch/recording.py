@@ -34,6 +34,7 @@ from django_tickwheel.engine.task import OVERDUE_ALERT, RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import SECOND
+from django_tickwheel.language import gettext_noop
 
 
 class _Locked(NamedTuple):
@@ -147,7 +148,7 @@ class Recording:
 
     def _ended(self, row: Run, outcome: Outcome | None, called_off: str) -> Run:
         if outcome is None:
-            reason = "Cancelled before it started." if row.cancel_requested else called_off
+            reason = gettext_noop("Cancelled before it started.") if row.cancel_requested else called_off
             return row.close(CANCELLED, reason, self._changes.now)
         if outcome.status == DEFERRED and called_off:
             outcome = outcome._replace(status=CANCELLED, reason=called_off)
@@ -205,7 +206,7 @@ def _why_called_off(run: Run, of_task: _Locked | None) -> str:
     if run.cancel_requested:
         return "Cancelled"
     if of_task is None or of_task.runs.cursor.state == RETIRED:
-        return "" if run.origin == JOB else "The task was removed."
+        return "" if run.origin == JOB else gettext_noop("The task was removed.")
     return SUPERSEDED if is_superseded(run, of_task.task, of_task.runs.cursor) else ""
 
 

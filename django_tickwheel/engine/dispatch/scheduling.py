@@ -18,6 +18,7 @@ from django_tickwheel.engine.run import SCHEDULE, SKIPPED, Run
 from django_tickwheel.engine.task import ACTIVE, MAX_QUEUED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 # What another node does reaches this one only by asking again.
 _RETRY_UNKNOWN_OVERLAP: Micros = 100 * MILLISECOND
@@ -137,11 +138,15 @@ class Scheduling:
             if on_time and overlapping:
                 reason = self._overlap.apply_policy(task, runs, run)
             elif on_time and self._admission.skips_instants:
-                reason = f"The global limit of {self._admission.limit} runs at once was reached."
+                reason = gettext_noop("The global limit of %(limit)s runs at once was reached.") % {
+                    "limit": self._admission.limit
+                }
             else:
                 reason = ""
             if reason or queued >= MAX_QUEUED:
-                reason = reason or f"The task already had {MAX_QUEUED:,} runs waiting."
+                reason = reason or gettext_noop("The task already had %(count)s runs waiting.") % {
+                    "count": f"{MAX_QUEUED:,}"
+                }
                 self._changes.save_ended(run.close(SKIPPED, reason, now))
             else:
                 run.ready_at, queued = max(ready_at, not_before), queued + 1
@@ -156,11 +161,13 @@ class Scheduling:
         first = (on_record and task.schedule.next_after(instants.first)) or instants.first
         count, exact, reason = misfire.missed - on_record, misfire.exact, misfire.reason
         if (released_at := self._admission.held_until(task.group)) >= first:
-            reason = f"It was on hold. {reason}"
+            reason = gettext_noop("It was on hold.") + " " + reason
         changes.save_ended(unrun_instants(task.id, task.definition, first, count, exact, reason, changes.now))
         waited = changes.now - max(first + task.schedule.jitter, released_at)
         if not misfire.to_run or waited > changes.storage.config.overdue_after:
-            changes.events += alerts.raise_overdue(task.definition, cursor, "An instant was missed.")
+            changes.events += alerts.raise_overdue(
+                task.definition, cursor, gettext_noop("An instant was missed.")
+            )
 
     def _move_past(self, instants: DueInstants, task: LoadedTask, cursor: TaskCursor) -> None:
         cursor.serve(instants.last)

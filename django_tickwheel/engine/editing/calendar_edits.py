@@ -6,6 +6,8 @@ from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule, schedule_before_edit
 from django_tickwheel.engine.storage import StoredCalendar
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.language import in_english
+from django_tickwheel.stored_sentences import translated
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import CalendarRules
 
@@ -26,11 +28,12 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
     edit.calendars[rules.name] = rules
     for task, before in zip(tasks, schedules, strict=True):
         try:
-            reschedule(edit, task, keep_place=True, before=before)
+            with in_english():
+                reschedule(edit, task, keep_place=True, before=before)
         except InvalidTask as error:
             problem = " ".join(error.messages)
             if not deploying:
-                raise InvalidTask({"name": f"{task.key}: {problem}"}) from error
+                raise InvalidTask({"name": f"{task.key}: {translated(problem)}"}) from error
             # One task must not keep the node from starting.
             task.cursor.park()
             task.problem = storable(problem)

@@ -20,10 +20,11 @@ from django_tickwheel.engine.run import (
 from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, Task
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
 
 _STARTED = ALL_STATUSES - {QUEUED, CANCELLED, MISSED, SKIPPED}
-_MAY_HAVE_RUN = "It may have run before the database was copied or restored."
+_MAY_HAVE_RUN = gettext_noop("It may have run before the database was copied or restored.")
 
 
 def adopt(edit: Edit) -> None:
@@ -36,7 +37,7 @@ def adopt(edit: Edit) -> None:
     while unsent := storage.alerts.unsent(10_000):
         storage.alerts.mark_sent(unsent)
     edit.audit("adopted", "", {"environment": [old, name]})
-    limit_edits.hold(edit, "The database is a copy that has just been adopted.", None)
+    limit_edits.hold(edit, gettext_noop("The database is a copy that has just been adopted."), None)
 
 
 def skip_instants(edit: Edit, task: Task, until: Micros) -> int:
@@ -76,7 +77,7 @@ def set_back(edit: Edit, task: Task) -> None:
     for runs in edit.all_runs_of([task]):
         for run in runs.queued:
             if run.origin == SCHEDULE and run.scheduled_for > now:
-                edit.runs.save(run.close(CANCELLED, "The clock was ahead.", now))
+                edit.runs.save(run.close(CANCELLED, gettext_noop("The clock was ahead."), now))
     edit.runs.flush()
     started = edit.storage.runs.instants(cursor.id, now, max(now, was_served or 0), _STARTED)
     task.anchor, task.created_at = min(task.anchor, now), min(task.created_at, now)

@@ -11,7 +11,18 @@ from django_tickwheel.engine.run import ALL_STATUSES, MISSED, SCHEDULE, SKIPPED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
+
+_UNSERVED = {
+    "given another schedule": gettext_noop(
+        "The task was given another schedule before a node could serve it."
+    ),
+    "paused": gettext_noop("The task was paused before a node could serve it."),
+    "resumed": gettext_noop("The task was resumed before a node could serve it."),
+    "retired": gettext_noop("The task was retired before a node could serve it."),
+    "removed": gettext_noop("The task was removed before a node could serve it."),
+}
 
 
 def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Schedule | None = None) -> None:
@@ -51,9 +62,9 @@ def account_for_unserved(edit: Edit, task: Task, because: str) -> None:
     """Record the instants that are past but that no node has reached, before an edit drops them."""
     cursor = task.cursor
     if cursor.state == PAUSED:
-        first, state, reason = _first_in_pause(edit, task), SKIPPED, "The task was paused."
+        first, state, reason = _first_in_pause(edit, task), SKIPPED, gettext_noop("The task was paused.")
     else:
-        first, state, reason = cursor.next_at, MISSED, f"The task was {because} before a node could serve it."
+        first, state, reason = cursor.next_at, MISSED, _UNSERVED[because]
     pass_over(edit, task, first, edit.now, state, reason)
 
 

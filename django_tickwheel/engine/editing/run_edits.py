@@ -24,6 +24,7 @@ from django_tickwheel.engine.run import (
 from django_tickwheel.engine.task import ACTIVE, MAX_CATCH_UP, MAX_QUEUED, RETIRED, Task
 from django_tickwheel.errors import InvalidTask, RunNotFound
 from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger, parse_moment
 
 
@@ -91,7 +92,9 @@ def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
 def cancel_backfill(edit: Edit, task: Task) -> int:
     waiting = [run for runs in edit.all_runs_of([task]) for run in runs.queued if run.origin == BACKFILL]
     for run in waiting:
-        edit.runs.save(run.close(CANCELLED, "Cancelled with the rest of its backfill.", edit.now))
+        edit.runs.save(
+            run.close(CANCELLED, gettext_noop("Cancelled with the rest of its backfill."), edit.now)
+        )
     if waiting:
         edit.save(task)  # This lines up the runs that are left.
         edit.audit("cancelled", task.key, {"instants": [len(waiting), None]})
@@ -116,7 +119,7 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
         run.cancel_requested = edit.urgent = True
         edit.runs.save_flags(run)
     elif run.status == QUEUED:
-        edit.runs.save(run.close(CANCELLED, "Cancelled before it started.", edit.now))
+        edit.runs.save(run.close(CANCELLED, gettext_noop("Cancelled before it started."), edit.now))
         if task:
             _go_on_without(edit, task, run)
     else:

@@ -18,6 +18,7 @@ from django_tickwheel.engine.run import CANCELLED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import ScheduleSpec
 
@@ -140,13 +141,15 @@ def resume(edit: Edit, task: Task) -> None:
 def retire(edit: Edit, task: Task) -> None:
     """Its pause is remembered, in case it is declared again."""
     account_for_unserved(edit, task, "retired")
-    _cancel_queued(edit, [task], "The task was retired.")
+    _cancel_queued(edit, [task], gettext_noop("The task was retired."))
     _change_state(edit, task, RETIRED, "retired")
     reschedule(edit, task)
 
 
 def reinstate(edit: Edit, task: Task) -> None:
-    _change_state(edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", "Declared again.")
+    _change_state(
+        edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", gettext_noop("Declared again.")
+    )
     reschedule(edit, task)
     edit.notice(task)
 
@@ -163,7 +166,7 @@ def prepare_to_remove(edit: Edit, tasks: Sequence[Task]) -> None:
     for task in tasks:
         account_for_unserved(edit, task, "removed")
         edit.audit("removed", task.key, changes_between(task.definition, None))
-    _cancel_queued(edit, tasks, "The task was removed.")
+    _cancel_queued(edit, tasks, gettext_noop("The task was removed."))
     edit.flush()
 
 

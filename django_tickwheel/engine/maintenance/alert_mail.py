@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.storage import Alert
 from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.stored_sentences import translated
 
 _LOCAL_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
@@ -53,13 +54,14 @@ def _in_full(alert: Alert, site: str | None) -> Iterator[str]:
         yield _("Failures in a row: %(count)d") % {"count": details["consecutive_failures"]}
     if site is not None:
         yield _link(alert, site)
-    yield f"\n{details.get('error') or alert.reason}"
+    error = details.get("error") or alert.reason
+    yield "\n" + (error if "\n" in error else translated(error))  # A traceback stays as it is.
 
 
 def _in_brief(alert: Alert, site: str | None) -> Iterator[str]:
     yield f"\n{_local(alert.created_at)}  {_headline(alert)}"
     if alert.reason:
-        yield alert.reason
+        yield translated(alert.reason)
     if site is not None:
         yield _link(alert, site)
 

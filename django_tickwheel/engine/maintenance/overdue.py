@@ -11,6 +11,7 @@ from django_tickwheel.engine.jobs import job_definition, key_of
 from django_tickwheel.engine.storage import NodeInfo, Storage
 from django_tickwheel.engine.unserved import Unserved, find_unserved, why_unserved
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.language import gettext_noop
 
 _BATCH = 1000
 _LOCK = "unserved jobs"
@@ -36,7 +37,7 @@ class OverdueWatch:
                 reason = task.problem or why_unserved(storage, task.definition.group, nodes)
                 cursor = cursors[task.cursor.id]
                 changes.events += alerts.raise_overdue(
-                    task.definition, cursor, reason or "No node has started it."
+                    task.definition, cursor, reason or gettext_noop("No node has started it.")
                 )
                 changes.save_cursor(cursor)
             changes.complete()

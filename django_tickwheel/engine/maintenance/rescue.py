@@ -8,6 +8,7 @@ from django_tickwheel.engine.dispatch.claims import Report
 from django_tickwheel.engine.run import LOST, Outcome
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import gettext_noop
 
 logger = logging.getLogger("django_tickwheel")
 
@@ -69,7 +70,9 @@ class Rescuer:
             if run.remote_id:
                 reports.append(Report(run, None))
             elif may_declare_lost:
-                reason = f"Its node, {run.node}, fell silent before it reported an outcome."
+                reason = gettext_noop("Its node, %(node)s, fell silent before it reported an outcome.") % {
+                    "node": run.node
+                }
                 reports.append(Report(run, Outcome(LOST, run.started_at, self._clock.now(), reason=reason)))
         if reports:
             self._storage.runs.abort_checkpoints([report.run.id for report in reports if report.outcome])

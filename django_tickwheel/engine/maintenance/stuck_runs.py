@@ -12,6 +12,7 @@ from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.engine.task_runs import read_task_runs
 from django_tickwheel.instants import Micros, to_timedelta
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import format_duration
 
 _MOST_PUBLISHED = 1000
@@ -63,7 +64,10 @@ class StuckRuns:
                 if cursor and cursor.id not in busy:
                     continue  # It has just ended.
                 span = format_duration(to_timedelta(self._warn_after(call) or 0))
-                reason = f"Run {run.id} has gone on for more than {span}."
+                reason = gettext_noop("Run %(id)s has gone on for more than %(span)s.") % {
+                    "id": run.id,
+                    "span": span,
+                }
                 changes.events += alerts.raise_overdue(
                     call.definition, cursor or TaskCursor(), reason, run.id
                 )

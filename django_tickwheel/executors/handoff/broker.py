@@ -11,6 +11,7 @@ from kombu.exceptions import OperationalError
 from django_tickwheel.executors.handoff.confirms import ConfirmedProducer
 from django_tickwheel.executors.handoff.remote import NotSent, describe, in_doubt
 from django_tickwheel.functions.celery_names import is_stand_in
+from django_tickwheel.language import gettext_noop
 
 _TIMEOUT = 5.0
 # A message written to a socket that died while idle could vanish without an error.
@@ -19,7 +20,9 @@ _TIMEOUT_OPTIONS = {
     "redis": ("socket_timeout", "socket_connect_timeout"),
     "amqp": ("read_timeout", "write_timeout"),
 }
-_NO_APP = "Not sent: loading Django does not load your Celery app. Import it in the project's __init__.py."
+_NO_APP = gettext_noop(
+    "Not sent: loading Django does not load your Celery app. Import it in the project's __init__.py."
+)
 
 
 @dataclass(slots=True)
@@ -109,7 +112,9 @@ class Broker:
                 # A refusal costs nothing to try again; a time-out does.
                 error = outage.error = failure
                 outage.until = 2 * monotonic() - began
-        raise NotSent(f"Not sent: the broker cannot be reached. {describe(error)}") from error
+        raise NotSent(
+            gettext_noop("Not sent: the broker cannot be reached.") + " " + describe(error)
+        ) from error
 
     def _connect(self) -> Any:
         """The connection has its own copy of the transport options, so the project's stay as they are."""

@@ -29,6 +29,7 @@ from django_tickwheel.executors.handoff.remote import (
     describe,
 )
 from django_tickwheel.functions.celery_names import NamedTask
+from django_tickwheel.language import gettext_noop
 
 _NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
 _ASK_SECONDS = 1.0
@@ -108,8 +109,8 @@ class Celery(Remote):
             return ""
         task.app.control.revoke(remote_id, terminate=terminate, connection=connection)
         if terminate:
-            return "Revoked on Celery, and its worker was told to terminate it."
-        return "Revoked on Celery. No worker was known to have begun it."
+            return gettext_noop("Revoked on Celery, and its worker was told to terminate it.")
+        return gettext_noop("Revoked on Celery. No worker was known to have begun it.")
 
     def close(self) -> None:
         for broker in self._brokers.values():
@@ -167,14 +168,14 @@ def _arguments(call: Call, target: Any, options: Mapping[str, Any]) -> tuple[lis
 
 def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
     if isinstance(task, NamedTask) and "ignore_result" not in options:
-        return "Sent to Celery by name. Its worker may keep the result elsewhere."
+        return gettext_noop("Sent to Celery by name. Its worker may keep the result elsewhere.")
     if options.get("ignore_result", task.ignore_result):
-        return "Sent to Celery, which is set to ignore its result."
+        return gettext_noop("Sent to Celery, which is set to ignore its result.")
     backend = task.backend
     if isinstance(backend, DisabledBackend):
-        return "Sent to Celery, which has no result backend."
+        return gettext_noop("Sent to Celery, which has no result backend.")
     if isinstance(backend, RPCBackend) or getattr(backend, "backend", None) == "memory":
-        return "Sent to Celery, whose result backend cannot be read from other processes."
+        return gettext_noop("Sent to Celery, whose result backend cannot be read from other processes.")
     return ""
 
 
@@ -183,7 +184,9 @@ def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> RemoteStatus:
     try:
         return _read_status(read(*args, **kwargs))
     except (ContentDisallowed, DecodeError, SecurityError, KeyError, TypeError, ValueError) as error:
-        return RemoteStatus(SENT, f"Sent to Celery, but its outcome cannot be decoded. {describe(error)}")
+        return RemoteStatus(
+            SENT, gettext_noop("Sent to Celery, but its outcome cannot be decoded.") + " " + describe(error)
+        )
 
 
 def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
@@ -200,10 +203,12 @@ def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
         return RemoteStatus(status, error=error, finished_at=done_at)
     if state == states.REVOKED:
         if str(value) == "expired":  # It fails, or workers that never keep up would raise no alert.
-            return RemoteStatus(FAILED, "It expired on Celery before a worker took it.", finished_at=done_at)
-        return RemoteStatus(CANCELLED, "Revoked on Celery.", finished_at=done_at)
+            return RemoteStatus(
+                FAILED, gettext_noop("It expired on Celery before a worker took it."), finished_at=done_at
+            )
+        return RemoteStatus(CANCELLED, gettext_noop("Revoked on Celery."), finished_at=done_at)
     if state in (states.IGNORED, states.REJECTED):
-        return RemoteStatus(SENT, f"Celery reports it as {state.lower()}.")
+        return RemoteStatus(SENT, gettext_noop("Celery reports it as %(state)s.") % {"state": state.lower()})
     if state in _WAITING:
         return RemoteStatus(QUEUED)
     details = value if isinstance(value, dict) else {}  # It is STARTED, or in a state of the task's own.

@@ -8,6 +8,7 @@ from typing import Any
 from kombu.messaging import Producer
 
 from django_tickwheel.executors.handoff.remote import NotSent, in_doubt
+from django_tickwheel.language import gettext_noop
 
 
 class ConfirmedProducer(Producer):
@@ -65,9 +66,13 @@ class ConfirmedProducer(Producer):
 
     def _refuse(self, last: int, and_earlier: bool) -> None:
         for task_id in self._confirm(last, and_earlier):
-            self._failures[task_id] = NotSent("Not sent: the broker refused it, as when a queue is full.")
+            self._failures[task_id] = NotSent(
+                gettext_noop("Not sent: the broker refused it, as when a queue is full.")
+            )
 
     def _return(self, error: Exception, exchange: str, routing_key: str, message: Any) -> None:
-        reason = f"Not sent: the exchange {exchange!r} has no queue for the routing key {routing_key!r}."
+        reason = gettext_noop(
+            "Not sent: the exchange %(exchange)r has no queue for the routing key %(key)r."
+        ) % {"exchange": exchange, "key": routing_key}
         self._failures[message.properties["correlation_id"]] = NotSent(reason)
         self.is_stale = True

@@ -16,9 +16,12 @@ from django_tickwheel.executors.handoff.executor import HandoffExecutor
 from django_tickwheel.executors.handoff.remote import Awaited, Receipt, Remote, RemoteStatus
 from django_tickwheel.functions.routing import routed
 from django_tickwheel.functions.targets import tasks_package_of
+from django_tickwheel.language import gettext_noop
 
 _STATUSES = {"READY": QUEUED, "RUNNING": RUNNING, "SUCCESSFUL": SUCCEEDED, "FAILED": FAILED}
-_DELETED = RemoteStatus(LOST, "Its entry in django.tasks was deleted before an outcome was seen.")
+_DELETED = RemoteStatus(
+    LOST, gettext_noop("Its entry in django.tasks was deleted before an outcome was seen.")
+)
 
 
 class DjangoTasksExecutor(HandoffExecutor):
@@ -40,7 +43,8 @@ class DjangoTasks(Remote):
         if target.get_backend().supports_get_result:
             return Receipt(result.id)
         return Receipt(
-            result.id, RemoteStatus(SENT, "Sent to django.tasks, whose backend cannot give results.")
+            result.id,
+            RemoteStatus(SENT, gettext_noop("Sent to django.tasks, whose backend cannot give results.")),
         )
 
     def source(self, awaited: Awaited) -> Any:
@@ -67,7 +71,7 @@ class DjangoTasks(Remote):
         with transaction.atomic(rows.db):
             if row := rows.select_for_update().filter(id=awaited.call.remote_id, status="READY").first():
                 row.delete(using=rows.db)
-                return "Taken out of the queue before a worker began it."
+                return gettext_noop("Taken out of the queue before a worker began it.")
         return ""
 
 

@@ -17,6 +17,7 @@ from django_tickwheel.executors.pool import Habit, Pool
 from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.routing import read_routing
 from django_tickwheel.instants import MILLISECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 _BATCH_TIME: Micros = 20 * MILLISECOND
 
@@ -99,7 +100,9 @@ class HandoffExecutor(Pool):
         return call, options, receipt
 
     def _fail(self, remote: Remote, call: Call, error: BaseException) -> None:
-        reason = f"Could not be sent to {remote.name}. {describe(error)}"
+        reason = (
+            gettext_noop("Could not be sent to %(engine)s.") % {"engine": remote.name} + " " + describe(error)
+        )
         if isinstance(error, NotSent):
             reason, error = str(error), error.__cause__ or error
         failure = RemoteStatus(FAILED, reason, error=traceback_text(error))

@@ -16,6 +16,7 @@ from django_tickwheel.executors.handoff.remote import Awaited, Remote, RemoteSta
 from django_tickwheel.executors.results import result_text
 from django_tickwheel.functions.secrets import secrets_in
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, in_utc, to_micros, to_timedelta
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.text import storable
 from django_tickwheel.triggers import format_duration
 
@@ -80,7 +81,8 @@ class Follower:
             try:
                 by_source[remote.source(awaited)].append(awaited)
             except Exception as error:
-                self._end(awaited, RemoteStatus(LOST, f"Its outcome cannot be looked up. {describe(error)}"))
+                reason = gettext_noop("Its outcome cannot be looked up.")
+                self._end(awaited, RemoteStatus(LOST, f"{reason} {describe(error)}"))
         for source, due in by_source.items():
             seen = self._ask(remote, source, due)
             for awaited in due:
@@ -120,8 +122,15 @@ class Follower:
                     return self._end(awaited, RemoteStatus(CANCELLED, done))
         patience = awaited.options.get("give_up_after", GIVE_UP_AFTER)
         if self._clock.monotonic() - awaited.since >= patience + awaited.options.get("countdown", 0) * SECOND:
-            reason = f"No outcome came from {remote.name} within {format_duration(to_timedelta(patience))}."
-            doubt = f"Outcomes cannot be read. {trouble}" if trouble else "It may have run, or may yet run."
+            reason = gettext_noop("No outcome came from %(engine)s within %(span)s.") % {
+                "engine": remote.name,
+                "span": format_duration(to_timedelta(patience)),
+            }
+            doubt = (
+                gettext_noop("Outcomes cannot be read.") + " " + trouble
+                if trouble
+                else gettext_noop("It may have run, or may yet run.")
+            )
             self._end(awaited, RemoteStatus(LOST, f"{reason} {_make_way(remote, awaited) or doubt}"))
 
     def _note(self, awaited: Awaited, seen: RemoteStatus) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from django_tickwheel.engine.clock import LONG_AGO, Monotonic
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import gettext_noop
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,4 +84,8 @@ def describe(error: BaseException) -> str:
 
 
 def in_doubt(error: BaseException) -> NotSent:
-    return NotSent(f"The broker failed while it was being sent, so it may have arrived. {describe(error)}")
+    return NotSent(
+        gettext_noop("The broker failed while it was being sent, so it may have arrived.")
+        + " "
+        + describe(error)
+    )

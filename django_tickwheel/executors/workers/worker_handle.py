@@ -17,6 +17,7 @@ from django_tickwheel.executors.tracebacks import OWN_FILES
 from django_tickwheel.executors.workers import guard, pipes
 from django_tickwheel.executors.workers.template import Template
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.text import storable
 
 # A call that has run for this long is taken to fill its slot, whatever was expected of it.
@@ -210,7 +211,7 @@ class WorkerHandle:
         for sent in self.sent.values():
             for call in sent.started.values():
                 self._reporter.ended(call, self._outcome_of(call, how, last_words))
-        return unstarted, f"It {how}.\n{last_words}" if last_words else f"It {how}."
+        return unstarted, f"{how}.\n{last_words}" if last_words else f"{how}."
 
     def _note(self, report: str, ticket: int = 0, *details: Any) -> None:
         if report == pipes.ENDED:
@@ -248,22 +249,25 @@ class WorkerHandle:
         try:
             status = int(self.lifeline.recv(16))
         except (OSError, ValueError):
-            return "was killed along with its guard process"
+            return gettext_noop("Its process was killed along with its guard process")
         if status < 0:
-            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+            words = gettext_noop("Its process was killed by signal %(number)d (%(name)s)")
+            return words % {"number": -status, "name": signal.strsignal(-status)}
+        return gettext_noop("Its process exited with status %(status)d") % {"status": status}
 
     def _outcome_of(self, call: Call, how: str, last_words: str) -> Outcome:
         now = self._clock.now()
         if call is self._timed_out:
-            reason = f"Killed at its timeout of {(call.definition.timeout or 0) / SECOND:g} s"
+            reason = gettext_noop("Killed at its timeout of %(seconds)s s") % {
+                "seconds": f"{(call.definition.timeout or 0) / SECOND:g}"
+            }
             return call.outcome(TIMED_OUT, now, reason, last_words)
         if call.cancel_requested:
             return call.outcome(CANCELLED, now, "Cancelled")
-        reason = f"Its process {how}"
         if (others := sum(len(sent.started) for sent in self.sent.values()) - 1) > 0:
-            reason += f", with {others} more under way. Isolate the function that does this"
-        return call.outcome(FAILED, now, reason, storable(f"{last_words}{reason}."))
+            shared = gettext_noop("%(how)s, with %(n)d more under way. Isolate the function that does this")
+            how = shared % {"how": how, "n": others}
+        return call.outcome(FAILED, now, how, storable(f"{last_words}{how}."))
 
     def _close_orders(self) -> None:
         if self._orders >= 0:

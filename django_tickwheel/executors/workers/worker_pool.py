@@ -16,6 +16,7 @@ from django_tickwheel.executors.workers import pipes
 from django_tickwheel.executors.workers.places import Place, share_out
 from django_tickwheel.executors.workers.worker_handle import WorkerHandle
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.text import storable
 
 REVIEW_INTERVAL: Micros = 20 * MILLISECOND
@@ -260,7 +261,7 @@ class WorkerPool:
             self._waiting[kind].extendleft(reversed(calls))
             return
         for call in calls:
-            call.started_at, reason = self._clock.now(), "Its process could not start"
+            call.started_at, reason = self._clock.now(), gettext_noop("Its process could not start")
             self._reporter.started(call)
             self._reporter.ended(
                 call, call.outcome(FAILED, call.started_at, reason, storable(f"{reason}.\n{how}"))

@@ -8,6 +8,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from django_tickwheel import acting_as, scheduler
+from django_tickwheel.language import in_english
 from django_tickwheel.management.failures import Exit, Failure, plain_failures
 from django_tickwheel.management.subcommands import cluster, defining, looking, operating, queues, running
 from django_tickwheel.management.subcommands.base import Subcommand
@@ -78,7 +79,7 @@ class Command(BaseCommand):
         console = Console(self.stdout, self.stderr, options)
         subcommand = SUBCOMMANDS[options["subcommand"]](console, options)
         try:
-            with plain_failures(), acting_as(_user(), source="cli"):
+            with in_english(), plain_failures(), acting_as(_user(), source="cli"):
                 if subcommand.needs_database and scheduler.mode == "memory":
                     message = "The scheduler is on memory storage, which no other process can see or change."
                     raise Failure(message, Exit.UNAVAILABLE)

@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 
 from django_tickwheel.engine.storage import CalendarStore, StoredCalendar
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.language import gettext_noop, in_english
 from django_tickwheel.models import Calendar
 from django_tickwheel.triggers import CalendarRules
 
@@ -30,10 +31,15 @@ class DatabaseCalendars(CalendarStore):
             self._parsed.pop(deleted, None)
         for row in rows:
             try:
-                found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
+                with in_english():
+                    found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
                 self.unreadable.pop(row.name, None)
             except InvalidTask as error:  # Its tasks then wait, rather than run on excluded days.
-                why = f"The calendar {row.name!r} cannot be read here. {' '.join(error.messages)}"
+                why = (
+                    gettext_noop("The calendar %(name)r cannot be read here.") % {"name": row.name}
+                    + " "
+                    + " ".join(error.messages)
+                )
                 if self.unreadable.get(row.name) != why:
                     logger.error("%s", why)
                 self.unreadable[row.name] = why
