@@ -14,6 +14,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.forms.builder import ADVANCED_KINDS, KINDS, ScheduleBuilder
 from django_tickwheel.forms.patterns import read_back
+from django_tickwheel.language import in_own_language
 from django_tickwheel.triggers import (
     ScheduleSpec,
     describe_duration,
@@ -152,7 +153,8 @@ class ScheduleField(forms.Field):
         # A day that the clocks shorten still counts as a day.
         gaps = (max(b - a, b.astimezone(UTC) - a.astimezone(UTC)) for a, b in pairwise(runs))
         if any(gap < self.min_interval for gap in gaps):
-            message = _("Runs must be at least %s apart.") % describe_duration(self.min_interval)
+            with in_own_language():
+                message = _("Runs must be at least %s apart.") % describe_duration(self.min_interval)
             raise forms.ValidationError(message, "too_frequent")
 
     def _options(self, spec: ScheduleSpec, *, recounts: bool) -> dict[str, Any]:

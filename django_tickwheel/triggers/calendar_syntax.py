@@ -103,6 +103,6 @@ def parse_point(value: object) -> Point:
         moment = datetime(int(year or LEAP_YEAR), int(month or 1), int(day or 1), *clock)
     except ValueError as error:
         raise ValueError(
-            _("%(text)r is not a valid time: %(reason)s.") % {"text": text, "reason": error}
+            _("%(text)r is not a valid time: there is no such day or time of day.") % {"text": text}
         ) from error
     return Point("never" if year else "yearly" if day else "daily", moment, bool(hour))

@@ -9,14 +9,18 @@ from typing import Any
 from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
 from cron_descriptor.GetText import GetText  # type: ignore[import-untyped]
 from django.utils.dates import MONTHS, WEEKDAYS
-from django.utils.translation import get_language, to_locale
+from django.utils.translation import get_language, pgettext, to_locale
 from django.utils.translation import gettext as _
+
+from django_tickwheel.language import is_translated
 
 from .cron import Cron, normalize_cron
 from .cron_syntax import MONTH, WEEKDAY, Field, Fields
 
 _ENGLISH = "en_US"
 _CATALOGS = {"zh_Hans": "zh_CN", "zh_Hant": "zh_TW", "zh_HK": "zh_TW", "zh_MO": "zh_TW", "no": "nb_NO"}
+# It would say "am 13 Tag", without the point that makes the number an ordinal.
+_CORRECTIONS = {", am {0} Tag des Monats": ", am Tag {0} des Monats"}
 
 
 class Untranslated(Exception):
@@ -32,7 +36,7 @@ class _WholeCatalog:
     def gettext(self, phrase: str) -> str:
         if not (words := self._local.gettext(phrase)) and self._english.gettext(phrase):
             raise Untranslated
-        return str(words)
+        return _CORRECTIONS.get(words, str(words))
 
 
 def describe_cron(text: str) -> str:
@@ -48,12 +52,14 @@ def describe_cron(text: str) -> str:
     if len(ways) <= 1:
         return _described(fields, "get_description")
     either = _("%(days)s, or %(weekdays)s")
-    if _catalog() != _ENGLISH and either == "%(days)s, or %(weekdays)s":
+    if not is_translated():
         raise Untranslated
+    # Translators: The word that begins cron-descriptor's "only on Friday", with any space after it.
+    only = pgettext("cron", "only ")
     words = _described(ways[0]._replace(month="*", year="*"), "get_description")
     for way in ways[1:]:
         part = "get_day_of_week_description" if way.day == "*" else "get_day_of_month_description"
-        words = either % {"days": words, "weekdays": _described(way, part).lstrip(", ").removeprefix("only ")}
+        words = either % {"days": words, "weekdays": _described(way, part).lstrip(", ").removeprefix(only)}
     return words + "".join(_described(ways[0], f"get_{part}_description") for part in ("month", "year"))
 
 

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from functools import lru_cache
 
-from django.utils.translation import get_language, override
+from django.utils.translation import get_language, ngettext, override
 from django.utils.translation import gettext as _
 
 from django_tickwheel.instants import Micros, to_datetime, to_timedelta
+from django_tickwheel.language import in_own_language, is_translated
 
 from . import custom
-from .durations import describe_duration, parse_duration
+from .durations import describe_duration, leading_amount, parse_duration
 from .moments import parse_moment, parse_zone
 from .spec import ScheduleSpec
 
@@ -30,15 +31,16 @@ def _remembered(spec: ScheduleSpec, language: str | None) -> str:
 
 
 def _describe(spec: ScheduleSpec) -> str:
-    """All in the active language if that can be done, or else all in English."""
+    """All in the active language if that can be done, or else all in another."""
     from .cron_words import Untranslated
 
-    # Django and cron-descriptor bring words of their own, but only a project can translate the ones here.
-    translated = _("Every %(span)s") != "Every %(span)s"
+    # Django and cron-descriptor bring words of their own, but those here need a catalog.
     brings_its_words = spec.trigger == "cron" or spec.trigger not in custom.BUILT_IN
-    if translated or (brings_its_words and not _options(spec)):
+    if is_translated() or (brings_its_words and not _options(spec)):
         with suppress(Untranslated):
             return _joined(spec)
+    with suppress(Untranslated), in_own_language():
+        return _joined(spec)
     with override("en"):
         return _joined(spec)
 
@@ -81,7 +83,10 @@ def _trigger(spec: ScheduleSpec) -> str:
         case "date":
             return _("Once at %(time)s") % {"time": _local(parse_moment(config, parse_zone("UTC")), spec)}
         case "interval":
-            return _("Every %(span)s") % {"span": describe_duration(parse_duration(config))}
+            span = parse_duration(config)
+            # The count chooses the grammar of languages that need it.
+            every = ngettext("Every %(span)s", "Every %(span)s", leading_amount(span))
+            return every % {"span": describe_duration(span)}
         case "repeat_after":
             return _("%(span)s after each run ends") % {"span": describe_duration(parse_duration(config))}
         case "cron":

@@ -135,6 +135,11 @@ def describe_duration(span: timedelta) -> str:
     return " ".join(_WORDS[unit] % amount for amount, unit in _split(span_to_micros(span)))
 
 
+def leading_amount(span: timedelta) -> int:
+    """The number that `describe_duration` begins with."""
+    return next(_split(span_to_micros(span)))[0]
+
+
 def _split(span: Micros) -> Iterator[tuple[int, str]]:
     if not span:
         yield 0, "s"

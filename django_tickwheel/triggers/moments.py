@@ -72,7 +72,7 @@ def _parse_text(typed: str) -> date:
             return date.fromisoformat(text)
     except ValueError as error:
         raise ValueError(
-            _("%(text)r is not a valid time: %(reason)s.") % {"text": typed, "reason": error}
+            _("%(text)r is not a valid time: there is no such day or time of day.") % {"text": typed}
         ) from error
     if moment is None:
         if re.fullmatch(r"\d{4}-.*\d:\d\d ?[A-Z][A-Z/_]+", text):

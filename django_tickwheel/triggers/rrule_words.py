@@ -7,7 +7,9 @@ from django.contrib.humanize.templatetags.humanize import ordinal
 from django.utils.dates import MONTHS, WEEKDAYS
 from django.utils.text import get_text_list
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, pgettext
+
+from django_tickwheel.language import in_english
 
 from . import rrule_syntax
 from .rrule_syntax import Rule, parse_rule
@@ -43,7 +45,7 @@ def _counts_working_days(rule: Rule) -> bool:
 
 def _days(rule: Rule) -> Iterator[str]:
     if rule.bymonth:
-        yield _("in %s") % listed(MONTHS[month] for month in rule.bymonth)
+        yield pgettext("months", "in %s") % listed(MONTHS[month] for month in rule.bymonth)
     if rule.byweekno:
         yield _("in the %s week of the year") % _ordinals(rule.byweekno)
     if rule.byyearday:
@@ -95,5 +97,13 @@ def _ordinals(numbers: tuple[int, ...]) -> str:
 
 def _ordinal(number: int) -> str:
     if number > 0:
+        return _nth(number)
+    return _("last") if number == -1 else _("%s last") % _nth(-number)
+
+
+def _nth(number: int) -> str:
+    """humanize has its translations only in a project that has installed it as an app."""
+    if (words := pgettext("ordinal number", "%dth")) != "%dth":
+        return words % number
+    with in_english():
         return str(ordinal(number))
-    return _("last") if number == -1 else _("%s last") % ordinal(-number)

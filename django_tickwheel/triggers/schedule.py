@@ -7,6 +7,7 @@ from itertools import islice
 from zoneinfo import ZoneInfo
 
 from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.language import gettext_noop
 
 from . import custom
 from .calendars import CalendarRules
@@ -57,7 +58,9 @@ class Schedule:
             if spec.on_excluded not in POLICIES:
                 raise ValueError(f"on_excluded is {spec.on_excluded!r}.")
         except ValueError as error:
-            raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
+            raise BrokenTrigger(
+                gettext_noop("The stored schedule cannot be read: %(error)s") % {"error": error}
+            ) from error
         self.after_outcome = spec.trigger == "repeat_after"
         self.one_off = spec.trigger == "date"
         self.jitter = spec.jitter
@@ -87,7 +90,9 @@ class Schedule:
                 raise ValueError("only a rule can be recounted.")
             recounted = _rule_series(spec, self.zone, anchor, exclusions)
         except ValueError as error:
-            raise BrokenTrigger(f"The stored schedule cannot be read: {error}") from error
+            raise BrokenTrigger(
+                gettext_noop("The stored schedule cannot be read: %(error)s") % {"error": error}
+            ) from error
         timeline = self._timeline._replace(series=recounted)
         return timeline, Recounted(self._series, recounted, timeline)
 

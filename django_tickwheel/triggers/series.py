@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import gettext_noop
 
 # The search for an instant that no calendar excludes gives up after this many years of real effort.
 MOST_YEARS = 10
-NEVER_ALLOWED = f"The calendars leave out every instant for {MOST_YEARS} years or more."
+NEVER_ALLOWED = gettext_noop("The calendars leave out every instant for %(years)s years or more.") % {
+    "years": MOST_YEARS
+}
 
 
 class UnknownTrigger(LookupError):

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from django_tickwheel.instants import Micros, to_datetime
+from django_tickwheel.language import gettext_noop
 
 from .durations import DAY
 from .exclusions import Exclusions
@@ -67,7 +68,9 @@ def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) 
             return None, NEVER_ALLOWED
         if skips > _MOST_SKIPS:
             day = to_datetime(instant)
-            return None, f"The calendars leave out every instant until {day:%Y-%m-%d} or later."
+            return None, gettext_noop("The calendars leave out every instant until %(day)s or later.") % {
+                "day": f"{day:%Y-%m-%d}"
+            }
         instant = series.skip(instant, until)
     return None, ""
 

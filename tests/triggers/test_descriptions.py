@@ -68,9 +68,9 @@ def test_languages_whose_country_has_another_code(language, monday):
 @pytest.mark.parametrize(
     ("language", "options"),
     [
-        ("de", {"cron": "0 9 * * mon", "exclude": "freeze"}),
-        ("de", {"cron": "0 9 13 * fri"}),
-        ("de", {"rrule": "FREQ=YEARLY;BYMONTH=5;BYDAY=1MO,2TH"}),
+        ("fr", {"cron": "0 9 * * mon", "exclude": "freeze"}),
+        ("sv", {"cron": "0 9 13 * fri"}),
+        ("zh-hant", {"rrule": "FREQ=YEARLY;BYMONTH=5;BYDAY=1MO,2TH"}),
         ("ja", {"interval": "90m"}),
         ("cy", {"cron": "0 9 * may mon"}),
     ],
