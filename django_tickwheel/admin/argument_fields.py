@@ -71,9 +71,8 @@ class ArgumentField:
             )
             field.choices = [("", blank), *labels.items()]
         elif default and not self.blank_is_value:
-            field.help_text = (
-                f"{field.help_text} {_('Default: %s') % ', '.join(default.splitlines())}".strip()
-            )
+            usual = _("Default: %s") % ", ".join(default.splitlines())
+            field.help_text = f"{field.help_text} {usual}".strip()
 
     @property
     def initial_text(self) -> str:

@@ -19,6 +19,7 @@ from django_tickwheel.models import Node
 from django_tickwheel.monitoring.health import Health, check_health, clock_difference, unsent_since
 from django_tickwheel.snapshots import QueueSnapshot
 from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.stored_sentences import translated
 from django_tickwheel.templatetags.tickwheel_admin import number, relative, span
 
 _ROWS = 5
@@ -94,7 +95,7 @@ def _faults(
         if queue.problem and health.nodes:
             words = _("The queue “{name}” has work that no node takes. Its oldest run was due {when}.")
             text = format_html(words, name=queue.name, when=relative(queue.waiting_since))
-            yield "failed", format_html("{} {}", text, queue.problem)
+            yield "failed", format_html("{} {}", text, translated(queue.problem))
     if (unsent := unsent_since(now)) is not None:
         words = _("An alert that was raised {when} has not been mailed. A node's log says why.")
         yield "failed", format_html(words, when=relative(to_datetime(unsent)))

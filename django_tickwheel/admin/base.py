@@ -20,12 +20,14 @@ from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
 
 from django_tickwheel.admin import refreshing, sessions
+from django_tickwheel.admin.page_language import in_one_language
 from django_tickwheel.admin.submissions import act_once
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.errors import InvalidTask, RunNotFound, TaskNotFound
 from django_tickwheel.models import AuditEntry, Calendar, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.stored_sentences import translated
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -59,7 +61,7 @@ class RefusableForm(ModelForm):
     def add_faults(self, error: InvalidTask) -> None:
         for option, faults in error.message_dict.items():
             if (name := self.field_for(option)) is None or name not in self.errors:
-                self.add_error(name, forms.ValidationError(faults))
+                self.add_error(name, forms.ValidationError([translated(each) for each in faults]))
 
     def full_clean(self) -> None:
         super().full_clean()
@@ -120,7 +122,7 @@ class TickwheelAdmin(ModelAdmin):
         previews = [f"tickwheel_{self.opts.model_name}_{name}" for name in self.preview_routes]
         for pattern in patterns:
             acting = self._acting(pattern.callback, once=pattern.name not in previews)
-            pattern.callback = self._logged_in(acting)
+            pattern.callback = in_one_language(self._logged_in(acting), self.admin_site.name)
         return patterns
 
     def _logged_in(self, view: View) -> View:

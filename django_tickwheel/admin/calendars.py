@@ -12,6 +12,7 @@ from django.utils.formats import date_format
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext
 
 from django_tickwheel.admin.deletion import CalendarProtection
 from django_tickwheel.admin.merging import MergingAdmin, MergingForm
@@ -134,7 +135,7 @@ class CalendarAdmin(MergingAdmin, CalendarProtection):
             [date_format(to_date(day), "D Y-m-d") for day in sorted({each[0], each[-1]})]
             for each in stretches
         ]
-        return _as_lines([" \N{EN DASH} ".join(pair) for pair in ends] or [_("None")])
+        return _as_lines([" \N{EN DASH} ".join(pair) for pair in ends] or [pgettext("days", "None")])
 
     @admin.display(description=_("excluded by"))
     def excluded_by(self, calendar: Calendar) -> Any:

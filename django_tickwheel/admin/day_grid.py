@@ -17,6 +17,7 @@ from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import Micros, to_datetime, to_micros
+from django_tickwheel.language import in_own_language
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.triggers import BrokenTrigger, Excluded, excluded_days, parse_zone
 
@@ -45,7 +46,8 @@ class Day:
             return ""
         words = {"calendars": ", ".join(self.excluded.calendars)}
         if moved_to := self.excluded.moved_to:
-            words["time"] = date_format(moved_to, "D Y-m-d H:i")
+            with in_own_language():
+                words["time"] = date_format(moved_to, "D Y-m-d H:i")
             return _("Moved to %(time)s by %(calendars)s") % words
         return (
             _("Partly left out by %(calendars)s") if self.counts else _("Left out by %(calendars)s")

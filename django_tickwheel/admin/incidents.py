@@ -19,6 +19,7 @@ from django_tickwheel.engine.unserved import why_unserved
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Alert, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.stored_sentences import translated
 from django_tickwheel.templatetags.tickwheel_admin import number, relative
 
 MOST_SEARCHED = 5000  # So many of a task's latest runs are searched for a success.
@@ -165,14 +166,20 @@ def _overdue(tasks: Sequence[PeriodicTask]) -> list[Incident]:
         group = RunGroup(task.queue, task.priority, task.function, task.isolated)
         why = task.problem or (why_unserved(storage, group, nodes) if nodes else _("No node is running."))
         found.append(
-            Incident("missed", _("Overdue"), task, what, why or _("No node has had room or time for it."))
+            Incident(
+                "missed",
+                _("Overdue"),
+                task,
+                what,
+                translated(why) or _("No node has had room or time for it."),
+            )
         )
     return found
 
 
 def _cannot_run(task: PeriodicTask) -> Incident:
     what = _("No node can run this task.")
-    return Incident("failed", _("Cannot run"), task, what, task.problem)
+    return Incident("failed", _("Cannot run"), task, what, translated(task.problem))
 
 
 def _outlasting(run: TaskRun, task: PeriodicTask | None) -> Incident:
@@ -195,7 +202,7 @@ def _alerting(task: PeriodicTask, with_runs: bool) -> Incident:
         incident.what = _when(
             _("An alert was raised {when}, and it has not succeeded since."), alert.created_at
         )
-        incident.why = alert.reason
+        incident.why = translated(alert.reason)
     return incident
 
 

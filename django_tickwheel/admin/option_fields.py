@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from django_tickwheel.admin.inputs import PairsField
 from django_tickwheel.forms.builder import text_field
@@ -47,7 +48,9 @@ class OptionFields(forms.Form):
         _("Retries"), _("How many more times to try after a run fails."), "0", inputmode="numeric"
     )
     retry_delay = text_field(_("Retry delay"), _("Before the first retry. Later ones wait longer."), "10s")
-    timeout = text_field(_("Timeout"), _("A run that takes longer is stopped. Such as 10m."), _("None"))
+    timeout = text_field(
+        _("Timeout"), _("A run that takes longer is stopped. Such as 10m."), pgettext_lazy("duration", "None")
+    )
     isolated = _flag(_("Isolated"), _("Keep it apart from other runs, so that cancelling stops it at once."))
     fresh_process = _flag(_("Fresh process"), _("Start afresh for each run. This is slower."))
     critical = _flag(_("Critical"), _("Mail the admins when it keeps failing or is overdue."))

@@ -11,6 +11,7 @@ from django_tickwheel.engine.run import summarize
 from django_tickwheel.instants import in_utc, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.stored_sentences import translated
 
 
 def all_tasks() -> QuerySet[Any]:
@@ -27,7 +28,7 @@ def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
 
 
 def summary_of(run: TaskRun) -> str:
-    return summarize(run.reason, run.error)
+    return translated(summarize(run.reason, run.error))
 
 
 def history(task: Any, runs: QuerySet[Any] | None = None) -> QuerySet[Any]:

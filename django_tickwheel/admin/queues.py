@@ -16,6 +16,7 @@ from django_tickwheel.engine.task import PAUSED
 from django_tickwheel.engine.unserved import why_unserved
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.stored_sentences import translated
 from django_tickwheel.templatetags.tickwheel_admin import span
 
 
@@ -58,7 +59,7 @@ def why_waiting(run: TaskRun, task: PeriodicTask | None) -> list[tuple[str, str]
     now, reasons = storage.now(), []
     group = RunGroup(run.queue, run.priority, run.function, run.isolated)
     if unserved := why_unserved(storage, group, storage.nodes.live(now)):
-        reasons.append(("failed", unserved))
+        reasons.append(("failed", translated(unserved)))
     if run.claimable_at > now:
         reasons.append(("queued", _("It is due in %s.") % span(to_timedelta(run.claimable_at - now))))
     elif not unserved:
@@ -68,7 +69,7 @@ def why_waiting(run: TaskRun, task: PeriodicTask | None) -> list[tuple[str, str]
 
 def _why_blocked(run: TaskRun, task: PeriodicTask | None) -> str:
     if task and task.problem:
-        return f"{_('No node can run its task.')} {task.problem}"
+        return " ".join([str(_("No node can run its task.")), translated(task.problem)])
     if task and task.state == PAUSED and run.origin != MANUAL:
         return str(_("It waits for its task to be resumed."))
     return str(_("It waits for earlier runs of its task."))

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from django_tickwheel.admin.option_fields import policy_field
 from django_tickwheel.admin.schedule_preview import Preview, why_never
@@ -44,7 +45,9 @@ class TaskSchedule(ScheduleBuilder):
         widget=MomentInput,
     )
     jitter = text_field(
-        _("Random delay"), _("Put off each start by up to this long, to spread the load."), _("None")
+        _("Random delay"),
+        _("Put off each start by up to this long, to spread the load."),
+        pgettext_lazy("duration", "None"),
     )
 
     instance: PeriodicTask

@@ -23,6 +23,7 @@ from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import FINISHED, RETIRED
 from django_tickwheel.instants import MINUTE, Micros, in_utc, to_datetime, to_micros
+from django_tickwheel.language import in_own_language
 from django_tickwheel.templatetags.tickwheel_admin import number
 
 ROWS = 20
@@ -65,7 +66,8 @@ class Axis:
         self.past = [start - cell * reach.step for cell in range(reach.cells, -1, -1)] + [now]
         self.future = [now] + [start + cell * reach.step for cell in range(1, reach.cells + 2)]
         self._reach, local = reach, {at: _local(at) for at in (*self.past, *self.future)}
-        self._words = {at: date_format(moment, reach.time_format) for at, moment in local.items()}
+        with in_own_language():
+            self._words = {at: date_format(moment, reach.time_format) for at, moment in local.items()}
         self._links = {at: urlencode({"": moment.isoformat()}) for at, moment in local.items()}
 
     def x(self, instant: Micros) -> str:
