@@ -258,9 +258,8 @@ class WorkerHandle:
     def _outcome_of(self, call: Call, how: str, last_words: str) -> Outcome:
         now = self._clock.now()
         if call is self._timed_out:
-            reason = gettext_noop("Killed at its timeout of %(seconds)s s") % {
-                "seconds": f"{(call.definition.timeout or 0) / SECOND:g}"
-            }
+            seconds = f"{(call.definition.timeout or 0) / SECOND:g}"
+            reason = gettext_noop("Killed at its timeout of %(seconds)s s") % {"seconds": seconds}
             return call.outcome(TIMED_OUT, now, reason, last_words)
         if call.cancel_requested:
             return call.outcome(CANCELLED, now, "Cancelled")
