@@ -13,8 +13,9 @@ from django_tickwheel.conf import QueueRules
 from django_tickwheel.engine.holds import in_force, is_on_hold
 from django_tickwheel.engine.middleware import is_within_reach, reach_checks
 from django_tickwheel.engine.queues import rules_in_force
+from django_tickwheel.engine.records import TaskPage
 from django_tickwheel.engine.run import JOB, QUEUED, Run
-from django_tickwheel.engine.storage import Storage, TaskPage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, Task
 from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import to_datetime, to_datetime_or_none

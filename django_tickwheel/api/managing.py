@@ -20,8 +20,9 @@ from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.jobs import Job, define_job, define_jobs
 from django_tickwheel.engine.loaded_task import upcoming_instants
 from django_tickwheel.engine.middleware import capture_meta, is_within_reach
+from django_tickwheel.engine.records import StoredCalendar
 from django_tickwheel.engine.run import JOB
-from django_tickwheel.engine.storage import Storage, StoredCalendar
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.errors import InvalidTask, TaskExists, TaskNotFound
 from django_tickwheel.instants import to_datetime

@@ -4,7 +4,8 @@ from typing import Any
 
 from django_tickwheel.engine.events import ALERTS, Event, Events, run_event
 from django_tickwheel.engine.run import MISSED, READY, SKIPPED, Run, RunGroup
-from django_tickwheel.engine.storage import RunStore, Storage
+from django_tickwheel.engine.storage import Storage
+from django_tickwheel.engine.stores import RunStore
 from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.instants import Micros
 

@@ -11,8 +11,8 @@ from django_tickwheel import signals
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.flood_log import FloodLog
 from django_tickwheel.engine.middleware import Failure, in_force
+from django_tickwheel.engine.records import Alert
 from django_tickwheel.engine.run import SUCCEEDED, Run, summarize
-from django_tickwheel.engine.storage import Alert
 from django_tickwheel.instants import Micros, to_datetime, to_micros, to_timedelta
 
 audit_log = logging.getLogger("django_tickwheel.audit")

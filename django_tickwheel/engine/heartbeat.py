@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from django_tickwheel.engine.clock import LONG_AGO, Monotonic
 from django_tickwheel.engine.fault_log import FaultLog
-from django_tickwheel.engine.storage import NodeInfo, NodeProgress, Storage
+from django_tickwheel.engine.records import NodeInfo, NodeProgress
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import SECOND, Micros
 
 

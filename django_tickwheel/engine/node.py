@@ -34,8 +34,9 @@ from django_tickwheel.engine.maintenance.rescue import Rescuer
 from django_tickwheel.engine.maintenance.stuck_runs import StuckRuns
 from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.engine.parking import Parking
+from django_tickwheel.engine.records import NodeInfo, NodeProgress
 from django_tickwheel.engine.run import RunGroup
-from django_tickwheel.engine.storage import NodeInfo, NodeProgress, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import Micros

@@ -11,8 +11,9 @@ from django_tickwheel.engine.editing.edit import editing
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.loaded_task import LoadedTask, load_tasks
 from django_tickwheel.engine.misfire import find_due_instants
+from django_tickwheel.engine.records import NodeInfo
 from django_tickwheel.engine.run import FAILED, Run
-from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.engine.task_runs import line_up_whole
 from django_tickwheel.errors import InvalidTask

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from django_tickwheel.engine.storage import RunStore
+from django_tickwheel.engine.stores import RunStore
 from django_tickwheel.engine.task import FINISHED, Task
 from django_tickwheel.instants import Micros
 

@@ -16,7 +16,7 @@ from sys import maxsize
 from django_tickwheel.engine.changes import Changes, RunChanges
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.run import BACKFILL, BLOCKED, MANUAL, QUEUED, READY, RUNNING, Run
-from django_tickwheel.engine.storage import Locking, RunStore
+from django_tickwheel.engine.stores import Locking, RunStore
 from django_tickwheel.engine.task import PAUSED, TaskCursor
 from django_tickwheel.instants import Micros
 

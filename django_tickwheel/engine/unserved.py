@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from django_tickwheel.engine.queues import held_queues
+from django_tickwheel.engine.records import NodeInfo
 from django_tickwheel.engine.run import RunGroup
-from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import Micros
 from django_tickwheel.language import gettext_noop

@@ -13,7 +13,7 @@ from django_tickwheel.conf import DAY
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models.periods import days_around
 from django_tickwheel.models.report_parts import Grouping, Parts, added_up, from_rows, refuse_if_lopsided
-from django_tickwheel.models.retention import Gap, Ledger, pruned_runs, refusal
+from django_tickwheel.models.retention import CountingProgress, Gap, pruned_runs, refusal
 from django_tickwheel.models.run_filters import EARLIEST, LATEST, NotFollowed, RunFilters, as_plain, scheduled
 from django_tickwheel.models.run_summary import (
     BY_FUNCTION,
@@ -52,9 +52,9 @@ def tallies_of(runs: QuerySet[Any], by: Grouping) -> dict[Any, dict[str, Tally]]
     try:
         filters = RunFilters(runs)
         for _try in range(_TRIES):
-            if (ledger := Ledger.read(runs.db)) is None:
+            if (progress := CountingProgress.read(runs.db)) is None:
                 break
-            if (found := _Report(filters, by, ledger).answer()) is not None:
+            if (found := _Report(filters, by, progress).answer()) is not None:
                 return found
     except EmptyResultSet:
         return {}
@@ -78,8 +78,8 @@ def _newest_id(runs: QuerySet[Any]) -> int:
 
 
 class _Report:
-    def __init__(self, filters: RunFilters, by: Grouping, ledger: Ledger) -> None:
-        self._filters, self._ledger, self._alias = filters, ledger, filters.timeless.db
+    def __init__(self, filters: RunFilters, by: Grouping, progress: CountingProgress) -> None:
+        self._filters, self._progress, self._alias = filters, progress, filters.timeless.db
         self._by = cache(by) if callable(by) else by
         columns = (filters.columns | {by} if isinstance(by, str) else filters.columns) - {"status"}
         self._has_quarters = columns <= set(COLUMNS[BY_QUARTER])
@@ -96,7 +96,7 @@ class _Report:
         """It is `None` if pruning got in between."""
         if self._start >= self._end:
             return {}
-        self._refuse_if_gone(self._ledger)
+        self._refuse_if_gone(self._progress)
         is_bounded = (self._start, self._end) != (EARLIEST, LATEST)
         try:
             # A plain filter on the time selects rows, and means the same whether or not summaries fit it.
@@ -115,12 +115,12 @@ class _Report:
                 raise refusal(Gap.around(self._gaps).last_scheduled, message) from None
             refuse_if_lopsided(runs := self._rows_in(self._start, self._end))
             return added_up(from_rows(runs, self._by))
-        ledger = Ledger.read(self._alias) or Ledger()
-        self._refuse_if_gone(ledger)
+        progress = CountingProgress.read(self._alias) or CountingProgress()
+        self._refuse_if_gone(progress)
         if of_rows := [each for each in plan if each.source == _ROWS]:
             self._gaps = pruned_runs(self._alias, of_rows[0].start)
         is_sound = all(self._is_whole(each.start, each.end) for each in of_rows)
-        return found if is_sound and ledger.prunings == self._ledger.prunings else None
+        return found if is_sound and progress.prunings == self._progress.prunings else None
 
     def _edge(self, instant: Micros, in_days: bool) -> Micros:
         """Where the rows are gone, "90d" means the last 90 dates."""
@@ -130,8 +130,8 @@ class _Report:
     def _is_whole(self, start: Micros, end: Micros) -> bool:
         return not any(gap.touches(start, end, self._born) for gap in self._gaps)
 
-    def _refuse_if_gone(self, ledger: Ledger) -> None:
-        gone = [gap for gap in ledger.gaps if gap.touches(self._start, self._end, self._born)]
+    def _refuse_if_gone(self, progress: CountingProgress) -> None:
+        gone = [gap for gap in progress.gaps if gap.touches(self._start, self._end, self._born)]
         if gone and self._filters.periods:
             message = _(
                 "Runs of this period have been pruned, and no summary has them. Start at %(moment)s, "

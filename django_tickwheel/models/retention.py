@@ -19,7 +19,7 @@ from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime, to_mi
 from django_tickwheel.models.node import Lock
 
 PRUNED_RUNS = "pruned runs"
-LEDGER = "summaries"
+SUMMARIES = "summaries"
 
 
 class Gap(NamedTuple):
@@ -41,25 +41,25 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class CountingProgress:
     """How the summaries stand. It is the state of a `Lock` row, which is there once counting has begun."""
 
     turn: int = 0  # It goes up with every batch that is counted.
     prunings: int = 0  # It goes up before each pass that deletes runs.
     gaps: list[Gap] = field(default_factory=list)  # The summaries lack these runs.
     last_finished: Micros = 0  # No counted run ended later.
-    horizon: int = 0  # See `storage.database.unseen_runs` for these two.
-    next_horizon: list[int] = field(default_factory=list)
+    visible_id: int = 0  # See `storage.database.unseen_runs` for these two.
+    next_visible: list[int] = field(default_factory=list)
 
     @classmethod
     def parse(cls, state: str) -> Self:
-        ledger = cls(**json.loads(state))
-        ledger.gaps = [Gap(*bounds) for bounds in ledger.gaps]
-        return ledger
+        progress = cls(**json.loads(state))
+        progress.gaps = [Gap(*bounds) for bounds in progress.gaps]
+        return progress
 
     @classmethod
     def read(cls, alias: str) -> Self | None:
-        state = _state(alias, LEDGER)
+        state = _state(alias, SUMMARIES)
         return cls.parse(state) if state else None
 
     def text(self) -> str:

@@ -10,8 +10,8 @@ from django.db.models import QuerySet
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.environment import why_foreign
+from django_tickwheel.engine.records import NodeInfo
 from django_tickwheel.engine.run import RUNNING
-from django_tickwheel.engine.storage import NodeInfo
 from django_tickwheel.engine.unserved import find_unserved
 from django_tickwheel.instants import MINUTE, SECOND, Micros, in_utc, to_datetime
 from django_tickwheel.models import Node, PeriodicTask, TaskRun

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing import calendar_edits
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.storage import StoredCalendar
+from django_tickwheel.engine.records import StoredCalendar
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.models import Calendar
 from django_tickwheel.models.querysets import evaluate

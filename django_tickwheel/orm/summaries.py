@@ -10,14 +10,14 @@ from django.db.models import Max, Model
 
 from django_tickwheel.instants import MILLISECOND, in_utc, to_micros
 from django_tickwheel.models import Lock, RunSummary, TaskRun, UncountedRuns
-from django_tickwheel.models.retention import LEDGER, PRUNED_RUNS, Gap, Ledger, pruned_runs
+from django_tickwheel.models.retention import PRUNED_RUNS, SUMMARIES, CountingProgress, Gap, pruned_runs
 from django_tickwheel.models.run_summary import LAST_ID, UncountedIds
 from django_tickwheel.storage.database.removed_tasks import NOTE
 
 
 def is_of_summaries(row: Model) -> bool:
     if isinstance(row, Lock):
-        return row.name in (LEDGER, PRUNED_RUNS) or row.name.startswith(NOTE)
+        return row.name in (SUMMARIES, PRUNED_RUNS) or row.name.startswith(NOTE)
     return isinstance(row, RunSummary | UncountedRuns)
 
 
@@ -43,10 +43,10 @@ class SummaryLoad:
         kinds = {type(item.object) for item in self.items}
         if not is_empty_site:
             self._count_new_runs()
-        elif LEDGER in locks and {RunSummary, UncountedRuns} <= kinds:
+        elif SUMMARIES in locks and {RunSummary, UncountedRuns} <= kinds:
             self._take_over(follow_task)
         elif PRUNED_RUNS in locks or self._new_runs:
-            self._locks.filter(name=LEDGER).delete()  # Counting begins again, and notes what is missing.
+            self._locks.filter(name=SUMMARIES).delete()  # Counting begins again, and notes what is missing.
             if PRUNED_RUNS in locks:
                 self._save(locks[PRUNED_RUNS])
 
@@ -66,20 +66,20 @@ class SummaryLoad:
         self._ranges.filter(first_id__gt=newest).delete()
         self._ranges.filter(last_id__gt=newest).update(last_id=newest)
         self._ranges.create(first_id=newest + 1, last_id=LAST_ID)
-        self._change_ledger(horizon=0, next_horizon=[])
+        self._change_progress(visible_id=0, next_visible=[])
 
     def _count_new_runs(self) -> None:
-        if self._new_runs and self._change_ledger():
+        if self._new_runs and self._change_progress():
             uncounted = UncountedIds(self._alias)
             ranges = [UncountedRuns(first_id=i, last_id=i) for i in self._new_runs if i not in uncounted]
             self._ranges.bulk_create(ranges, batch_size=500)
 
-    def _change_ledger(self, **changes: Any) -> bool:
+    def _change_progress(self, **changes: Any) -> bool:
         """A node that is counting meanwhile has to begin its batch again."""
-        row = self._locks.select_for_update().filter(name=LEDGER).first()
+        row = self._locks.select_for_update().filter(name=SUMMARIES).first()
         if not row or not row.state:
             return False
-        ledger = Ledger.parse(row.state)
-        row.state = replace(ledger, turn=ledger.turn + 1, **changes).text()
+        progress = CountingProgress.parse(row.state)
+        row.state = replace(progress, turn=progress.turn + 1, **changes).text()
         row.save(using=self._alias)
         return True

@@ -30,8 +30,9 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.heartbeat import Heartbeat
 from django_tickwheel.engine.parking import ParkRequest
+from django_tickwheel.engine.records import NodeProgress
 from django_tickwheel.engine.run import RunGroup
-from django_tickwheel.engine.storage import NodeProgress, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 

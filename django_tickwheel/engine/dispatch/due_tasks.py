@@ -7,8 +7,9 @@ from typing import NamedTuple
 from django_tickwheel.engine.dispatch.task_cache import LIFETIME, TaskCache
 from django_tickwheel.engine.dispatch.timers import Timers
 from django_tickwheel.engine.loaded_task import LoadedTask
+from django_tickwheel.engine.records import DueRow
 from django_tickwheel.engine.run import RunGroup
-from django_tickwheel.engine.storage import DueRow, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 

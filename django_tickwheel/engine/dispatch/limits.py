@@ -13,8 +13,9 @@ from django_tickwheel.engine.environment import why_foreign
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.holds import is_on_hold
 from django_tickwheel.engine.queues import RecentStarts, rules_in_force
+from django_tickwheel.engine.records import Limit
 from django_tickwheel.engine.run import RUNNING, Run
-from django_tickwheel.engine.storage import Limit, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MILLISECOND, Micros
 
 _GLOBAL = ""  # No queue has this name.

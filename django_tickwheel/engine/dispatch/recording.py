@@ -29,7 +29,7 @@ from django_tickwheel.engine.run import (
     Outcome,
     Run,
 )
-from django_tickwheel.engine.storage import RunStore
+from django_tickwheel.engine.stores import RunStore
 from django_tickwheel.engine.task import OVERDUE_ALERT, RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask

@@ -4,7 +4,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule, schedule_before_edit
-from django_tickwheel.engine.storage import StoredCalendar
+from django_tickwheel.engine.records import StoredCalendar
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.language import in_english
 from django_tickwheel.stored_sentences import translated

@@ -12,8 +12,9 @@ from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.loaded_task import SUPERSEDED, build_schedule
 from django_tickwheel.engine.middleware import capture_meta, is_within_reach
+from django_tickwheel.engine.records import Audit
 from django_tickwheel.engine.run import CANCELLED, SCHEDULE
-from django_tickwheel.engine.storage import Audit, Storage
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask, TaskNotFound

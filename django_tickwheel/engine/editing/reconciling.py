@@ -12,7 +12,7 @@ from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.editing import calendar_edits, task_edits
 from django_tickwheel.engine.editing.declarations import CALENDAR, MOVED, DeclaredTask, fingerprint_of
 from django_tickwheel.engine.editing.edit import Edit
-from django_tickwheel.engine.storage import NodeInfo, StoredCalendar
+from django_tickwheel.engine.records import NodeInfo, StoredCalendar
 from django_tickwheel.engine.task import RETIRED, Task
 
 _REMEMBERED = 20

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import Config
-from django_tickwheel.engine.storage import Alert
+from django_tickwheel.engine.records import Alert
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.stored_sentences import translated
 

@@ -15,7 +15,8 @@ from django_tickwheel.engine.environment import why_foreign
 from django_tickwheel.engine.events import Events
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.maintenance.alert_mail import mail_alerts
-from django_tickwheel.engine.storage import Alert, Storage
+from django_tickwheel.engine.records import Alert
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MINUTE, SECOND, Micros
 
 _LOCK = "mail"

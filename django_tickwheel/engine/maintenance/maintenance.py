@@ -12,7 +12,8 @@ from django_tickwheel.engine.maintenance.overdue import OverdueWatch
 from django_tickwheel.engine.maintenance.repair import cancel_orphans, repair_stranded_tasks
 from django_tickwheel.engine.maintenance.stuck_runs import StuckRuns
 from django_tickwheel.engine.parking import Parking
-from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.records import NodeInfo
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 _REVIEW_INTERVAL: Micros = 5 * SECOND

@@ -8,7 +8,8 @@ from django_tickwheel.engine import alerts
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.jobs import job_definition, key_of
-from django_tickwheel.engine.storage import NodeInfo, Storage
+from django_tickwheel.engine.records import NodeInfo
+from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.unserved import Unserved, find_unserved, why_unserved
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.language import gettext_noop

@@ -13,7 +13,7 @@ from typing import Any
 
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import Outcome
-from django_tickwheel.engine.storage import RunStore
+from django_tickwheel.engine.stores import RunStore
 from django_tickwheel.executors.workers import pipes
 from django_tickwheel.instants import MILLISECOND, Micros
 

@@ -2,7 +2,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from django_tickwheel import models
-from django_tickwheel.engine.storage import Alert, AlertStore
+from django_tickwheel.engine.records import Alert
+from django_tickwheel.engine.stores import AlertStore
 from django_tickwheel.instants import in_utc, to_micros
 from django_tickwheel.storage.database.dialects import to_json
 from django_tickwheel.storage.database.table import Table

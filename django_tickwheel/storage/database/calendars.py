@@ -4,7 +4,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_tickwheel.engine.storage import CalendarStore, StoredCalendar
+from django_tickwheel.engine.records import StoredCalendar
+from django_tickwheel.engine.stores import CalendarStore
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.language import gettext_noop, in_english
 from django_tickwheel.models import Calendar

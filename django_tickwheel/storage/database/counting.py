@@ -14,11 +14,11 @@ from django_tickwheel.engine.run import LOST, QUEUED, RUNNING
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MINUTE, SECOND, Micros
 from django_tickwheel.models import TaskRun, UncountedRuns
-from django_tickwheel.models.retention import LEDGER, Gap, Ledger, pruned_runs
+from django_tickwheel.models.retention import SUMMARIES, CountingProgress, Gap, pruned_runs
 from django_tickwheel.models.run_summary import EVER, LAST_ID
 from django_tickwheel.storage.database.summary_rows import OVER_TIME, SummaryChanges
 from django_tickwheel.storage.database.table import Table
-from django_tickwheel.storage.database.unseen_runs import move_horizon, uncommitted
+from django_tickwheel.storage.database.unseen_runs import move_visible_id, uncommitted
 
 _BATCH = 2000
 _MOST_BATCHES_IN_ONE = 8
@@ -36,17 +36,17 @@ class _Range(NamedTuple):
 
 
 @contextmanager
-def changing_ledger(storage: Storage) -> Iterator[Ledger]:
+def changing_progress(storage: Storage) -> Iterator[CountingProgress]:
     """In a transaction. The first to ask begins the counting."""
     with storage.editing():
-        if state := storage.nodes.lock(LEDGER, "wait"):
-            ledger = Ledger.parse(state)
+        if state := storage.nodes.lock(SUMMARIES, "wait"):
+            progress = CountingProgress.parse(state)
         else:
             gaps = pruned_runs(storage.alias)
-            ledger = Ledger(gaps=[Gap.around(gaps)] if gaps else [])
+            progress = CountingProgress(gaps=[Gap.around(gaps)] if gaps else [])
             _start_afresh(storage.alias)
-        yield ledger
-        storage.nodes.write_state(LEDGER, ledger.text())
+        yield progress
+        storage.nodes.write_state(SUMMARIES, progress.text())
 
 
 def _start_afresh(alias: str) -> None:
@@ -72,27 +72,27 @@ class Counting:
         ranges = self._ranges.filter(first_id__lte=self._newest).order_by("first_id")
         due = ranges if thorough else ranges.filter(look_at__lte=self._began)
         after = 0
-        while ledger := Ledger.read(self._alias):
+        while progress := CountingProgress.read(self._alias):
             # Another node may have joined a range that is still to do to one that is done.
             rest = due.filter(first_id__gt=after - 2 * _MOST_BATCHES_IN_ONE * _BATCH, last_id__gt=after)
             rows = rest.values_list(*_Range._fields)[:_MOST_RANGES]
             if not (taken := _one_batch(list(map(_Range._make, rows)), self._size)):
                 return
-            if done := self._count(ledger, taken):
+            if done := self._count(progress, taken):
                 after = done[0]
             elif not thorough:
                 return
             yield done[1] if done else 0
 
     def _begin(self) -> None:
-        ledger = Ledger.read(self._alias)
-        if ledger is None or self._have_ids_restarted(ledger):
-            with changing_ledger(self._storage) as locked:
-                if ledger and ledger.turn == locked.turn:
+        progress = CountingProgress.read(self._alias)
+        if progress is None or self._have_ids_restarted(progress):
+            with changing_progress(self._storage) as locked:
+                if progress and progress.turn == locked.turn:
                     _start_afresh(self._alias)
-                    locked.turn, locked.horizon, locked.next_horizon = locked.turn + 1, 0, []
+                    locked.turn, locked.visible_id, locked.next_visible = locked.turn + 1, 0, []
 
-    def _have_ids_restarted(self, ledger: Ledger) -> bool:
+    def _have_ids_restarted(self, progress: CountingProgress) -> bool:
         """As after TRUNCATE: all ids are lower than were counted, and even the oldest run is news."""
         if (
             not self._newest
@@ -101,15 +101,15 @@ class Counting:
             return False
         oldest = self._runs.select(self._runs.reading("id", "finished_at"), "1 = 1 ORDER BY id LIMIT 1")
         return any(
-            (finished or 0) > ledger.last_finished
+            (finished or 0) > progress.last_finished
             and not self._ranges.filter(first_id__lte=run_id, last_id__gte=run_id).exists()
             for run_id, finished in oldest
         )
 
-    def _count(self, ledger: Ledger, ranges: list[_Range]) -> tuple[int, int] | None:
+    def _count(self, progress: CountingProgress, ranges: list[_Range]) -> tuple[int, int] | None:
         """Returns how far it got and how many it counted, or `None` if another node came first."""
         now = self._storage.clock.now()
-        move_horizon(self._runs, ledger, self._newest, now)
+        move_visible_id(self._runs, progress, self._newest, now)
         settled, newly_lost, known_lost = list[int](), list[int](), list[int]()
         left, empty, reached = list[_Range](), list[tuple[int, int]](), 0
         for each, rows in zip(ranges, self._rows_in(ranges), strict=True):
@@ -132,8 +132,10 @@ class Counting:
                     left.append(each._replace(first_id=expected))
                 else:
                     empty.append((expected, each.last_id))
-        hidden = uncommitted(self._runs, [gap for gap in empty if gap[1] <= ledger.horizon])
-        left += [_Range(*gap, now + _SOONEST) for gap in empty if gap[1] > ledger.horizon or gap[0] in hidden]
+        hidden = uncommitted(self._runs, [gap for gap in empty if gap[1] <= progress.visible_id])
+        left += [
+            _Range(*gap, now + _SOONEST) for gap in empty if gap[1] > progress.visible_id or gap[0] in hidden
+        ]
         changes = SummaryChanges(self._alias)
         for ids, levels in ((settled, (*OVER_TIME, EVER)), (known_lost, OVER_TIME), (newly_lost, (EVER,))):
             if ids:
@@ -143,15 +145,23 @@ class Counting:
         is_light = len(changes) + len(left) <= _BATCH
         self._size = min(2 * self._size, _MOST_BATCHES_IN_ONE * _BATCH) if is_light else _BATCH
         return (
-            (reached, len(settled) + len(known_lost)) if self._write(ledger, changes, ranges, left) else None
+            (reached, len(settled) + len(known_lost))
+            if self._write(progress, changes, ranges, left)
+            else None
         )
 
-    def _write(self, read: Ledger, changes: SummaryChanges, old: list[_Range], new: list[_Range]) -> bool:
-        with changing_ledger(self._storage) as ledger:
-            if ledger.turn != read.turn:
+    def _write(
+        self, read: CountingProgress, changes: SummaryChanges, old: list[_Range], new: list[_Range]
+    ) -> bool:
+        with changing_progress(self._storage) as progress:
+            if progress.turn != read.turn:
                 return False
-            ledger.turn, ledger.horizon, ledger.next_horizon = read.turn + 1, read.horizon, read.next_horizon
-            ledger.last_finished = max(ledger.last_finished, changes.last_finished)
+            progress.turn, progress.visible_id, progress.next_visible = (
+                read.turn + 1,
+                read.visible_id,
+                read.next_visible,
+            )
+            progress.last_finished = max(progress.last_finished, changes.last_finished)
             changes.write()
             self._ranges.filter(pk__in=[each.first_id for each in old]).delete()
             if new:

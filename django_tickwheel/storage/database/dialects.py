@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.backends.utils import CursorWrapper
 
-from django_tickwheel.engine.storage import Locking
+from django_tickwheel.engine.stores import Locking
 from django_tickwheel.instants import SECOND, Micros, to_datetime
 
 Sql = tuple[str, list[Any]]

@@ -6,7 +6,8 @@ from django.db.models import F, QuerySet, Sum
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.holds import Holds, read_holds
-from django_tickwheel.engine.storage import Limit, Locking, NodeInfo, NodeProgress, NodeStore
+from django_tickwheel.engine.records import Limit, NodeInfo, NodeProgress
+from django_tickwheel.engine.stores import Locking, NodeStore
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import Cluster, Lock, Node
 from django_tickwheel.storage.database.table import Table

@@ -8,8 +8,8 @@ from functools import lru_cache
 from django.db import connections
 from django.db.models import Model
 
+from django_tickwheel.engine.records import TaskPage
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.storage import TaskPage
 from django_tickwheel.engine.task import Task
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database import run_rows

@@ -10,7 +10,7 @@ from django_tickwheel.models import RunSummary, TaskRun
 from django_tickwheel.models.periods import days_around
 from django_tickwheel.models.retention import Gap, note_pruned
 from django_tickwheel.models.run_summary import DAYS_PER_TASK_ROW, UncountedIds
-from django_tickwheel.storage.database.counting import changing_ledger
+from django_tickwheel.storage.database.counting import changing_progress
 from django_tickwheel.storage.database.runs import DatabaseRuns
 from django_tickwheel.storage.database.summary_rows import OVER_TIME
 from django_tickwheel.storage.database.table import Table
@@ -85,8 +85,8 @@ class RunPruning:
     def _announce(self) -> None:
         """A report that is under way may still mean to read these runs, and so begins again."""
         if not self._is_announced:
-            with changing_ledger(self._storage) as ledger:
-                ledger.prunings += 1
+            with changing_progress(self._storage) as progress:
+                progress.prunings += 1
             self._is_announced = True
 
 
@@ -96,8 +96,8 @@ def prune_summaries(storage: Storage, cutoff: Micros) -> Iterator[int]:
     for level in OVER_TIME:
         old = rows.filter(level=level, first_scheduled__lt=end)
         while page := list(old.order_by("first_scheduled").values_list("pk", *Gap._fields)[:_BATCH]):
-            with changing_ledger(storage) as ledger:
-                ledger.turn += 1  # A node may be about to add to one of these.
-                ledger.gaps = [Gap.around([*ledger.gaps, *(row[1:] for row in page)])]
+            with changing_progress(storage) as progress:
+                progress.turn += 1  # A node may be about to add to one of these.
+                progress.gaps = [Gap.around([*progress.gaps, *(row[1:] for row in page)])]
                 deleted = Table(RunSummary, storage.alias).delete([row[0] for row in page])
             yield deleted

@@ -17,7 +17,7 @@ from django_tickwheel.engine.run import (
     Run,
     RunGroup,
 )
-from django_tickwheel.engine.storage import Locking, RunStore
+from django_tickwheel.engine.stores import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database import isolation, run_rows

@@ -8,8 +8,9 @@ from django.db import connections, transaction
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
+from django_tickwheel.engine.records import Audit, TaskPage
 from django_tickwheel.engine.run import Run, RunGroup
-from django_tickwheel.engine.storage import Audit, Storage, TaskPage, Wake
+from django_tickwheel.engine.storage import Storage, Wake
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.models import AuditEntry

@@ -6,8 +6,9 @@ from django.db import IntegrityError, models
 from django.db.models import Q
 from django.utils.translation import gettext as _
 
+from django_tickwheel.engine.records import DueRow
 from django_tickwheel.engine.run import MANUAL, QUEUED, RUNNING
-from django_tickwheel.engine.storage import DueRow, Locking, RunStore, TaskStore
+from django_tickwheel.engine.stores import Locking, RunStore, TaskStore
 from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, PAUSED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import Micros, to_datetime

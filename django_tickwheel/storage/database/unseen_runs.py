@@ -6,32 +6,32 @@ from collections.abc import Sequence
 from django.db import connections
 
 from django_tickwheel.instants import SECOND, Micros
-from django_tickwheel.models.retention import Ledger
+from django_tickwheel.models.retention import CountingProgress
 from django_tickwheel.storage.database.table import Table
 
 # A statement that has drawn an id has written its row by this time.
 _WRITING: Micros = 5 * SECOND
 
 
-def move_horizon(runs: Table, ledger: Ledger, newest: int, now: Micros) -> None:
-    """Up to the horizon, every run that there will be is visible, or is found by `uncommitted`."""
+def move_visible_id(runs: Table, progress: CountingProgress, newest: int, now: Micros) -> None:
+    """Up to that id, every run that there will be is visible, or is found by `uncommitted`."""
     vendor = connections[runs.alias].vendor
     if vendor == "sqlite":  # Its one writer commits ids in order.
-        ledger.horizon = newest
-    elif not ledger.next_horizon:
-        ledger.next_horizon = [newest, now, 0]
-    elif abs(now - ledger.next_horizon[1]) >= _WRITING:
-        candidate, _, transaction = ledger.next_horizon
+        progress.visible_id = newest
+    elif not progress.next_visible:
+        progress.next_visible = [newest, now, 0]
+    elif abs(now - progress.next_visible[1]) >= _WRITING:
+        candidate, _, transaction = progress.next_visible
         if vendor == "postgresql":
             oldest = "pg_snapshot_xmin(pg_current_snapshot())::text::bigint"
             ((oldest_open, own),) = runs.query(f"SELECT {oldest}, pg_current_xact_id()::text::bigint")
             # In a restored database, transactions may be numbered lower than they were.
             if not 0 < transaction <= own:
-                ledger.next_horizon[2] = own
+                progress.next_visible[2] = own
                 return
             if oldest_open <= transaction:
                 return
-        ledger.horizon, ledger.next_horizon = candidate, [newest, now, 0]
+        progress.visible_id, progress.next_visible = candidate, [newest, now, 0]
 
 
 def uncommitted(runs: Table, ranges: Sequence[tuple[int, int]]) -> set[int]:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import BACKFILL, BLOCKED, READY, RUNNING, Outcome, Payload, Run, RunGroup
-from django_tickwheel.engine.storage import Locking, RunStore
+from django_tickwheel.engine.stores import Locking, RunStore
 from django_tickwheel.instants import Micros
 
 K = TypeVar("K")

@@ -8,22 +8,11 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
+from django_tickwheel.engine.records import Alert, Audit, Limit, NodeInfo, NodeProgress, StoredCalendar
 from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.run import Run, RunGroup
-from django_tickwheel.engine.storage import (
-    Alert,
-    AlertStore,
-    Audit,
-    CalendarStore,
-    Limit,
-    Locking,
-    NodeInfo,
-    NodeProgress,
-    NodeStore,
-    Storage,
-    StoredCalendar,
-    Wake,
-)
+from django_tickwheel.engine.storage import Storage, Wake
+from django_tickwheel.engine.stores import AlertStore, CalendarStore, Locking, NodeStore
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.storage.memory.runs import MemoryRuns
 from django_tickwheel.storage.memory.tasks import MemoryTasks

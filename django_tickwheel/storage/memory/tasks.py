@@ -2,7 +2,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count
 
-from django_tickwheel.engine.storage import DueRow, Locking, TaskStore
+from django_tickwheel.engine.records import DueRow
+from django_tickwheel.engine.stores import Locking, TaskStore
 from django_tickwheel.engine.task import OVERDUE_ALERT, Task, TaskCursor
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import Micros
