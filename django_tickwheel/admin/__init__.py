@@ -6,11 +6,11 @@ from django.contrib import admin
 
 from django_tickwheel.admin.audit import AuditEntryAdmin
 from django_tickwheel.admin.calendars import CalendarAdmin
+from django_tickwheel.admin.forms.task_form import TaskForm
 from django_tickwheel.admin.nodes import NodeAdmin
-from django_tickwheel.admin.overview import OverviewAdmin
-from django_tickwheel.admin.runs import TaskRunAdmin
-from django_tickwheel.admin.task_form import TaskForm
-from django_tickwheel.admin.tasks import PeriodicTaskAdmin
+from django_tickwheel.admin.overview.overview_admin import OverviewAdmin
+from django_tickwheel.admin.runs.run_admin import TaskRunAdmin
+from django_tickwheel.admin.tasks.task_admin import PeriodicTaskAdmin
 from django_tickwheel.models import AuditEntry, Calendar, Cluster, Node, PeriodicTask, TaskRun
 
 __all__ = [

@@ -14,8 +14,8 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext
 
-from django_tickwheel.admin.deletion import CalendarProtection
-from django_tickwheel.admin.merging import MergingAdmin, MergingForm
+from django_tickwheel.admin.forms.merging import MergingAdmin, MergingForm
+from django_tickwheel.admin.tasks.deletion import CalendarProtection
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_tickwheel.admin.inputs import LinesField, PairsField
+from django_tickwheel.admin.forms.inputs import LinesField, PairsField
 from django_tickwheel.functions import registry
 from tests.admin.browsing import errors_of, stored, text_of
 from tests.admin.functions import Address, Size, typed, variadic

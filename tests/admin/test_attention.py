@@ -3,7 +3,8 @@
 import re
 from datetime import timedelta
 
-from django_tickwheel.admin import PeriodicTaskAdmin, incidents
+from django_tickwheel.admin import PeriodicTaskAdmin
+from django_tickwheel.admin.overview import incidents
 from django_tickwheel.instants import MINUTE, to_datetime
 from django_tickwheel.models import Alert, Node, PeriodicTask, TaskRun
 from django_tickwheel.monitoring import health

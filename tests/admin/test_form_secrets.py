@@ -1,6 +1,6 @@
 import pytest
 
-from django_tickwheel.admin.masks import unmasked
+from django_tickwheel.admin.forms.masks import unmasked
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.limits import Refused
 from django_tickwheel.functions.secrets import MASK

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from django_tickwheel.admin import TaskRunAdmin, run_list
+from django_tickwheel.admin import TaskRunAdmin
+from django_tickwheel.admin.runs import run_list
 from django_tickwheel.instants import as_project_time
 from django_tickwheel.models import TaskRun
 from tests.admin.browsing import ROOT, overwrite

@@ -1,6 +1,6 @@
 import pytest
 
-from django_tickwheel.admin import operations
+from django_tickwheel.admin.tasks import operations
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 from tests.admin.browsing import ROOT, overwrite, stored, text_of
 from tests.shop.tasks import work

@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_tickwheel import acting_as
-from django_tickwheel.admin import charts
+from django_tickwheel.admin.activity import charts
 from django_tickwheel.models import AuditEntry, Calendar, TaskRun
 from tests.admin.browsing import overwrite, stored
 from tests.admin.functions import typed

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from django_tickwheel.admin import charts
-from django_tickwheel.admin.day_grid import day_grid
+from django_tickwheel.admin.activity import charts
+from django_tickwheel.admin.activity.day_grid import day_grid
 from django_tickwheel.models import PeriodicTask, TaskRun
 from tests.shop.tasks import work
 from tests.support.rig import NOON

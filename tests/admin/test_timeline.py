@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_tickwheel.admin import coming, outcomes
+from django_tickwheel.admin.activity import coming, outcomes
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import TaskRun
 from tests.admin.browsing import overwrite, stored, text_of

@@ -8,8 +8,8 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from django_tickwheel.admin.option_fields import policy_field
-from django_tickwheel.admin.schedule_preview import Preview, why_never
+from django_tickwheel.admin.forms.option_fields import policy_field
+from django_tickwheel.admin.forms.schedule_preview import Preview, why_never
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.forms.builder import ADVANCED_KINDS, KINDS, ScheduleBuilder, text_field
 from django_tickwheel.forms.patterns import read_back

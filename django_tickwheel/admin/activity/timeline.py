@@ -14,11 +14,11 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from django_tickwheel.admin.charts import aligned_before, percent
-from django_tickwheel.admin.coming import Schedules, Tally, tasks_due
-from django_tickwheel.admin.outcomes import OUTCOMES, outcomes_of
+from django_tickwheel.admin.activity.charts import aligned_before, percent
+from django_tickwheel.admin.activity.coming import Schedules, Tally, tasks_due
+from django_tickwheel.admin.activity.outcomes import OUTCOMES, outcomes_of
 from django_tickwheel.admin.queries import all_tasks
-from django_tickwheel.admin.task_list import schedule_in_words
+from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import FINISHED, RETIRED

@@ -14,7 +14,7 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.queries import first_and_count
-from django_tickwheel.admin.selections import in_batches
+from django_tickwheel.admin.tasks.selections import in_batches
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.errors import InvalidTask

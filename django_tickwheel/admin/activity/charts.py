@@ -12,10 +12,10 @@ from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.coming import instants_owed
-from django_tickwheel.admin.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
+from django_tickwheel.admin.activity.coming import instants_owed
+from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
+from django_tickwheel.admin.activity.summaries import instants_by_cell, last_pruned
 from django_tickwheel.admin.queries import all_runs
-from django_tickwheel.admin.summaries import instants_by_cell, last_pruned
 from django_tickwheel.conf import DAY
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SUCCEEDED

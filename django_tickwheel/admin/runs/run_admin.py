@@ -17,11 +17,11 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import RecordAdmin, require
-from django_tickwheel.admin.gaps import Gap, gap_of
 from django_tickwheel.admin.queries import all_tasks, brief, summary_of
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
-from django_tickwheel.admin.run_list import KindFilter, RunList, StatusFilter, TaskFilter, TimeFilter
-from django_tickwheel.admin.run_page import run_page_context
+from django_tickwheel.admin.runs.gaps import Gap, gap_of
+from django_tickwheel.admin.runs.run_list import KindFilter, RunList, StatusFilter, TaskFilter, TimeFilter
+from django_tickwheel.admin.runs.run_page import run_page_context
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import BACKFILL, CANCELLED, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.errors import InvalidTask

@@ -12,13 +12,13 @@ from django.conf import settings
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.call_fields import ARGUMENT, CallFields, readable_name
-from django_tickwheel.admin.masks import unmasked
-from django_tickwheel.admin.merging import MergingForm, comparable
-from django_tickwheel.admin.option_fields import SECTIONS, OptionFields
+from django_tickwheel.admin.forms.call_fields import ARGUMENT, CallFields, readable_name
+from django_tickwheel.admin.forms.masks import unmasked
+from django_tickwheel.admin.forms.merging import MergingForm, comparable
+from django_tickwheel.admin.forms.option_fields import SECTIONS, OptionFields
+from django_tickwheel.admin.forms.task_schedule import TIMING, TaskSchedule
 from django_tickwheel.admin.queries import all_tasks
 from django_tickwheel.admin.queues import queue_choices, why_undeclared
-from django_tickwheel.admin.task_schedule import TIMING, TaskSchedule
 from django_tickwheel.engine.definition import STORED_OPTIONS, define
 from django_tickwheel.engine.task import PAUSED
 from django_tickwheel.errors import InvalidTask, TaskExists

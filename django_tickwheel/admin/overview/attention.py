@@ -9,10 +9,10 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_tickwheel.admin.incidents import Incident, explain, stuck_runs
-from django_tickwheel.admin.narrowing import narrowed, of_tasks
+from django_tickwheel.admin.overview.incidents import Incident, explain, stuck_runs
+from django_tickwheel.admin.overview.narrowing import narrowed, of_tasks
 from django_tickwheel.admin.queries import first_and_count
-from django_tickwheel.admin.task_list import ATTENTION
+from django_tickwheel.admin.tasks.task_list import ATTENTION
 from django_tickwheel.api import scheduler
 from django_tickwheel.instants import to_datetime, to_timedelta
 from django_tickwheel.models import Node

@@ -11,10 +11,10 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
 from django_tickwheel.admin.base import TickwheelAdmin, require
-from django_tickwheel.admin.call_fields import readable_name
-from django_tickwheel.admin.job_form import JobForm
-from django_tickwheel.admin.merging import MergingAdmin
-from django_tickwheel.admin.task_form import TaskForm
+from django_tickwheel.admin.forms.call_fields import readable_name
+from django_tickwheel.admin.forms.job_form import JobForm
+from django_tickwheel.admin.forms.merging import MergingAdmin
+from django_tickwheel.admin.forms.task_form import TaskForm
 from django_tickwheel.functions import registry
 
 # Arguments may be secret, so error reports must not quote what was posted.

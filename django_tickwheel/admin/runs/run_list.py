@@ -14,9 +14,10 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin import gaps, trail
+from django_tickwheel.admin import trail
 from django_tickwheel.admin.paging import NewestFirstList
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, latest_on_timeline
+from django_tickwheel.admin.runs import gaps
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, MISSED, QUEUED, SKIPPED
 from django_tickwheel.functions import registry

@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.inputs import (
+from django_tickwheel.admin.forms.inputs import (
     DayField,
     LinesField,
     MomentField,
@@ -28,7 +28,7 @@ from django_tickwheel.admin.inputs import (
     WholeNumberField,
     write_value,
 )
-from django_tickwheel.admin.masks import unmasked
+from django_tickwheel.admin.forms.masks import unmasked
 from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import Parameter
 from django_tickwheel.functions.limits import Refused

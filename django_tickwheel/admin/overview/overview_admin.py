@@ -8,17 +8,17 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, reverse
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin import charts
-from django_tickwheel.admin.attention import attention_context
+from django_tickwheel.admin.activity import charts
+from django_tickwheel.admin.activity.timeline import REACHES, timeline_context
 from django_tickwheel.admin.base import require
-from django_tickwheel.admin.incidents import all_alerts
-from django_tickwheel.admin.limits import LimitControls
-from django_tickwheel.admin.narrowing import narrowed, of_tasks
 from django_tickwheel.admin.nodes import ORDER
+from django_tickwheel.admin.overview.attention import attention_context
+from django_tickwheel.admin.overview.incidents import all_alerts
+from django_tickwheel.admin.overview.limits import LimitControls
+from django_tickwheel.admin.overview.narrowing import narrowed, of_tasks
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, latest_on_timeline
 from django_tickwheel.admin.queues import has_several_queues
-from django_tickwheel.admin.task_list import schedule_in_words
-from django_tickwheel.admin.timeline import REACHES, timeline_context
+from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.holds import ALL_QUEUES, in_force
 from django_tickwheel.engine.run import DEFERRED, FAILURES, RUNNING, SUCCEEDED

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from inspect import Parameter as Kind
 from typing import Any
 
-from django_tickwheel.admin.argument_fields import LEFT_OUT
+from django_tickwheel.admin.forms.argument_fields import LEFT_OUT
 from django_tickwheel.functions import Parameter
 
 _POSITIONAL = (Kind.POSITIONAL_ONLY, Kind.POSITIONAL_OR_KEYWORD)

@@ -10,10 +10,10 @@ from django.utils.formats import date_format, get_format
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.coming import Schedules, Tally
-from django_tickwheel.admin.outcomes import OUTCOMES, Outcomes, outcomes_of
-from django_tickwheel.admin.summaries import add_summarized_days
-from django_tickwheel.admin.timeline import LABELS, count_in_words
+from django_tickwheel.admin.activity.coming import Schedules, Tally
+from django_tickwheel.admin.activity.outcomes import OUTCOMES, Outcomes, outcomes_of
+from django_tickwheel.admin.activity.summaries import add_summarized_days
+from django_tickwheel.admin.activity.timeline import LABELS, count_in_words
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import ACTIVE

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_tickwheel.admin.outcomes import OUTCOME_OF, Outcomes, micros
+from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, Outcomes, micros
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.engine.run import QUEUED, RUNNING
 from django_tickwheel.errors import HistoryPruned

@@ -12,12 +12,12 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from django_tickwheel.admin.backfill import BackfillForm
 from django_tickwheel.admin.base import require
-from django_tickwheel.admin.deletion import TaskDeletion
+from django_tickwheel.admin.forms.backfill import BackfillForm
 from django_tickwheel.admin.queries import all_tasks
-from django_tickwheel.admin.selections import in_batches, permitted_ids
-from django_tickwheel.admin.task_list import schedule_in_words
+from django_tickwheel.admin.tasks.deletion import TaskDeletion
+from django_tickwheel.admin.tasks.selections import in_batches, permitted_ids
+from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED
 from django_tickwheel.errors import InvalidTask

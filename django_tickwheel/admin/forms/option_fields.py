@@ -7,7 +7,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from django_tickwheel.admin.inputs import PairsField
+from django_tickwheel.admin.forms.inputs import PairsField
 from django_tickwheel.forms.builder import text_field
 from django_tickwheel.models import PeriodicTask
 

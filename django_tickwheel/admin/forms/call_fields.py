@@ -8,9 +8,9 @@ from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_tickwheel.admin.argument_fields import LEFT_OUT, ArgumentField
-from django_tickwheel.admin.arguments import as_call, by_parameter
 from django_tickwheel.admin.definitions import defaults_of, options_in_words
+from django_tickwheel.admin.forms.argument_fields import LEFT_OUT, ArgumentField
+from django_tickwheel.admin.forms.arguments import as_call, by_parameter
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.commands import Command

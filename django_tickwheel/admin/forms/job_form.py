@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import QueryDict
 
-from django_tickwheel.admin.call_fields import CallFields
+from django_tickwheel.admin.forms.call_fields import CallFields
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.jobs import define_job
 from django_tickwheel.errors import InvalidTask

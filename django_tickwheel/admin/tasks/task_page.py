@@ -7,14 +7,14 @@ from typing import Any
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin import charts
-from django_tickwheel.admin.day_grid import day_grid
+from django_tickwheel.admin.activity import charts
+from django_tickwheel.admin.activity.day_grid import day_grid
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
-from django_tickwheel.admin.incidents import all_alerts, incidents_of
+from django_tickwheel.admin.overview.incidents import all_alerts, incidents_of
 from django_tickwheel.admin.queries import all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
-from django_tickwheel.admin.runs import remarks_on
-from django_tickwheel.admin.task_list import (
+from django_tickwheel.admin.runs.run_admin import remarks_on
+from django_tickwheel.admin.tasks.task_list import (
     TRIGGER_LABELS,
     schedule_in_words,
     state_badges,

@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
-from django_tickwheel.admin.gaps import gap_of
-from django_tickwheel.admin.incidents import stuck_runs
+from django_tickwheel.admin.overview.incidents import stuck_runs
 from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
+from django_tickwheel.admin.runs.gaps import gap_of
 from django_tickwheel.admin.trail import cancelled_by, started_by
 from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.engine.task import RETIRED

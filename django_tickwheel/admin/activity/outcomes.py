@@ -10,9 +10,9 @@ from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.coming import Schedules, Tally
+from django_tickwheel.admin.activity.coming import Schedules, Tally
 from django_tickwheel.admin.queries import all_runs, all_tasks, history
-from django_tickwheel.admin.run_list import GROUPS
+from django_tickwheel.admin.runs.run_list import GROUPS
 from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime, to_micros
 from django_tickwheel.models.time_sql import QUARTER_SECONDS, Quarter

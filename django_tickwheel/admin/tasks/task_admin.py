@@ -9,12 +9,12 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin import task_list
 from django_tickwheel.admin.base import require
-from django_tickwheel.admin.operations import TaskOperations
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
-from django_tickwheel.admin.task_editing import TaskEditing
-from django_tickwheel.admin.task_page import task_page_context
+from django_tickwheel.admin.tasks import task_list
+from django_tickwheel.admin.tasks.operations import TaskOperations
+from django_tickwheel.admin.tasks.task_editing import TaskEditing
+from django_tickwheel.admin.tasks.task_page import task_page_context
 from django_tickwheel.engine.run import QUEUED
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.models import PeriodicTask

@@ -1,0 +1,1 @@
+"""Runs over time: the charts, the timeline and a task's days."""

@@ -1,0 +1,1 @@
+"""The forms for tasks, jobs and backfills, and their fields."""

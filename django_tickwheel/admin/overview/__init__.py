@@ -1,0 +1,1 @@
+"""The first page: what is wrong, and the controls over all nodes."""

@@ -1,0 +1,1 @@
+"""What `base.py` does around every request."""

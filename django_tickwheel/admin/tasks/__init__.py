@@ -1,0 +1,1 @@
+"""The task list, a task's page, and what staff can do to tasks."""
