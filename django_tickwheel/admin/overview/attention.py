@@ -27,7 +27,7 @@ _LOST_SHOWN_FOR = timedelta(hours=1)
 _ORDERS = {
     "failing": ("-critical", "-consecutive_failures", "key"),
     "overdue": ("due_at",),
-    "stuck": ("key",),
+    "unrunnable": ("key",),
     "ahead": ("key",),
     "alerting": ("-critical", "key"),
     "failed": ("-served_at", "key"),
@@ -65,7 +65,7 @@ def attention_context(
         "healthy": not health.problems,
         "faults": [*_faults(health, can, queues)],
         "attention": {
-            "outlasting": Kind(incidents["outlasting"], health.stuck if len(stuck) == _ROWS else 0),
+            "stuck": Kind(incidents["stuck"], health.stuck if len(stuck) == _ROWS else 0),
             **kinds,
         },
         "has_incidents": any(incidents.values()),

@@ -62,7 +62,7 @@ def incidents_of(task: PeriodicTask, overdue: bool, with_runs: bool) -> list[Inc
     ahead = all_tasks().filter(pk=task.pk).ahead_of_clock().exists()  # type: ignore[attr-defined]
     stuck = list(stuck_runs().filter(task=task.pk)[:_MOST_STUCK]) if with_runs else []
     applies = {
-        "stuck": bool(task.problem),
+        "unrunnable": bool(task.problem),
         "overdue": overdue and not task.problem,
         "failing" if task.state == ACTIVE else "failed": task.consecutive_failures > 0,
         "ahead": ahead,
@@ -79,7 +79,7 @@ def explain(
     owners = all_tasks().in_bulk({run.task_id for run in stuck if run.task_id})
     ids = {*owners, *(task.pk for some in tasks.values() for task in some)}
     records = _records(ids) if with_runs and ids else {}
-    found = {"outlasting": [_outlasting(run, owners.get(run.task_id or 0)) for run in stuck]}
+    found = {"stuck": [_stuck(run, owners.get(run.task_id or 0)) for run in stuck]}
     for kind, some in tasks.items():
         if kind == "overdue":
             found[kind] = _overdue(some)
@@ -182,7 +182,7 @@ def _cannot_run(task: PeriodicTask) -> Incident:
     return Incident("failed", _("Cannot run"), task, what, translated(task.problem))
 
 
-def _outlasting(run: TaskRun, task: PeriodicTask | None) -> Incident:
+def _stuck(run: TaskRun, task: PeriodicTask | None) -> Incident:
     what = _when(_("A run that started {when} is taking longer than it should."), run.started_at)
     return Incident("missed", _("Stuck"), task, what, run=run)
 

@@ -36,7 +36,7 @@ TRIGGER_LABELS = {
 ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {
     "failing": (_("Failing"), lambda tasks: tasks.filter(FAILING)),
     "overdue": (_("Overdue"), lambda tasks: tasks.overdue()),
-    "stuck": (_("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")),
+    "unrunnable": (_("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")),
     "ahead": (_("Ahead of the clock"), lambda tasks: tasks.ahead_of_clock()),
     "alerting": (_("With an open alert"), lambda tasks: tasks.filter(ALERTING)),
     "failed": (
