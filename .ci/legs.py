@@ -15,7 +15,18 @@ PSYCOPG2 = "VENV=.venv-psycopg2"  # as NEW, but for the driver
 
 SLOW = "-m slow"
 MAIN = '-m "not slow"'
-DATABASE_ONLY = '-m "database and not slow and not browser"'
+
+# Two legs run the whole suite. The others repeat only the parts that their database or variant could break.
+STORAGE = (
+    "engine/test_adding.py engine/test_jobs.py engine/test_nodes.py engine/test_pruning.py "
+    "engine/test_repair.py engine/test_unrunnable.py admin/test_pages.py admin/test_lists.py test_upgrade.py"
+)
+SESSIONS = "engine/test_limits.py engine/test_threads.py executors hosts processes simulation"
+TIMES = (
+    "models test_reports.py test_pruned_reports.py test_summaries.py monitoring/test_health.py "
+    "admin/test_run_history.py admin/test_timeline.py"
+)
+READS = "admin/test_attention.py admin/test_operations.py admin/test_task_form.py cli monitoring/test_urls.py"
 
 # Much of a leg's time is spent waiting, so two cores have room for one more.
 AT_ONCE = 3
@@ -27,22 +38,23 @@ def legs(postgres, mariadb, pgbouncer):
     pgbouncer += "?disable_server_side_cursors=true"
     nodes = ("tests/processes", "tests/chaos")
     brokers = "tests/handoff/test_rabbitmq.py tests/handoff/test_lost_reply.py"
-    # These start sites of their own, which no variant reaches.
-    sites = ("tests/processes",)
-    # Other legs run these on MariaDB, and with naive times. They store no time in a way of their own.
-    covered = (*sites, "tests/executors", "tests/integrations", "tests/test_docs.py")
     return {
-        "nodes": test(NEW, postgres, f"{SLOW} {' '.join(nodes)}"),
         "postgres": test(PSYCOPG2, postgres, MAIN),
+        "nodes": test(NEW, postgres, f"{SLOW} {' '.join(nodes)}"),
         "slow": test(NEW, postgres, SLOW, without=nodes),
         "sqlite": test(OLD, "", MAIN, seeds="0"),
-        "pgbouncer": test(OLD, pgbouncer, DATABASE_ONLY, "naive,pool", seeds="1"),
-        "mariadb": test(OLD, mariadb, DATABASE_ONLY, "replica", seeds="2"),
-        "mariadb-naive": test(NEW, mariadb, DATABASE_ONLY, "naive", seeds="3", without=covered),
-        "sqlite-naive": test(NEW, "", DATABASE_ONLY, "naive,replica", seeds="4", without=sites),
+        "mariadb": test(OLD, mariadb, on_database(STORAGE, SESSIONS, TIMES), "replica", seeds="2"),
+        "pgbouncer": test(OLD, pgbouncer, on_database(SESSIONS, TIMES), "naive,pool", seeds="1"),
+        "mariadb-naive": test(NEW, mariadb, on_database(TIMES), "naive"),
+        "sqlite-naive": test(NEW, "", on_database(TIMES, READS), "naive,replica"),
         "old-celery": test(OLD, "", brokers),
         "lint": ["lint", NEW],
     }
+
+
+def on_database(*parts):
+    paths = (f"tests/{path}" for part in parts for path in part.split())
+    return f'-m "database and not slow and not browser" {" ".join(paths)}'
 
 
 def test(venv, url, selection, variant="", seeds=None, without=()):

@@ -1,13 +1,24 @@
+import gc
 import logging
 import threading
 
 import pytest
+from django.db import connection
 
 from django_tickwheel import signals
 from django_tickwheel.engine.clock import substitute_clock
 from tests.shop import tasks
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would otherwise walk all that has been imported.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("own_session") and connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS"):
+        pytest.skip("a pooler shares the session")
 
 
 @pytest.fixture(autouse=True)

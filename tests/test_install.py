@@ -74,7 +74,7 @@ def test_a_new_project_runs_a_task_and_shows_it_in_the_admin(source, tmp_path):
         installed = Path(site.python("import django_tickwheel; print(*django_tickwheel.__path__)"))
         assert installed.is_relative_to(tmp_path)
         assert (installed / "py.typed").exists()
-        assert {path.parts[0] for path in assets(installed)} == {"templates", "static"}
+        assert {path.parts[0] for path in assets(installed)} == {"locale", "static", "templates"}
         assert assets(installed) == assets(CHECKOUT / "django_tickwheel")
         site.manage("check", "--fail-level", "WARNING")
         site.manage("makemigrations", "--check")

@@ -40,7 +40,15 @@ class InstantField(DateTimeField):
             return transform
         return lambda column: transform(LocalTime(column))
 
+    def select_format(self, compiler: Any, sql: str, params: Any) -> Any:
+        """Without `USE_TZ` psycopg2 drops the offset, which tells the two passes of a repeated hour apart."""
+        drops_offset = not settings.USE_TZ and compiler.connection.Database.__name__ == "psycopg2"
+        makes_instances = compiler.query.default_cols and not compiler.query.subquery
+        return (f"({sql})::text" if drops_offset and makes_instances else sql), params
+
     def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
+        if isinstance(value, str) and connection.vendor == "postgresql":
+            return as_project_time(datetime.fromisoformat(value))
         if not isinstance(value, datetime) or connection.features.supports_timezones:
             return value
         return as_project_time(value.replace(tzinfo=UTC))

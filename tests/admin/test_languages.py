@@ -93,7 +93,7 @@ def test_chinese_pages_hold_no_english(staff, trouble):
     code = latin(" ".join(re.sub(r"%\(\w+\)|\{\w+\}", "", entry.msgstr) for entry in catalog))
     names = latin("""
         tests shop tasks work send report team seconds fail default payments mail admin fri interval
-        BYHOUR BYMINUTE BYSECOND MONTHLY django tickwheel functions function ArgumentMismatch
+        BYHOUR BYMINUTE BYSECOND MONTHLY CST django tickwheel functions function ArgumentMismatch
     """)
     names |= latin(
         " ".join([*registry.paths(), *trigger_types(), *Node.objects.values_list("name", flat=True)])

@@ -3,6 +3,7 @@
 import pytest
 
 from django_tickwheel.functions import registry
+from django_tickwheel.instants import in_utc
 from django_tickwheel.models import Calendar
 from tests.admin.browsing import errors_of, stored
 from tests.admin.form_functions import archive_team
@@ -43,7 +44,8 @@ def test_a_zone_against_an_end_time_warns_and_then_both_hold(staff, page, order)
     warned = staff.submit(page, **second)
     assert list(errors_of(warned)) == list(first)
     assert errors_of(staff.submit(warned)) == {}
-    assert (stored().timezone, stored().end_time.isoformat()) == ("Asia/Tokyo", "2029-01-01T00:00:00+00:00")
+    assert stored().timezone == "Asia/Tokyo"
+    assert in_utc(stored().end_time).isoformat() == "2029-01-01T00:00:00+00:00"
 
 
 def test_their_function_against_my_argument(staff, page):

@@ -44,11 +44,9 @@ def test_a_transaction_left_open_is_rolled_back(run):
 
 
 @needs_a_server
+@pytest.mark.own_session
 def test_a_connection_dropped_while_idle_is_replaced(run):
-    own_session = samples.session()
     session = run(samples.session).result
-    if session == str(own_session):
-        pytest.skip("a pooler shares the session")
     drop(session)
     time.sleep(0.03)
     assert run(samples.echo).status == "succeeded"

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_until
 pytestmark = [
     pytest.mark.django_db(transaction=True),
     pytest.mark.skipif(connection.vendor == "sqlite", reason="SQLite has one writer at a time."),
+    pytest.mark.own_session,
 ]
 tasks, runs = PeriodicTask.objects.using("default"), TaskRun.objects.using("default")
 

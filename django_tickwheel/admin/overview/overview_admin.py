@@ -50,7 +50,7 @@ class OverviewAdmin(LimitControls):
         require(self.has_view_permission(request))
         can, storage = self.abilities(request), scheduler.storage
         nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
-        tasks = self.admin_site.get_model_admin(PeriodicTask).get_queryset(request)
+        tasks = self.admin_site.get_model_admin(PeriodicTask).get_queryset(request).using(write_alias())
         next_up = (
             tasks.defer("args", "kwargs", "meta").filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
         )
