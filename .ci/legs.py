@@ -39,10 +39,10 @@ def legs(postgres, mariadb, pgbouncer):
     nodes = ("tests/processes", "tests/chaos")
     brokers = "tests/handoff/test_rabbitmq.py tests/handoff/test_lost_reply.py"
     return {
-        "postgres": test(PSYCOPG2, postgres, MAIN),
+        "postgres": test(PSYCOPG2, postgres, MAIN, seeds="3", without=["tests/admin/test_languages.py"]),
+        "sqlite": test(OLD, "", MAIN, seeds="0"),
         "nodes": test(NEW, postgres, f"{SLOW} {' '.join(nodes)}"),
         "slow": test(NEW, postgres, SLOW, without=nodes),
-        "sqlite": test(OLD, "", MAIN, seeds="0"),
         "mariadb": test(OLD, mariadb, on_database(STORAGE, SESSIONS, TIMES), "replica", seeds="2"),
         "pgbouncer": test(OLD, pgbouncer, on_database(SESSIONS, TIMES), "naive,pool", seeds="1"),
         "mariadb-naive": test(NEW, mariadb, on_database(TIMES), "naive"),
@@ -58,7 +58,7 @@ def on_database(*parts):
 
 
 def test(venv, url, selection, variant="", seeds=None, without=()):
-    """One leg simulates all the usual `seeds`, and each other leg just one."""
+    """The legs share out the simulation's usual `seeds`."""
     options = ["-q -p no:cacheprovider -p tests.support.database_marker --durations=5", selection]
     options += (f"--ignore={path}" for path in without)
     arguments = ["test", venv, f"DATABASE_URL={url}", f"TEST_VARIANT={variant}", f"ARGS={' '.join(options)}"]
