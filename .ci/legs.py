@@ -58,7 +58,7 @@ def on_database(*parts):
 
 
 def test(venv, url, selection, variant="", seeds=None, without=()):
-    """The legs share out the simulation's usual `seeds`."""
+    """Each leg that runs the simulation has `seeds` of its own."""
     options = ["-q -p no:cacheprovider -p tests.support.database_marker --durations=5", selection]
     options += (f"--ignore={path}" for path in without)
     arguments = ["test", venv, f"DATABASE_URL={url}", f"TEST_VARIANT={variant}", f"ARGS={' '.join(options)}"]

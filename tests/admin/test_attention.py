@@ -48,7 +48,7 @@ def test_the_admin_and_the_metrics_count_the_same_tasks_as_failing(rig, staff):
         rig.scheduler.add(key, work, interval="1h")
         overwrite(key, state=key, consecutive_failures=1)
     page = staff.read("cluster/")
-    assert _take_census(PeriodicTask.objects.all()).failing == 1
+    assert _take_census(PeriodicTask.objects.using("default")).failing == 1
     for words in ("Failing 1 of 4", "Paused after a failure", "Ended in failure"):
         assert words in page
     assert len(staff.get("periodictask/", health="failing").context["cl"].result_list) == 1

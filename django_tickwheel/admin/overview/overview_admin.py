@@ -82,7 +82,8 @@ class OverviewAdmin(LimitControls):
         require(listing.has_view_or_change_permission(request))
         reach = request.GET["reach"] if request.GET.get("reach") in REACHES else "day"
         query = request.GET.get("q", "").replace("\0", "").strip()[:_LONGEST_SEARCH]
-        tasks, has_duplicates = listing.get_search_results(request, listing.get_queryset(request), query)
+        visible = listing.get_queryset(request).using(write_alias())
+        tasks, has_duplicates = listing.get_search_results(request, visible, query)
         if has_duplicates:
             tasks = all_tasks().filter(pk__in=tasks.values("pk"))
         runs_url = self._runs_url() if self.abilities(request)["runs"] else ""
