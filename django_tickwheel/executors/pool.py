@@ -27,6 +27,8 @@ _CLOSE_SECONDS = 5.0
 # The interpreter counts as busy once the calls under way compute for this share of the time.
 _BUSY = 0.6
 _LEAST_PATIENCE, _MOST_PATIENCE = 0.01, 0.02
+# Each look of the watcher interrupts a function. So while calls keep ending in time, it looks less often.
+_LONGEST_WATCH = 0.05
 
 
 class Habit:
@@ -72,6 +74,7 @@ class Pool(Executor):
         self._busy: dict[_Thread, tuple[Habit, float]] = {}  # Each has the time at which its patience ends.
         self._idle: list[_Thread] = []  # The one that was used last comes last.
         self._watcher: _Thread | None = None
+        self._steady_since = 0.0  # Since then one thread has been enough for the calls in the queue.
         self._closed = False
 
     @abstractmethod
@@ -119,18 +122,22 @@ class Pool(Executor):
     def _next_call(self, me: _Thread) -> tuple[Call, Habit] | None:
         """Waits for one. `None` means that the thread is to end."""
         with self._lock:
-            self._busy.pop(me, None)
+            is_going_on = self._busy.pop(me, None) is not None
             while me in self._threads and not self._closed and len(self._threads) <= self.slots:
                 if self._watcher is me:
                     self._watcher = None
                 wait = self._seconds_until_needed()
                 if wait == 0:
                     if call := self._queue.take():
+                        if self._busy or not is_going_on:
+                            self._steady_since = monotonic()
                         return self._begin(me, call)
                 elif wait is not None and self._watcher is None:
                     self._watcher = me
-                    me.bell.wait(wait)
+                    me.bell.wait(max(wait, min((monotonic() - self._steady_since) / 8, _LONGEST_WATCH)))
+                    is_going_on = False
                 else:
+                    is_going_on = False
                     self._idle.append(me)
                     if not me.bell.wait(connections.IDLE_SECONDS) and me in self._idle:
                         self._idle.remove(me)
