@@ -76,7 +76,7 @@ def site():
 
 
 @contextmanager
-def serving(settings):
+def serving(settings, more_tasks=""):
     require_program("chromium")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -86,8 +86,8 @@ def serving(settings):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     files = {"shop/csp.py": CSP, "shop/models.py": MODELS}
-    settings = SETTINGS + settings
-    with scratch_database() as url, Site(TASKS, settings=settings, files=files, database_url=url) as site:
+    tasks, settings = TASKS + more_tasks, SETTINGS + settings
+    with scratch_database() as url, Site(tasks, settings=settings, files=files, database_url=url) as site:
         server, node = site.start_python(SERVE.format(port=port)), site.start_node()
         wait_until(listening, 60, explain=server.output)
         wait_until(
