@@ -1,11 +1,11 @@
 """A real site with a live scheduler and a strict CSP, and Chromium to visit it."""
 
-import socket
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.servers import free_port, is_listening
 from tests.support.site import Site, scratch_database
 from tests.support.tools import require_program
 from tests.support.waiting import wait_until
@@ -78,18 +78,12 @@ def site():
 @contextmanager
 def serving(settings, more_tasks=""):
     require_program("chromium")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
+    port = free_port()
     files = {"shop/csp.py": CSP, "shop/models.py": MODELS}
     tasks, settings = TASKS + more_tasks, SETTINGS + settings
     with scratch_database() as url, Site(tasks, settings=settings, files=files, database_url=url) as site:
         server, node = site.start_python(SERVE.format(port=port)), site.start_node()
-        wait_until(listening, 60, explain=server.output)
+        wait_until(lambda: is_listening(port), 60, explain=server.output)
         wait_until(
             lambda: site.sql("SELECT 1 FROM tickwheel_periodictask WHERE declared_in > ''"),
             60,

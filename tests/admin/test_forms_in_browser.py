@@ -1,11 +1,11 @@
 """What only a browser shows of the forms: focus, Back, pickers and a preview that fails."""
 
 import re
-import socket
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.servers import free_port, is_listening
 from tests.support.site import Site
 from tests.support.tools import require_program
 from tests.support.waiting import wait_until
@@ -70,15 +70,9 @@ urlpatterns = [path("admin/", admin.site.urls), path("reports/", reports)]
 @pytest.fixture(scope="module")
 def url():
     require_program("chromium")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
+    port = free_port()
     with Site(TASKS, settings=SETTINGS, files={"mysite/urls.py": CUSTOMER_PAGE}) as site:
-        wait_until(listening, 60, explain=site.start_python(SERVE.format(port=port)).output)
+        wait_until(lambda: is_listening(port), 60, explain=site.start_python(SERVE.format(port=port)).output)
         yield f"http://127.0.0.1:{port}"
 
 

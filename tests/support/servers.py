@@ -25,6 +25,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
 def find_program(name):
     # Debian keeps servers off an ordinary user's PATH.
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
