@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import inf
 from queue import SimpleQueue
 from threading import Lock, Thread
-from time import monotonic
+from time import monotonic, sleep
 
 from django_tickwheel.executors.connections import ThreadConnections
 
@@ -15,6 +15,8 @@ logger = logging.getLogger("django_tickwheel")
 _BACKLOG = {"observers": 2_000}
 _USUAL_BACKLOG = 200_000
 _REMINDER_SECONDS = 60
+# Waking for each run would take the GIL from the dispatch loop, so this channel rests once it has caught up.
+_REST_SECONDS = {"observers": 0.02}
 
 Work = Callable[[], object]
 
@@ -52,13 +54,14 @@ class EventDelivery:
         with self._lock:
             if channel not in self._channels:
                 queue: SimpleQueue[Work | None] = SimpleQueue()
-                thread = Thread(target=_serve, args=(queue,), name=f"tickwheel-{channel}", daemon=True)
+                rest = _REST_SECONDS.get(channel, 0)
+                thread = Thread(target=_serve, args=(queue, rest), name=f"tickwheel-{channel}", daemon=True)
                 thread.start()
                 self._channels[channel] = queue, thread
             return self._channels[channel]
 
 
-def _serve(queue: SimpleQueue[Work | None]) -> None:
+def _serve(queue: SimpleQueue[Work | None], rest: float) -> None:
     own = ThreadConnections()
     while work := queue.get():
         own.before()
@@ -68,4 +71,6 @@ def _serve(queue: SimpleQueue[Work | None]) -> None:
             logger.exception("An event could not be delivered.")
         own.after()
         del work  # It may hold a failed run's exception, and so all of that function's locals.
+        if rest and queue.empty():
+            sleep(rest)
     own.close()

@@ -47,6 +47,7 @@ class Call:
     expected_time: Micros = FULL_SLOT  # The node expects it to take this much of a slot.
 
     # Only the node sets these.
+    awaited: bool = False  # Another run may be waiting for this one to end.
     cancel_requested: bool = False
     stopping: bool = False  # Its node is draining, or it has been declared lost.
 

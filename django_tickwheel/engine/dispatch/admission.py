@@ -19,7 +19,7 @@ from django_tickwheel.instants import Micros
 class Admitted(NamedTuple):
     run: Run
     task: LoadedTask | None  # A job has none.
-    awaited: bool  # Something is known to wait for its outcome.
+    awaited: bool  # Another run may be waiting for this one to end.
 
 
 class Admission:
@@ -104,9 +104,10 @@ class Admission:
         self._admit(run, task, awaited)
 
     def _admit(self, run: Run, task: LoadedTask | None, awaited: bool) -> None:
-        self.admitted.append(Admitted(run, task, awaited))
         if run.group.queue in self._free_in_queues:
             self.by_queue[run.group.queue] += 1
+            awaited = True
+        self.admitted.append(Admitted(run, task, awaited or self._limits.is_global))
 
     def _free(self, queue: str) -> int:
         """The strictest limit wins."""

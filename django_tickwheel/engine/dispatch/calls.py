@@ -66,15 +66,14 @@ def make_calls(
     began: Monotonic,
     lifetime: Micros,
     shorter: Mapping[str, Micros],
-) -> tuple[list[tuple[Admitted, Call]], list[Report]]:
+) -> tuple[list[tuple[Run, Call]], list[Report]]:
     """`shorter` replaces `lifetime` for some queues. A job whose row is damaged gets a report instead."""
     arguments = storage.tasks.arguments({task.id for _, task, _ in admitted if task and not task.arguments})
     payloads = storage.runs.payloads(
         [run.id for run, task, _ in admitted if not run.payload and (run.first_attempt_id or not task)]
     )
     calls, damaged, save_checkpoint = [], [], storage.runs.save_checkpoint
-    for each in admitted:
-        run, task, _ = each
+    for run, task, awaited in admitted:
         deadline = Monotonic(began + shorter.get(run.group.queue, lifetime))
         if task:
             given = task.arguments or arguments.get(task.id, "")
@@ -94,8 +93,8 @@ def make_calls(
                 }
                 damaged.append(Report(run, Outcome(FAILED, None, storage.clock.now(), reason=reason)))
                 continue
-        call.store_checkpoint = save_checkpoint
-        calls.append((each, call))
+        call.store_checkpoint, call.awaited = save_checkpoint, awaited
+        calls.append((run, call))
     return calls, damaged
 
 

@@ -26,15 +26,14 @@ class Report(NamedTuple):
 
 
 class _Claim:
-    __slots__ = ("awaited", "call", "has_slot", "load", "long", "ready_at", "run")
+    __slots__ = ("call", "has_slot", "load", "long", "ready_at", "run")
 
-    def __init__(self, run: Run, call: Call, load: FunctionLoad, has_slot: bool, awaited: bool) -> None:
+    def __init__(self, run: Run, call: Call, load: FunctionLoad, has_slot: bool) -> None:
         self.run = run
         self.ready_at = run.ready_at
         self.call = call
         self.load = load
         self.has_slot = has_slot  # A run that has ended, or has been sent away, has none.
-        self.awaited = awaited
         self.long = False
 
 
@@ -97,21 +96,21 @@ class Claims:
         self._wake_after = time_to_free
         return bool(self._ended or self._handed_off)
 
-    def add(self, run: Run, call: Call, load: FunctionLoad, *, awaited: bool) -> None:
+    def add(self, run: Run, call: Call, load: FunctionLoad) -> None:
         call.expected_time = load.expected_time
         load.take(load.expected_time)
-        claim = self._under_way[run.id] = _Claim(run, call, load, True, awaited)
+        claim = self._under_way[run.id] = _Claim(run, call, load, has_slot=True)
         self._early.append(claim)
 
     def follow(self, run: Run, call: Call, load: FunctionLoad) -> None:
         """Take over a run that another node sent to Celery or django.tasks."""
-        self._under_way[run.id] = _Claim(run, call, load, False, False)
+        self._under_way[run.id] = _Claim(run, call, load, has_slot=False)
         load.shared.executor.follow([call])
 
     def mark_awaited(self, runs: Iterable[Run]) -> None:
         for run in runs:
             if claim := self._under_way.get(run.id):
-                claim.awaited, claim.run.routine = True, False
+                claim.call.awaited, claim.run.routine = True, False
 
     def submit_due(self) -> None:
         """Give the executors the claimed runs whose time has come."""
@@ -169,7 +168,7 @@ class Claims:
                 _release(claim, started=outcome is not None)
                 reports.append(Report(claim.run, outcome))
                 # What waits for this run could not start anyway while the executor is full.
-                awaited = awaited or (claim.awaited and claim.load.shared.is_half_free)
+                awaited = awaited or (call.awaited and claim.load.shared.is_half_free)
                 awaited = awaited or outcome is None or outcome.status != SUCCEEDED
         return reports, awaited
 

@@ -8,7 +8,7 @@ from django.db import DataError, IntegrityError
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.clock import LONG_AGO
 from django_tickwheel.engine.dispatch import handover
-from django_tickwheel.engine.dispatch.admission import Admission, Admitted
+from django_tickwheel.engine.dispatch.admission import Admission
 from django_tickwheel.engine.dispatch.bulk_recorder import BulkRecorder
 from django_tickwheel.engine.dispatch.calls import ClaimLifetimes, make_calls
 from django_tickwheel.engine.dispatch.capacity import Capacity, Room
@@ -31,7 +31,7 @@ from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.heartbeat import Heartbeat
 from django_tickwheel.engine.parking import ParkRequest
 from django_tickwheel.engine.records import NodeProgress
-from django_tickwheel.engine.run import RunGroup
+from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
@@ -238,7 +238,7 @@ class Dispatcher:
         self._outbox.written(recording.postponed)
         self._outbox.add(damaged)
         self._start(calls)
-        started = [admitted.run for admitted, _ in calls]
+        started = [run for run, _ in calls]
         self._limits.note_claims(started)
         self._claims.mark_awaited(scheduling.waited_for)
         self._claims.cancel(overlap.replaced)
@@ -252,9 +252,9 @@ class Dispatcher:
         announce_routine(self._events, recording.routine)
         changes.announce(self._events)
 
-    def _start(self, calls: list[tuple[Admitted, Call]]) -> None:
-        for (run, _, awaited), call in calls:
-            self._claims.add(run, call, self._capacity.load_of(run.group), awaited=awaited)
+    def _start(self, calls: list[tuple[Run, Call]]) -> None:
+        for run, call in calls:
+            self._claims.add(run, call, self._capacity.load_of(run.group))
         self._claims.submit_due()
 
     @property

@@ -20,6 +20,7 @@ logger = logging.getLogger("django_tickwheel")
 # While calls are waiting in the workers, their reports are read in batches. The more work waits, the longer
 # the rest between them.
 _SHORTEST_REST: Micros = 3 * MILLISECOND
+_SHORTEST_REST_IF_AWAITED: Micros = MILLISECOND // 5
 
 
 class Supervisor:
@@ -166,7 +167,9 @@ class Supervisor:
         if not waiting:
             return wait, 0
         lasts = min(sent.unstarted_time for sent in waiting) // self._workers
-        return wait, min(max(_SHORTEST_REST, lasts // 2), REVIEW_INTERVAL)
+        is_awaited = any(sent.unstarted[0][1].awaited for sent in waiting)
+        shortest = _SHORTEST_REST_IF_AWAITED if is_awaited else _SHORTEST_REST
+        return wait, min(max(shortest, lasts // 2), REVIEW_INTERVAL)
 
 
 class _WorkerExecutor(Executor):

@@ -207,6 +207,8 @@ class WorkerPool:
             worker.pinged_at is not None
             or worker.has_unsent_orders
             or any(s.unstarted for s in worker.sent.values())
+            # More calls are likely to follow, and each batch would otherwise have to wake the supervisor.
+            or clock.since(worker.used_at) < REVIEW_INTERVAL
         ):
             return min(REVIEW_INTERVAL, until_timeout or REVIEW_INTERVAL)
         return until_timeout

@@ -11,7 +11,7 @@ from django_tickwheel.deadlines import Deadline
 from django_tickwheel.executors.connections import is_worker_thread
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.storage.database import sqlite_transactions
-from django_tickwheel.storage.database.prepared import PreparedStatements
+from django_tickwheel.storage.database.prepared import PreparedCursor
 
 # A statement gets this long to be answered, on a quick thread and on any other.
 _QUICK_SECONDS, _SLOW_SECONDS = 10, 120
@@ -55,7 +55,7 @@ class _Private:
         self.quick = quick
         self.session_limits: TransactionLimits | None = None
         self.latest_limits: TransactionLimits | None = None
-        self.prepared: PreparedStatements | None = None
+        self.prepared: PreparedCursor | None = None
         self.deadline = None
         if connection.vendor == "postgresql":
             self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
@@ -116,10 +116,11 @@ def bare_cursor(connection: Any) -> Any:
 def batch_cursor(connection: Any) -> Any:
     """For the statements that a node makes all the time."""
     if private := getattr(connection, "tickwheel", None):
-        connection.ensure_connection()
+        if connection.connection is None:
+            connection.ensure_connection()
         # A plan that was made during an edit would not be pinned.
         if private.prepared and not (connection.in_atomic_block and private.latest_limits is EDITING):
-            return private.prepared.cursor()
+            return private.prepared
     return connection.cursor()
 
 
@@ -216,7 +217,7 @@ def set_up(connection: Any, **kwargs: Any) -> None:
         # This saves each transaction a round trip. A pooler would pass the settings to its other clients.
         _set_limits(connection, DISPATCHING, for_session=True)
         if connection.Database.__name__ == "psycopg":
-            connection.tickwheel.prepared = PreparedStatements(connection)
+            connection.tickwheel.prepared = PreparedCursor(connection)
 
 
 def _set_up_shared_sqlite(connection: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from django.db.backends.utils import CursorWrapper
 
 from django_tickwheel.engine.stores import Locking
-from django_tickwheel.instants import SECOND, Micros, to_datetime
+from django_tickwheel.instants import SECOND, Micros, to_datetime, to_timedelta
 
 Sql = tuple[str, list[Any]]
 
@@ -68,22 +68,20 @@ class Dialect(ABC):
         """The table, for a query that a planner might answer from the wrong index."""
         return table
 
-    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
-        return (
-            [None if value is None else _as_text(value) for value in values]
-            if kind is Kind.INSTANT
-            else values
-        )
-
-    def write(self, kind: Kind, value_sql: str) -> str:
-        return value_sql
+    def parameter(self, kind: Kind, value: Any) -> Any:
+        """One value, as a statement takes it."""
+        return _as_text(value) if kind is Kind.INSTANT and value is not None else value
 
     @abstractmethod
     def read(self, kind: Kind, column: str) -> str: ...
 
     def pack(self, columns: list[tuple[Kind, Sequence[Any]]]) -> list[str]:
         """A batch as the parameters that `unpack` reads."""
-        return [to_json(list(zip(*(values for _, values in columns), strict=True)))]
+        encoded = (
+            [self.parameter(kind, value) for value in values] if kind in (Kind.INSTANT, Kind.FLAG) else values
+            for kind, values in columns
+        )
+        return [to_json(list(zip(*encoded, strict=True)))]
 
     @abstractmethod
     def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
@@ -113,6 +111,13 @@ class PostgreSQL(Dialect):
     now = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
     size = "pg_column_size({})"  # Unlike the text's length, this is known without reading the value.
 
+    _FROM_BATCH = {
+        Kind.FLAG: "{}::boolean",
+        Kind.INSTANT: "timestamptz 'epoch' + {} * interval '1 microsecond'",
+        Kind.SPAN: "{} * interval '1 microsecond'",
+        Kind.JSON: "{}::json",  # A jsonb column converts it on assignment.
+    }
+
     def mark_transaction(self, table: str, number: int) -> str:
         return f" AND pg_try_advisory_xact_lock_shared('{table}'::regclass::oid::int, {number % 2**31:d})"
 
@@ -125,18 +130,10 @@ class PostgreSQL(Dialect):
             "AND pid <> pg_backend_pid()"
         )
 
-    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
-        return values
-
-    def write(self, kind: Kind, value_sql: str) -> str:
-        return {
-            Kind.INTEGER: "{}::bigint",
-            Kind.FLAG: "{}::boolean",
-            Kind.TEXT: "{}::text",
-            Kind.INSTANT: "timestamptz 'epoch' + {}::bigint * interval '1 microsecond'",
-            Kind.SPAN: "{}::bigint * interval '1 microsecond'",
-            Kind.JSON: "{}::json",  # A jsonb column converts it on assignment.
-        }[kind].format(value_sql)
+    def parameter(self, kind: Kind, value: Any) -> Any:
+        if value is None:
+            return None
+        return to_datetime(value) if kind is Kind.INSTANT else to_timedelta(value) if kind is Kind.SPAN else value
 
     def read(self, kind: Kind, column: str) -> str:
         if kind in (Kind.INSTANT, Kind.SPAN):
@@ -151,7 +148,8 @@ class PostgreSQL(Dialect):
             "unnest(%s::bigint[])" if k in _NUMERIC else "json_array_elements_text(%s::json)" for k in kinds
         )
         names = [f"c{index}" for index in range(len(kinds))]
-        return f"ROWS FROM ({', '.join(sources)}) AS v({', '.join(names)})", [f"v.{name}" for name in names]
+        values = [self._FROM_BATCH.get(kind, "{}").format(f"v.c{index}") for index, kind in enumerate(kinds)]
+        return f"ROWS FROM ({', '.join(sources)}) AS v({', '.join(names)})", values
 
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         if isinstance(next(iter(values)), int):
@@ -213,8 +211,8 @@ class MySQL(Dialect):
         source = self.by_index(table, index)
         return f"SELECT {columns}, MIN({by}) FROM {source} WHERE {by} >= 0 GROUP BY {columns}"
 
-    def encode(self, kind: Kind, values: Sequence[Any]) -> Sequence[Any]:
-        return [int(value) for value in values] if kind is Kind.FLAG else super().encode(kind, values)
+    def parameter(self, kind: Kind, value: Any) -> Any:
+        return int(value) if kind is Kind.FLAG else super().parameter(kind, value)
 
     def read(self, kind: Kind, column: str) -> str:
         return f"TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {column})" if kind is Kind.INSTANT else column

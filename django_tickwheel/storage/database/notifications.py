@@ -23,9 +23,11 @@ from django_tickwheel.storage.database.connections import (
 logger = logging.getLogger("django_tickwheel")
 
 _CHANNEL = "tickwheel"
-# A process notifies at most once in this time. A node polls again this long after each notification, and so
-# finds what was committed in between.
-_QUIET_SECONDS = 0.002
+# After a notification a process sends no other for a while, and says how long. Meanwhile a node polls this
+# often, and so finds what is committed in between.
+_POLL_SECONDS = 0.002
+# A process that adds work without a pause stays quiet for longer, as a notification costs half an insert.
+_LONG_QUIET_SECONDS = 0.03
 _STOP_CHECK_SECONDS = 0.5
 _RENEWAL_SECONDS = 30
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 8.0
@@ -40,13 +42,14 @@ def notify_after_commit(connection: Any, group: RunGroup | None) -> None:
 
 
 def _notify(connection: Any, group: RunGroup | None) -> None:
-    now = monotonic()
-    if now < _quiet_until.get(connection.alias, 0) or connection.connection is None:
+    now, quiet_until = monotonic(), _quiet_until.get(connection.alias, 0)
+    if now < quiet_until or connection.connection is None:
         return
-    _quiet_until[connection.alias] = now + _QUIET_SECONDS
+    quiet = _LONG_QUIET_SECONDS if now < quiet_until + _POLL_SECONDS else _POLL_SECONDS
+    _quiet_until[connection.alias] = now + quiet
     # The work is committed, so the caller must not be told that it failed.
     with suppress(Error), connection.wrap_database_errors, bare_cursor(connection) as cursor:
-        cursor.execute(f"SELECT pg_notify('{_CHANNEL}', %s)", [json.dumps(group)])
+        cursor.execute(f"SELECT pg_notify('{_CHANNEL}', %s)", [json.dumps([quiet, group])])
 
 
 def listen(alias: str, wake: Wake, stopping: Event) -> None:
@@ -72,15 +75,17 @@ def listen(alias: str, wake: Wake, stopping: Event) -> None:
 def _wait_for_notifications(connection: Any, wake: Wake, stopping: Event) -> None:
     """Returns after a while, so that the next statement shows whether the connection still answers."""
     driver, until = connection.connection, monotonic() + _RENEWAL_SECONDS
-    heard = True  # Something may have been missed while it was not listening.
+    poll_until: float | None = 0  # It polls once, as it may have missed something while it was not listening.
     with DefaultSelector() as selector:
         selector.register(driver.fileno(), EVENT_READ)
         while not stopping.is_set() and monotonic() < until:
-            owed, heard = heard, bool(selector.select(_QUIET_SECONDS if heard else _STOP_CHECK_SECONDS))
-            for payload in set(_take_notifications(connection)) if heard else ():
-                wake(_group_in(payload))
-            if owed:
+            heard = selector.select(_STOP_CHECK_SECONDS if poll_until is None else _POLL_SECONDS)
+            if poll_until is not None:
+                poll_until = poll_until if monotonic() < poll_until else None
                 wake(None)
+            for quiet, group in map(_read_payload, set(_take_notifications(connection)) if heard else ()):
+                poll_until = max(poll_until or 0, monotonic() + quiet)
+                wake(group)
 
 
 def _take_notifications(connection: Any) -> list[str | bytes]:
@@ -93,9 +98,12 @@ def _take_notifications(connection: Any) -> list[str | bytes]:
     return [each.extra for each in iter(driver.pgconn.notifies, None)]
 
 
-def _group_in(payload: str | bytes) -> RunGroup | None:
-    try:
-        queue, priority, function, isolated = json.loads(payload)
-        return RunGroup(str(queue), int(priority), str(function), bool(isolated))
-    except (TypeError, ValueError):
-        return None
+def _read_payload(payload: str | bytes) -> tuple[float, RunGroup | None]:
+    """How long its sender stays quiet, and the group that has new runs. Anyone may send anything."""
+    quiet = _POLL_SECONDS
+    with suppress(TypeError, ValueError):
+        seconds, group = json.loads(payload)
+        quiet = min(_LONG_QUIET_SECONDS, seconds)
+        queue, priority, function, isolated = group
+        return quiet, RunGroup(str(queue), int(priority), str(function), bool(isolated))
+    return quiet, None

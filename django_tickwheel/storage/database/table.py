@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from django.db import connections, models
 from django.db.backends.utils import CursorWrapper
 
-from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models.fields import InstantField
+from django_tickwheel.instants import Micros
 from django_tickwheel.storage.database.connections import batch_cursor
 from django_tickwheel.storage.database.dialects import DIALECTS, Kind
 
@@ -36,7 +35,7 @@ class _Part(NamedTuple):
     rows: int
     varying: tuple[str, ...]
     batch: list[Any]
-    constants: list[Any]
+    constants: dict[str, Any]
 
 
 class Table:
@@ -48,14 +47,15 @@ class Table:
         fields = model._meta.concrete_fields
         self._kinds = {field.attname: _KINDS.get(field.get_internal_type(), Kind.INTEGER) for field in fields}
         self.column = {field.attname: connection.ops.quote_name(field.column or "") for field in fields}
-        self._expressions = lru_cache(maxsize=256)(self._build_expressions)
+        self._insert_sql = lru_cache(maxsize=256)(self._build_insert)
+        self._update_sql = lru_cache(maxsize=256)(self._build_update)
 
     def reading(self, *names: str) -> list[str]:
         return [self.dialect.read(self._kinds[name], self.column[name]) for name in names]
 
     def instant(self, instant: Micros) -> Any:
         """As a parameter, to compare a column with."""
-        return InstantField().get_db_prep_value(to_datetime(instant), connections[self.alias])
+        return self.dialect.parameter(Kind.INSTANT, instant)
 
     def select(self, columns: Sequence[str], where: str, params: Sequence[Any] = ()) -> Sequence[Any]:
         with self._cursor() as cursor:
@@ -70,8 +70,7 @@ class Table:
         self, columns: Sequence[str], wheres: Sequence[str], params: Sequence[Any] = ()
     ) -> Sequence[Any]:
         """The rows of several queries, in one round trip."""
-        names = [f"c{index}" for index in range(len(columns))]
-        named = ", ".join(map("{} AS {}".format, columns, names))
+        names, named = _numbered(tuple(columns))
         parts = (f"SELECT * FROM (SELECT {named} FROM {self.name} WHERE {where}) AS part" for where in wheres)
         with self._cursor() as cursor:
             return self.dialect.select(
@@ -104,13 +103,12 @@ class Table:
         ids: list[int] = []
         with self._cursor() as cursor:
             for part in self._split(columns, next(iter(columns))):
-                source, values = self._expressions(tuple(columns), part.varying)
-                rows = f"SELECT {', '.join(values.values())}{source and f' FROM {source}'}"
-                sql = f"INSERT INTO {self.name} ({', '.join(values)}) {rows}"
+                given = {name: value for name, value in part.constants.items() if value is not None}
+                sql, params = self._insert_sql(tuple(given), part.varying), [*given.values(), *part.batch]
                 if owner is None:
-                    cursor.execute(sql, part.constants + part.batch)
+                    cursor.execute(sql, params)
                     continue
-                new = self.dialect.insert(cursor, sql, part.constants + part.batch, part.rows)
+                new = self.dialect.insert(cursor, sql, params, part.rows)
                 if len(new) < part.rows:
                     found = self.select_among(["id"], owner, set(part.columns[owner]), " AND id >= %s", new)
                     new = sorted(row[0] for row in found)
@@ -120,14 +118,13 @@ class Table:
     def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> int:
         """Rows are matched by the column `id`. The condition calls the table `t`. Says how many matched."""
         matched = 0
+        # The id comes last, as its parameter does in the statement.
         columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
         with self._cursor() as cursor:
             for part in self._split(columns, "id"):
-                source, values = self._expressions(tuple(columns), part.varying)
-                *changes, (_, row_id) = values.items()
-                assignments = ", ".join([f"{column} = {value}" for column, value in changes])
-                match = f"t.id = {row_id}{condition}"
-                sql, own = f"UPDATE {self.name} AS t SET {assignments} WHERE {match}", part.constants
+                assignments, source, row_id = self._update_sql(tuple(part.constants), part.varying)
+                match, own = f"t.id = {row_id}{condition}", list(part.constants.values())
+                sql = f"UPDATE {self.name} AS t SET {assignments} WHERE {match}"
                 if source:
                     sql, own = self.dialect.update(self.name, (assignments, own), (source, part.batch), match)
                 cursor.execute(sql, [*own, *params])
@@ -147,33 +144,40 @@ class Table:
 
     def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
         """`leading` is a column that is given in full."""
-        count, kinds, encode = len(columns[leading]), self._kinds, self.dialect.encode
+        count, kinds = len(columns[leading]), self._kinds
         if 0 < count <= _MOST_ROWS:
             varying, batch = tuple[str, ...](), []
             if count > 1:
-                varying = (
-                    leading,
-                    *(n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v)),
-                )
-                batch = self.dialect.pack(
-                    [(kinds[name], encode(kinds[name], columns[name])) for name in varying]
-                )
+                differing = (n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v))
+                varying = (leading, *differing)
+                batch = self.dialect.pack([(kinds[name], columns[name]) for name in varying])
             if sum(map(len, batch)) <= _MOST_CHARACTERS:
-                constants = [encode(kinds[n], v[:1])[0] for n, v in columns.items() if n not in varying]
+                parameter = self.dialect.parameter
+                constants = {n: parameter(kinds[n], v[0]) for n, v in columns.items() if n not in varying}
                 yield _Part(columns, count, varying, batch, constants)
                 return
         size = min(_MOST_ROWS, (count + 1) // 2)
         for start in range(0, count, size or 1):
             yield from self._split({n: v[start : start + size] or v for n, v in columns.items()}, leading)
 
-    def _build_expressions(
-        self, names: tuple[str, ...], varying: tuple[str, ...]
-    ) -> tuple[str, dict[str, str]]:
-        """The batch as a table, if there is one, and by quoted column the SQL for its value."""
-        source, references = (
-            self.dialect.unpack([self._kinds[name] for name in varying]) if varying else ("", [])
-        )
-        values = dict.fromkeys(names, "%s") | dict(zip(varying, references, strict=True))
-        return source, {
-            self.column[n]: self.dialect.write(self._kinds[n], value) for n, value in values.items()
-        }
+    def _build_insert(self, constant: tuple[str, ...], varying: tuple[str, ...]) -> str:
+        into = f"INSERT INTO {self.name} ({', '.join(self.column[name] for name in constant + varying)})"
+        marks = ["%s"] * len(constant)
+        if not varying:
+            return f"{into} VALUES ({', '.join(marks)})"
+        source, values = self.dialect.unpack([self._kinds[name] for name in varying])
+        return f"{into} SELECT {', '.join(marks + values)} FROM {source}"
+
+    def _build_update(self, constant: tuple[str, ...], varying: tuple[str, ...]) -> tuple[str, str, str]:
+        """The assignments, the batch as a table if there is one, and the SQL for a row's id."""
+        source, references = self.dialect.unpack([self._kinds[n] for n in varying]) if varying else ("", [])
+        values = dict.fromkeys(constant, "%s") | dict(zip(varying, references, strict=True))
+        row_id = values.pop("id")
+        return ", ".join(f"{self.column[name]} = {value}" for name, value in values.items()), source, row_id
+
+
+@lru_cache(maxsize=16)
+def _numbered(columns: tuple[str, ...]) -> tuple[list[str], str]:
+    """Names for these expressions, and a select list that gives them those names."""
+    names = [f"c{index}" for index in range(len(columns))]
+    return names, ", ".join(map("{} AS {}".format, columns, names))
