@@ -161,8 +161,10 @@ class RunStore(ABC):
         """Each group that has a ready run, and when its first may be claimed."""
 
     @abstractmethod
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
-        """Lock the group's first runs that may be claimed by then, and that nobody else holds.
+    def lock_ready(
+        self, group: RunGroup, until: Micros, limit: int, *, since: Micros = 0, due_by: Micros = 0
+    ) -> list[Run]:
+        """Lock the group's first runs that become claimable in that period, and that nobody else holds.
 
         Those that may be claimed by `due_by` come with their payloads.
         """
@@ -171,8 +173,11 @@ class RunStore(ABC):
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]: ...
 
     @abstractmethod
-    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        """The node's running runs, or with `to_cancel` only those that someone has asked to stop."""
+    def running_on(self, node: str) -> list[Run]: ...
+
+    @abstractmethod
+    def asked_to_stop(self, ids: Collection[int]) -> list[int]:
+        """Which of these runs have `cancel_requested` set."""
 
     @abstractmethod
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]: ...

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.dispatch.admission import Admission
+from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.parking import ParkRequest
@@ -17,13 +18,17 @@ from django_tickwheel.language import gettext_noop
 
 # Runs that are not due yet are read too, to learn when to come back. Polls find the later ones.
 _LOOK_AHEAD: Micros = SECOND
+# A claim starts reading this long before the first run that the node knows of. Polls find any earlier ones.
+# Starting at the front would mean passing every dead row that an open transaction keeps in the index.
+_LOOK_BACK: Micros = SECOND
 
 
 class Claiming:
-    def __init__(self, changes: Changes, admission: Admission, cache: TaskCache) -> None:
+    def __init__(self, changes: Changes, admission: Admission, cache: TaskCache, ready: ReadyGroups) -> None:
         self._changes = changes
         self._admission = admission
         self._cache = cache
+        self._ready = ready
         self.next_ready: dict[RunGroup, Micros | None] = {}
         self.unrunnable: list[ParkRequest] = []
 
@@ -33,7 +38,8 @@ class Claiming:
         for group, count in wanted:
             if (count := min(count, self._admission.most(group))) <= 0:
                 continue
-            runs = changes.storage.runs.lock_ready(group, changes.now + _LOOK_AHEAD, count + 1, changes.now)
+            since, until = self._ready.first_at(group) - _LOOK_BACK, changes.now + _LOOK_AHEAD
+            runs = changes.storage.runs.lock_ready(group, until, count + 1, since=since, due_by=changes.now)
             due = [run for run in runs[:count] if (run.claimable_at or 0) <= changes.now]
             next_at = runs[len(due)].claimable_at if len(runs) > len(due) else None
             # If none of them could start, asking again at once would bring the same ones.

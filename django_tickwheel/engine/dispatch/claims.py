@@ -64,6 +64,9 @@ class Claims:
     def __contains__(self, run_id: object) -> bool:
         return run_id in self._under_way
 
+    def ids(self) -> list[int]:
+        return list(self._under_way)
+
     def calls(self) -> list[Call]:
         """Other threads may call this."""
         return [claim.call for claim in list(self._under_way.values())]

@@ -220,7 +220,7 @@ class Dispatcher:
             changes = Changes(self._storage, self._node)
             admission = Admission(changes, selection, self._limits, self._own_runs, self._queues)
             recording = Recording(changes, admission, self._cache)
-            claiming = Claiming(changes, admission, self._cache)
+            claiming = Claiming(changes, admission, self._cache, self._ready)
             overlap = Overlap(changes, self._claims)
             scheduling = Scheduling(changes, admission, overlap)
             # Recording comes first, as it frees the slots that the other two steps count.

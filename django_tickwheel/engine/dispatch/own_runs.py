@@ -44,17 +44,19 @@ class OwnRuns:
         self.requested = False
         if self._clock.since(self._checked_at) > self._storage.config.lost_after // 2:
             self._doubt_until = self._clock.after(_DOUBT)  # Others may have taken this node for dead.
-        in_doubt = self._clock.monotonic() < self._doubt_until
-        rows = self._storage.runs.running_on(self._node, to_cancel=not in_doubt)
+        if self._clock.monotonic() < self._doubt_until:
+            self._compare_with_rows()
+        self._claims.cancel(self._storage.runs.asked_to_stop(self._claims.ids()))
         self._checked_at = self._clock.monotonic()
-        if in_doubt:
-            self._claims.warn(but={row.id for row in rows})
-        self._claims.cancel(row.id for row in rows if row.cancel_requested)
-        # A row that the node knows nothing of was claimed by a commit that seemed to fail.
-        unknown = [row for row in rows if row.id not in self]
-        self._orphans = [row for row in unknown if row.remote_id]
-        self._outbox.add([Report(row, None) for row in unknown if not row.remote_id])
 
     def take_orphans(self) -> list[Run]:
         taken, self._orphans = self._orphans, []
         return taken
+
+    def _compare_with_rows(self) -> None:
+        rows = self._storage.runs.running_on(self._node)
+        self._claims.warn(but={row.id for row in rows})  # The others have been declared lost.
+        # A row that the node knows nothing of was claimed by a commit that seemed to fail.
+        unknown = [row for row in rows if row.id not in self]
+        self._orphans = [row for row in unknown if row.remote_id]
+        self._outbox.add([Report(row, None) for row in unknown if not row.remote_id])

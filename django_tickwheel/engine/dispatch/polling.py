@@ -21,6 +21,8 @@ _WIDE_SPAN: Micros = 2 * SECOND
 _REST = 20
 _REST_IF_REQUESTED = 6
 _LONGEST_INTERVAL: Micros = 700 * MILLISECOND
+# If a wide poll takes this long, the usual ones leave late tasks to it. It may be passing dead rows.
+_SLOW: Micros = 2 * MILLISECOND
 
 
 class Poller:
@@ -42,7 +44,7 @@ class Poller:
         self._polled_at = self._busy_until = self._wide_at = self._wide_soonest = LONG_AGO
         self._took: Micros = 0
         self._flooding: set[str] = set()
-        self._missed_late_tasks = self._is_behind = False
+        self._missed_late_tasks = self._is_behind = self._wide_was_slow = False
 
     def time_until_next(self, *, in_burst: bool = False) -> Micros:
         if in_burst:
@@ -55,7 +57,7 @@ class Poller:
 
     def poll(self, *, has_backlog: bool, is_behind: bool) -> None:
         clock, storage = self._clock, self._storage
-        self.requested, self._is_behind = False, is_behind
+        was_requested, self.requested, self._is_behind = self.requested, False, is_behind
         if self._missed_late_tasks and not has_backlog:
             self._wide_at = self._wide_soonest
         self._limits.read_if_they_may_bind()
@@ -65,7 +67,8 @@ class Poller:
             found = self._read_wide()
         began, now = clock.monotonic(), clock.now()
         if not wide:
-            since = now - _WIDE_INTERVAL if self._flooding else None
+            only_recent = self._flooding or (self._wide_was_slow and not was_requested)
+            since = now - _WIDE_INTERVAL if only_recent else None
             rows = storage.tasks.due(
                 since, now + self._interval + _MARGIN, _MOST_ROWS, self._open_queues, self._flooding
             )
@@ -110,7 +113,8 @@ class Poller:
             crowded.update(row[2] for row in rows)
             missed = missed or rows[-1][4] <= now + _WIDE_INTERVAL // 2
         self._flooding = crowded | {function for function, count in late.items() if count >= _FLOOD}
-        self._missed_late_tasks, took = missed, clock.since(began)
+        took = clock.since(began)
+        self._missed_late_tasks, self._wide_was_slow = missed, took > _SLOW
         self._wide_at = clock.after(max(_WIDE_INTERVAL, took * _REST if self._flooding else 0))
         self._wide_soonest = clock.after(took * 2)
         return found

@@ -36,5 +36,8 @@ class ReadyGroups:
             (group for group, at in first.items() if at <= now), key=lambda g: (-g.priority, first[g])
         )
 
+    def first_at(self, group: RunGroup) -> Micros:
+        return self._first[group]
+
     def next_after(self, now: Micros) -> Micros | None:
         return min((at for at in self._first.values() if at > now), default=None)

@@ -141,7 +141,7 @@ class PostgreSQL(Dialect):
         return f"{column}::text" if kind is Kind.JSON else column
 
     def pack(self, columns: list[tuple[Kind, Sequence[Any]]]) -> list[str]:
-        return [_array(values) if kind in _NUMERIC else to_json(values) for kind, values in columns]
+        return [number_array(values) if kind in _NUMERIC else to_json(values) for kind, values in columns]
 
     def unpack(self, kinds: list[Kind]) -> tuple[str, list[str]]:
         sources = (
@@ -153,7 +153,7 @@ class PostgreSQL(Dialect):
 
     def among(self, column: str, values: Collection[int] | Collection[str]) -> Sql:
         if isinstance(next(iter(values)), int):
-            return f"{column} = ANY(%s::bigint[])", [_array(list(values))]
+            return f"{column} = ANY(%s::bigint[])", [number_array(list(values))]
         return f"{column} = ANY(%s::text[])", [list(values)]
 
     def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
@@ -239,7 +239,7 @@ class MySQL(Dialect):
 DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "sqlite": SQLite(), "mysql": MySQL()}
 
 
-def _array(numbers: Sequence[Any]) -> str:
+def number_array(numbers: Sequence[Any]) -> str:
     """JSON's list of numbers is PostgreSQL's but for the brackets, and much quicker to make."""
     return f"{{{to_json(numbers)[1:-1]}}}"
 

@@ -21,6 +21,7 @@ from django_tickwheel.engine.stores import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database import isolation, run_rows
+from django_tickwheel.storage.database.dialects import number_array
 from django_tickwheel.storage.database.table import Table
 
 _IN_ORDER = "ORDER BY ready_at, id"
@@ -152,9 +153,11 @@ class DatabaseRuns(RunStore):
     def ready_groups(self) -> dict[RunGroup, Micros]:
         return {run_rows.group(*group): at for *group, at in self._table.query(self._groups)}
 
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
-        where = f"{self._in_group} AND claimable_at <= %s ORDER BY claimable_at, id LIMIT %s"
-        params = [*[due_by] * len(Payload._fields), *group, until, limit]
+    def lock_ready(
+        self, group: RunGroup, until: Micros, limit: int, *, since: Micros = 0, due_by: Micros = 0
+    ) -> list[Run]:
+        where = f"{self._in_group} AND claimable_at BETWEEN %s AND %s ORDER BY claimable_at, id LIMIT %s"
+        params = [*[due_by] * len(Payload._fields), *group, since, until, limit]
         rows = self._table.select(self._ready_run, where + self._table.dialect.try_lock, params)
         return [run_rows.read_ready(row, group) for row in rows]
 
@@ -164,10 +167,11 @@ class DatabaseRuns(RunStore):
         rows = self._table.select_among(self._run, "task_id", task_ids, f" AND status = '{RUNNING}'")
         return [run_rows.read(row) for row in rows]
 
-    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        return self._select(
-            f"status = '{RUNNING}' AND node = %s{' AND cancel_requested' * to_cancel}", [node]
-        )
+    def running_on(self, node: str) -> list[Run]:
+        return self._select(f"status = '{RUNNING}' AND node = %s", [node])
+
+    def asked_to_stop(self, ids: Collection[int]) -> list[int]:
+        return [run_id for (run_id,) in self._table.select_among(["id"], "id", ids, " AND cancel_requested")]
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
         return {run.task_id: run for run in self.find(self.latest_ids(task_ids)).values() if run.task_id}
@@ -225,6 +229,8 @@ class DatabaseRuns(RunStore):
         return list(self.find(ids, lock="wait").values())
 
     def _unfinished(self, ids: list[int], depth: int | None) -> list[Run]:
+        if connections[self._table.alias].vendor == "postgresql":
+            return self._unfinished_task_by_task(ids, depth)
         among, params = self._table.dialect.among("task_id", ids)
         running, queued = (f"status = '{status}' AND {among}" for status in (RUNNING, QUEUED))
         if depth is None:
@@ -246,6 +252,13 @@ class DatabaseRuns(RunStore):
                 runs += self._select_each([_head(depth)] * len(part), part)
         # Running runs are read last, so that one which is being claimed is not missed in both states.
         return list({run.id: run for run in runs + self.running(ids)}.values())
+
+    def _unfinished_task_by_task(self, ids: list[int], depth: int | None) -> list[Run]:
+        """Given a list of tasks, PostgreSQL may read every open run, and the dead rows of all past ones."""
+        of_task = f"SELECT * FROM {self._table.name} WHERE task_id = wanted AND status ="
+        runs = f"({of_task} '{QUEUED}' {_IN_ORDER} LIMIT %s) UNION ALL ({of_task} '{RUNNING}' {_IN_ORDER})"
+        sql = f"SELECT {', '.join(self._run)} FROM unnest(%s::bigint[]) AS wanted, LATERAL ({runs}) AS runs"
+        return [run_rows.read(row) for row in self._table.query(sql, [number_array(ids), depth])]
 
     def _first_ids(self, task_ids: Collection[int], rest: str, count: int) -> list[int]:
         """The ids of each task's first runs by that condition and order. MariaDB has no lateral join."""

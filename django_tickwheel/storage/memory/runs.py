@@ -131,8 +131,12 @@ class MemoryRuns(RunStore):
         firsts = {group: runs[:1] for group, runs in list(self._ready.lists.items())}
         return {group: run.claimable_at or 0 for group, first in firsts.items() for run in first}
 
-    def lock_ready(self, group: RunGroup, until: Micros, limit: int, due_by: Micros = 0) -> list[Run]:
-        first = self._ready.lists.get(group, [])[:limit]
+    def lock_ready(
+        self, group: RunGroup, until: Micros, limit: int, *, since: Micros = 0, due_by: Micros = 0
+    ) -> list[Run]:
+        ready = self._ready.lists.get(group, [])
+        start = bisect_left(ready, since, key=attrgetter("claimable_at"))
+        first = ready[start : start + limit]
         return [run.copy() for run in takewhile(lambda run: (run.claimable_at or 0) <= until, first)]
 
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
@@ -140,9 +144,11 @@ class MemoryRuns(RunStore):
             run.copy() for run in list(self._running.values()) if task_ids is None or run.task_id in task_ids
         ]
 
-    def running_on(self, node: str, *, to_cancel: bool) -> list[Run]:
-        runs = list(self._running.values())
-        return [run.copy() for run in runs if run.node == node and (run.cancel_requested or not to_cancel)]
+    def running_on(self, node: str) -> list[Run]:
+        return [run for run in self.running() if run.node == node]
+
+    def asked_to_stop(self, ids: Collection[int]) -> list[int]:
+        return [i for i in ids if (run := self._running.get(i)) and run.cancel_requested]
 
     def latest(self, task_ids: Collection[int]) -> dict[int, Run]:
         return {task_id: run.copy() for task_id in task_ids if (run := self._latest.get(task_id))}
