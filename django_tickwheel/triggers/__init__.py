@@ -1,4 +1,4 @@
-"""When tasks are due. Pure: no ORM, and no clock but `preview`'s default for `after`."""
+"""When tasks are due. Nothing here uses the ORM, and only a preview reads the clock."""
 
 from .calendars import CalendarRules, normalize_calendar_name, read_calendar
 from .catch_up import Elapsed

@@ -22,13 +22,13 @@ _WEEKENDS = "1970-01-03..1970-01-04 RRULE:FREQ=WEEKLY"
 _WEEKENDS_WORD = re.compile(r"\s*weekends?\s*", re.IGNORECASE)
 _KEYWORD = re.compile(r"\s(TZID|RRULE|EXDATE):", re.IGNORECASE)
 _LONGEST_ENTRY = 20_000
-_LONGEST_REPEATED = 366 * DAY_SECONDS
+_LONGEST_REPEATING_WINDOW = 366 * DAY_SECONDS
 _UTC = ZoneInfo("UTC")
 
 
 class Event(NamedTuple):
     first: Window
-    zone: ZoneInfo | None = None  # Without one, it is read in each task's.
+    zone: ZoneInfo | None = None  # An event with no zone is read in each task's zone.
     rule: str = ""
     exceptions: frozenset[Day] = frozenset()
 
@@ -39,7 +39,7 @@ class Event(NamedTuple):
         return "weekends" if text == _WEEKENDS else text
 
     def walls(self, low: Wall, high: Wall, zone: ZoneInfo | None) -> Iterator[tuple[Wall, Wall]]:
-        """At least the occurrences that touch [low, high), on the clock of `zone`."""
+        """The occurrences that touch [low, high), and perhaps a few more, on the clock of `zone`."""
         start, end = self.first.walls()
         length = end - start
         for each in self._starts(low - length - 2 * DAY_SECONDS, high + 2 * DAY_SECONDS):
@@ -101,7 +101,7 @@ def _check_rule(event: Event) -> None:
     rule, (start, end) = parse_rule(event.rule), event.first.walls()
     if rule.freq in ("HOURLY", "MINUTELY", "SECONDLY") or rule.byhour or rule.byminute or rule.bysecond:
         raise ValueError(_("A calendar's rule may name only days: its window gives the time of day."))
-    if end - start > _LONGEST_REPEATED:
+    if end - start > _LONGEST_REPEATING_WINDOW:
         raise ValueError(_("A window that repeats may last a year at most."))
     try:
         event.series().next_after((start + DAY_SECONDS) * SECOND)

@@ -31,7 +31,7 @@ def split_off_file(text: str) -> tuple[str, str]:
 
 
 def read_file(text: str) -> Iterator[Entry]:
-    import icalendar  # Few processes ever need it.
+    import icalendar  # It is slow to load, and few processes need it.
 
     try:
         files = icalendar.Calendar.from_ical(text.encode(), multiple=True)
@@ -58,6 +58,7 @@ def read_file(text: str) -> Iterator[Entry]:
 
 
 def _entries(event: Any, replaced: list[Any]) -> Iterator[Entry]:
+    """`replaced` has the RECURRENCE-ID of each occurrence that another event stands in for."""
     if "EXRULE" in event or any("RANGE" in each.params for each in replaced):
         raise ValueError(_("EXRULE and RANGE are not supported."))
     start = event.start

@@ -67,12 +67,12 @@ def read_list(items: Sequence[object], *, of_windows: bool) -> Iterator[Entry]:
 
 
 def _tidy(line: str) -> str:
-    line = line[:_LONGEST_LINE]  # A longer one is refused when its turn comes.
+    line = line[:_LONGEST_LINE]  # `read_list` refuses a longer line when it gets there.
     return " ".join(re.sub("[\"'\u201c\u201d\ufeff\u200b]", "", line).lower().replace("\t", " ; ").split())
 
 
 def _find_header(items: Sequence[object], layout: Layout) -> tuple[int, Layout]:
-    """Where the entries start. What stands above a header is a title."""
+    """The index of the first entry, and the layout that a header shows. Lines above it are a title."""
     for index, item in enumerate(items):
         if (
             not isinstance(item, str)
@@ -88,6 +88,7 @@ def _find_header(items: Sequence[object], layout: Layout) -> tuple[int, Layout]:
 
 
 def _proven_order(items: Sequence[object]) -> Order | None:
+    """Whether the day or the month comes first, if dates such as 24/12/2027 settle that for the list."""
     lines = [
         item
         for item in items
@@ -113,7 +114,7 @@ def _read_object(item: object, layout: Layout) -> Entry:
 
 
 def _read_plain(line: str, layout: Layout) -> list[Entry] | None:
-    """Bare entries in the stored spelling, which is what nodes read."""
+    """The quick way, for a line with only entries in their stored spelling. Any other gives None."""
     parse = parse_window if layout.of_windows else parse_date
     if not layout.has_end_column:
         cells = filter(str.strip, re.split("[,;]", line))
@@ -123,9 +124,10 @@ def _read_plain(line: str, layout: Layout) -> list[Entry] | None:
 
 
 def _read_line(line: str, layout: Layout) -> list[Entry]:
+    """Finds the dates in a line. The text between two of them either makes them a range or is a name."""
     if not re.search(r"\w", line):
         return []
-    # "(observed for July 4)" is a name.
+    # Words in brackets are a name, even with a date among them, as in "(observed for July 4)".
     outside = re.sub(r"\([^()]*\)", lambda aside: aside[0] if _has_more_than_words(aside[0]) else " ", line)
     text = outside if find_spellings(outside) else line
     refuse_short_year(text)
@@ -179,7 +181,7 @@ def _count_names(names: list[str]) -> int:
 
 
 def _check_names(names: list[str], found: list[Spelling], layout: Layout, line: str) -> None:
-    """Refuses a name that may say when."""
+    """Refuses words that would be dropped as a name, though they may be part of the date or time."""
     doubtful = [_PART_OF_A_DATE, _UNREAD_END]
     if layout.has_header:  # A table may have a column of numbers.
         doubtful.append(rf"^ ?{_THROUGH} ?[0-9]")

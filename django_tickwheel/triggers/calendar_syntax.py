@@ -6,11 +6,9 @@ from typing import Literal, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from .moments import LAST_YEAR
+from .moments import LAST_YEAR, no_such_time, year_out_of_range
 from .refusals import short_text
-from .wall_clock import DAY_SECONDS, to_wall
-
-LEAP_YEAR = 2000  # Yearly entries are placed in it, so that 29 February has a place.
+from .wall_clock import DAY_SECONDS, LEAP_YEAR, to_wall
 
 _POINT = re.compile(
     r"(?:(?:(?P<year>\d{4})[-/.])?(?P<month>\d\d?)(?(year)[-/.]|-)(?P<day>\d\d?)(?:$|[ t](?=\d)))?"
@@ -20,6 +18,8 @@ _POINT = re.compile(
 
 
 class Point(NamedTuple):
+    """A date, a time of day or both. Parts of `moment` that were not given have no meaning."""
+
     repeats: Literal["never", "yearly", "daily"]
     moment: datetime
     timed: bool
@@ -46,7 +46,7 @@ class Window(NamedTuple):
 def parse_date(value: object) -> Point:
     point = parse_point(value)
     if point.timed and point.repeats == "never" and point.moment.time() == time():
-        return point._replace(timed=False)  # Spreadsheets and databases write a day so.
+        return point._replace(timed=False)  # Spreadsheets and databases add 00:00 to a day.
     if point.timed:
         raise ValueError(_("%(text)r has a time of day: give it as a window.") % {"text": str(point)})
     return point
@@ -83,7 +83,7 @@ def _as_text(value: object) -> object:
 
 
 def parse_point(value: object) -> Point:
-    text = " ".join(short_text(value if isinstance(value, str) else _as_text(value), 100).lower().split())
+    text = " ".join(short_text(_as_text(value), 100).lower().split())
     match = _POINT.fullmatch(text)
     if not text or not match:
         if re.match(r"\d\d?[-/.]\d\d?([-/.]\d*)?$", text.partition(" ")[0]):
@@ -97,12 +97,10 @@ def parse_point(value: object) -> Point:
         )
     year, month, day, hour, minute, second = match.groups()
     if year and not 1970 <= int(year) <= LAST_YEAR:
-        raise ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
+        raise year_out_of_range()
     clock = (int(hour), int(minute), int(second or 0)) if hour and text != "24:00" else (0, 0, 0)
     try:
         moment = datetime(int(year or LEAP_YEAR), int(month or 1), int(day or 1), *clock)
     except ValueError as error:
-        raise ValueError(
-            _("%(text)r is not a valid time: there is no such day or time of day.") % {"text": text}
-        ) from error
+        raise no_such_time(text) from error
     return Point("never" if year else "yearly" if day else "daily", moment, bool(hour))

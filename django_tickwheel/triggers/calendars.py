@@ -15,7 +15,7 @@ from .calendar_files import read_file, split_off_file
 from .calendar_lists import MOST_ENTRIES, Entry, read_list, without_comment
 from .calendar_syntax import Point
 from .public_holidays import parse_region
-from .refusals import blame, short_text
+from .refusals import blame, short_text, too_long
 from .stretches import CalendarStretches
 
 LONGEST_NAME = 100
@@ -38,7 +38,7 @@ class CalendarRules:
 
 
 def normalize_calendar_name(text: object) -> str:
-    """Lower case with single spaces. Raises ValueError."""
+    """The name in lower case with single spaces. Raises `ValueError`."""
     name = " ".join(short_text(text, 1000).lower().split())
     if not name or "," in name or not name.isprintable():
         raise ValueError(_("A calendar's name must be printable text without commas."))
@@ -94,7 +94,7 @@ def _read_entries(value: object, *, of_windows: bool) -> Iterator[Entry]:
             lines += [line for line in rest.splitlines() if line.strip()]
         else:
             lines.append(item)
-        # Titles and comments are lines too.
+        # Titles and comments are lines too, so a list may have four lines for each entry.
         _check_count(len(lines) // 4, MOST_ENTRIES)
     yield from read_list(lines, of_windows=of_windows)
 
@@ -119,9 +119,7 @@ def _contents(item: object) -> object:
             if not item:  # A failed export must not clear the calendar.
                 raise ValueError(_("This file is empty."))
         if isinstance(item, str | bytes) and len(item) > LONGEST_TEXT:
-            raise ValueError(
-                _("Too long: the limit is %(limit)s characters.") % {"limit": f"{LONGEST_TEXT:,}"}
-            )
+            raise too_long(LONGEST_TEXT)
         if isinstance(item, bytes):
             item = item.decode()
     except UnicodeDecodeError as error:

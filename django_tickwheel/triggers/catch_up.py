@@ -19,7 +19,7 @@ _MOST_LEAPS = 24
 
 
 class Elapsed(NamedTuple):
-    count: int  # type: ignore[assignment]  # A lower bound unless `exact`.
+    count: int  # type: ignore[assignment]  # It is a lower bound unless `exact`.
     exact: bool
     latest: list[Micros]
 
@@ -30,10 +30,10 @@ def find_elapsed(timeline: Timeline, first: Micros, now: Micros, keep: int) -> E
         later = range(series.next_after(first), now + 1, series.step)
         return Elapsed(1 + len(later), True, [first, *later[-keep:]][-keep:])
     if isinstance(series, WallSeries):
-        # Tasks with one schedule come back from an outage with one question, give or take a fraction
-        # of a second. Long answers are large, so fewer are kept.
-        remembered = _many_short if keep <= _MOST_PER_WINDOW else _few_long
-        count, exact, latest = remembered(timeline.until(now - now % SECOND), first, keep)
+        # After an outage, tasks with the same schedule ask the same question once `now` is cut to whole
+        # seconds. Long answers take more memory, so fewer of them are cached.
+        search = _cached_short_search if keep <= _MOST_PER_WINDOW else _cached_long_search
+        count, exact, latest = search(timeline.until(now - now % SECOND), first, keep)
         return Elapsed(count, exact, latest.copy())
     return _search(timeline.until(now), first, keep)
 
@@ -50,12 +50,12 @@ def _search(timeline: Timeline, first: Micros, keep: int) -> Elapsed:
     return Elapsed(len(earliest) + len(latest), len(latest) < keep, (earliest + latest)[-keep:])
 
 
-_many_short = lru_cache(maxsize=8192)(_search)
-_few_long = lru_cache(maxsize=32)(_search)
+_cached_short_search = lru_cache(maxsize=8192)(_search)
+_cached_long_search = lru_cache(maxsize=32)(_search)
 
 
 def _search_back(timeline: Timeline, after: Micros, keep: int) -> list[Micros]:
-    """At least the last `keep` instants later than `after`, or all, read in windows sized to suit."""
+    """The last `keep` or more instants after `after`, read backwards in windows that fit their rate."""
     found: deque[Micros] = deque()
     most = min(keep + 1, _MOST_PER_WINDOW)
     end, width = timeline.end, SECOND
@@ -74,16 +74,16 @@ def _search_back(timeline: Timeline, after: Micros, keep: int) -> list[Micros]:
 
 
 def _leap_ahead(timeline: Timeline, walked: list[Micros], keep: int) -> list[Micros]:
-    """A trigger that counts from its argument cannot be read backwards: leap by its usual step instead."""
+    """A trigger that counts from its argument cannot be read backwards, so this leaps by its usual step."""
     margin = keep + _MOST_PER_WINDOW
     for _ in range(_MOST_LEAPS):
         step = median_low(later - earlier for earlier, later in pairwise(walked))
         leap = max(0, (timeline.end - walked[-1]) // step - margin)
         most = 2 * keep + _MOST_COUNTED
         found = list(islice(timeline.walk(timeline.next_after(walked[-1] + leap * step)), most))
-        if len(found) == most:  # Fell short of the end.
+        if len(found) == most:  # The leap fell short of the end.
             walked, margin = found, keep + _MOST_PER_WINDOW
-        elif leap and len(found) < keep:  # Landed too near the end, or in a blackout.
+        elif leap and len(found) < keep:  # The leap landed too near the end, or in excluded time.
             margin *= 2
         else:
             return (walked + found)[-keep:]

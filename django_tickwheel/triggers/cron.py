@@ -13,9 +13,11 @@ from croniter import CroniterBadDateError, croniter
 from django.utils.translation import gettext as _
 
 from . import cron_syntax as syntax
+from .moments import parse_zone
 from .wall_clock import (
     DAY_SECONDS,
     LAST_DAY,
+    LEAP_YEAR,
     Day,
     TimesOfDay,
     Wall,
@@ -26,13 +28,14 @@ from .wall_clock import (
     to_day,
 )
 
-_LEAP_YEAR = 2000
-# Far enough ahead that every zone is on its standing daylight-saving rule.
+# By this time every zone is on its standing daylight-saving rule.
 _YEAR_2100 = 4_102_444_800
+_ZONE = re.compile(r"(?:CRON_)?TZ\s*=\s*[\"']?:?([^\s\"']*)[\"']?\s*", re.IGNORECASE)
+_VARIABLE = re.compile(r"(?:MAILTO|MAILFROM|PATH|SHELL|HOME)\s*=\s*\S*")
 
 
 class DayTerm(NamedTuple):
-    """One way for a day to match, in croniter's dialect. Given several at once, it would AND some."""
+    """One way for a day to match, as croniter spells it. Given several, it would require some together."""
 
     day: str = "*"
     weekday: str = "*"
@@ -44,20 +47,21 @@ class CronDays:
         terms = {*_day_terms(day), *_weekday_terms(weekday)} or {DayTerm()}
         months = syntax.MONTH.values(month)
         self._years = None if year == "*" else syntax.YEAR.values(year)
-        self._searches = [
-            (croniter(f"0 0 {term.day} {_listed(long_enough)} {term.weekday}", 0), term.needs_day)
-            for term in terms
-            if (long_enough := [month for month in months if _length(_LEAP_YEAR, month) >= term.needs_day])
-        ]
+        self._searches: list[tuple[croniter, int]] = []
+        for term in terms:
+            long_enough = [month for month in months if _days_in_month(LEAP_YEAR, month) >= term.needs_day]
+            if long_enough:
+                template = croniter(f"0 0 {term.day} {_listed(long_enough)} {term.weekday}", 0)
+                self._searches.append((template, term.needs_day))
         if self.first_from(0) is None:
             raise ValueError(_("This never fires: no such day exists in the months and years given."))
 
     def first_from(self, day: Day) -> Day | None:
-        return _remembered(self, day)
+        return _cached_search(self, day)
 
     def search(self, day: Day) -> Day | None:
         while self._searches and day <= LAST_DAY:
-            day = min(_search(*search, day) for search in self._searches)
+            day = min(_next_day(*search, day) for search in self._searches)
             if day > LAST_DAY:
                 break
             found = to_date(day)
@@ -69,17 +73,17 @@ class CronDays:
         return None
 
 
-_remembered = lru_cache(maxsize=16_384)(CronDays.search)
+_cached_search = lru_cache(maxsize=16_384)(CronDays.search)
 _shared_days = lru_cache(maxsize=1024)(CronDays)
 
 
-def _search(template: croniter, needs_day: int, day: Day) -> Day:
+def _next_day(template: croniter, needs_day: int, day: Day) -> Day:
     cursor = copy(template)  # A croniter keeps its position, so threads cannot share one.
     cursor.set_current(day * DAY_SECONDS - 1)
     try:
         while True:
             found = from_wall(int(cursor.get_next(float)))
-            if _length(found.year, found.month) >= needs_day:  # croniter moves 29W to 28 February.
+            if _days_in_month(found.year, found.month) >= needs_day:  # croniter moves 29W to 28 February.
                 return to_day(found)
     except CroniterBadDateError:
         return LAST_DAY + 1
@@ -125,7 +129,7 @@ def _listed(values: list[int]) -> str:
     return ",".join(map(str, values))
 
 
-def _length(year: int, month: int) -> int:
+def _days_in_month(year: int, month: int) -> int:
     return calendar.monthrange(year, month)[1]
 
 
@@ -149,6 +153,14 @@ def normalize_cron(text: str) -> str:
 
 
 @lru_cache(maxsize=8192)
+def check_cron(text: str, zone: ZoneInfo) -> str:
+    """The stored spelling of an expression that is sure to fire."""
+    text = normalize_cron(split_crontab(text)[0])
+    cron_series(text, zone)
+    return text
+
+
+@lru_cache(maxsize=8192)
 def cron_series(text: str, zone: ZoneInfo) -> WallSeries:
     cron = Cron(normalize_cron(text))
     series = WallSeries(cron, zone)
@@ -158,3 +170,20 @@ def cron_series(text: str, zone: ZoneInfo) -> WallSeries:
             % {"zone": zone}
         )
     return series
+
+
+@lru_cache(maxsize=8192)
+def split_crontab(text: str) -> tuple[str, ZoneInfo | None]:
+    """A crontab's expression without comments and variables, and the zone that CRON_TZ or TZ names."""
+    zone = None
+    lines: list[str] = []
+    for line in text.splitlines():
+        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip()
+        if not lines and (named := _ZONE.match(line)):
+            zone, line = parse_zone(named[1]), line[named.end() :]
+        if line and not _VARIABLE.fullmatch(line):
+            lines.append(line)
+    if sum(line.startswith("@") or len(line.split()) >= 5 for line in lines) > 1:
+        raise ValueError(_("This holds several crontab lines. Make a task for each."))
+    expression = re.sub(r"^([\"'`])(.*)\1$", r"\2", " ".join(" ".join(lines).split()))
+    return re.sub(" ?, ?", ",", expression).replace(" - ", "-"), zone

@@ -143,7 +143,7 @@ def split_fields(text: str) -> Fields:
 
 
 def _refuse_command(parts: list[str]) -> None:
-    """Dropping it in silence would leave someone believing that it runs."""
+    """If a crontab line's command were dropped in silence, someone would believe that it runs."""
     count = 1 if parts and parts[0] in MACROS else 5
     field_like = r"([-0-9*?,#l]|(?<!^)/|(sun|mon|tue|wed|thu|fri|sat)[a-z]*+)+"
     if len(parts) > count and (count == 1 or not re.fullmatch(field_like, parts[count])):

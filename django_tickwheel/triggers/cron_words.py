@@ -19,7 +19,7 @@ from .cron_syntax import MONTH, WEEKDAY, Field, Fields
 
 _ENGLISH = "en_US"
 _CATALOGS = {"zh_Hans": "zh_CN", "zh_Hant": "zh_TW", "zh_HK": "zh_TW", "zh_MO": "zh_TW", "no": "nb_NO"}
-# It would say "am 13 Tag", without the point that makes the number an ordinal.
+# cron-descriptor's German says "am 13 Tag", without the point that makes the number an ordinal.
 _CORRECTIONS = {", am {0} Tag des Monats": ", am Tag {0} des Monats"}
 
 
@@ -44,11 +44,11 @@ def describe_cron(text: str) -> str:
     fields = Cron(normalize_cron(text)).fields
     fields = fields._replace(month=_numbered(MONTH, fields.month), weekday=_numbered(WEEKDAY, fields.weekday))
     fields = fields._replace(weekday=fields.weekday.replace("0-7", "0-6"))
-    if fields.minute == "0" and "-" in fields.hour:  # Version 1 would not mention the minute.
+    if fields.minute == "0" and "-" in fields.hour:  # cron-descriptor 1 would leave out the minute.
         fields = fields._replace(minute="00")
     # cron-descriptor garbles a list that holds L, W or #, so each kind of day is described by itself.
-    ways = [fields._replace(day=day, weekday="*") for day in _apart(fields.day)]
-    ways += [fields._replace(day="*", weekday=weekday) for weekday in _apart(fields.weekday)]
+    ways = [fields._replace(day=day, weekday="*") for day in _kinds_of_day(fields.day)]
+    ways += [fields._replace(day="*", weekday=weekday) for weekday in _kinds_of_day(fields.weekday)]
     if len(ways) <= 1:
         return _described(fields, "get_description")
     either = _("%(days)s, or %(weekdays)s")
@@ -63,7 +63,7 @@ def describe_cron(text: str) -> str:
     return words + "".join(_described(ways[0], f"get_{part}_description") for part in ("month", "year"))
 
 
-def _apart(text: str) -> list[str]:
+def _kinds_of_day(text: str) -> list[str]:
     terms = [] if text == "*" else text.split(",")
     special = [term for term in terms if re.search("[lw#]", term)]
     plain = ",".join(term for term in terms if term not in special)
@@ -77,12 +77,12 @@ def _described(fields: Fields, part: str) -> str:
     descriptor.get_text.trans = _WholeCatalog(options.locale_code)
     try:
         words = str(getattr(descriptor, part)())
-    except Exception as error:  # It wraps whatever goes wrong, and some catalogs have broken phrases.
+    except Exception as error:  # Some of its catalogs have broken phrases, and it may raise anything.
         raise Untranslated from error
     if "{" in words:
         raise Untranslated
     words = words.replace(" 00 ", " 0 ")
-    # Before version 2 it names days and months in the process's locale.
+    # cron-descriptor 1 names days and months in the process's locale.
     names = dict(zip(calendar.day_name, WEEKDAYS.values(), strict=True))
     names |= dict(zip(calendar.month_name[1:], MONTHS.values(), strict=True))
     any_name = "|".join(map(re.escape, names))

@@ -81,18 +81,23 @@ def rebuild(type_name: str, config: str) -> Trigger:
     return _rebuild(registered[type_name], config)
 
 
+def trigger_of(type_name: str, config: str, injected: Trigger | None) -> Trigger:
+    """A schedule's custom trigger. `injected` is an instance of a type that is not registered."""
+    return rebuild(type_name, config) if injected is None else injected
+
+
 @lru_cache(maxsize=4096)
 def _rebuild(cls: type[Trigger], config: str) -> Trigger:
     try:
         trigger = cls.from_config(config)
     except BaseException as error:
-        raise ValueError(f"{cls.__name__}.from_config({config!r}) raised {_name(error)}") from error
+        raise ValueError(f"{cls.__name__}.from_config({config!r}) raised {_error_line(error)}") from error
     if not isinstance(trigger, cls):
         raise ValueError(f"{cls.__name__}.from_config() must return a {cls.__name__}.")
     return trigger
 
 
-def _name(error: BaseException) -> str:
+def _error_line(error: BaseException) -> str:
     return format_exception_only(error)[0].strip()
 
 
@@ -123,7 +128,7 @@ class CustomSeries(Series):
         return None if answer is None else to_micros(answer)
 
     def is_relative(self, instant: Micros) -> bool:
-        """Whether the instants depend on where a walk starts. Otherwise asking later changes nothing."""
+        """Whether it counts from its argument, so that its instants depend on where a walk starts."""
         following = self.next_after(instant)
         return following is not None and self.next_after(following - 1) != following
 
@@ -148,7 +153,7 @@ class CustomSeries(Series):
             if answer is None or (isinstance(answer, datetime) and answer.utcoffset() is not None):
                 return answer
         except BaseException as error:
-            raise self._broken(f"raised {_name(error)}") from error
+            raise self._broken(f"raised {_error_line(error)}") from error
         kind = "a naive datetime" if isinstance(answer, datetime) else type(answer).__name__
         raise self._broken(f"must return an aware datetime or None, not {kind}")
 

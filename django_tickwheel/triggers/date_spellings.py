@@ -59,7 +59,7 @@ class Spelling(NamedTuple):
         return "day first" if first > 12 >= second else "month first" if second > 12 >= first else None
 
     def time(self) -> str:
-        """Like "18:00:00", or empty."""
+        """The time, such as "18:00" or "18:00:30". It is empty if there is none."""
         if not (text := self.match["time"] or self.match["clock"]):
             return ""
         hour, minute, second = [*_numbers(text), 0, 0][:3]
@@ -70,7 +70,7 @@ class Spelling(NamedTuple):
         return f"{hour:02}:{minute:02}" + (f":{second:02}" if second else "")
 
     def date(self, order: Order | None = None) -> str:
-        """Like "2027-12-24" or "12-24", or empty. `order` is what other dates of the same list prove."""
+        """The date, such as "2027-12-24" or "12-24", or "". `order` is what the list's other dates prove."""
         if text := self.match["year_first"] or self.match["yearly"]:
             parts = _numbers(text)
         elif text := self.match["compact"]:

@@ -19,22 +19,22 @@ def describe(spec: ScheduleSpec) -> str:
     """Never raises: a schedule that is unknown or damaged is shown as it is stored."""
     try:
         if spec.trigger in custom.BUILT_IN:
-            return _remembered(spec, get_language())
+            return _cached_description(spec, get_language())
         return _describe(spec)
     except (Exception, SystemExit):
         return f"{spec.trigger} {spec.trigger_config}".strip()
 
 
 @lru_cache(maxsize=4096)
-def _remembered(spec: ScheduleSpec, language: str | None) -> str:
+def _cached_description(spec: ScheduleSpec, language: str | None) -> str:
     return _describe(spec)
 
 
 def _describe(spec: ScheduleSpec) -> str:
-    """All in the active language if that can be done, or else all in another."""
+    """The description is wholly in the active language if that can be done, or else wholly in another."""
     from .cron_words import Untranslated
 
-    # Django and cron-descriptor bring words of their own, but those here need a catalog.
+    # cron-descriptor and custom triggers have translations of their own. Our phrases need a catalog.
     brings_its_words = spec.trigger == "cron" or spec.trigger not in custom.BUILT_IN
     if is_translated() or (brings_its_words and not _options(spec)):
         with suppress(Untranslated):
@@ -93,7 +93,7 @@ def _trigger(spec: ScheduleSpec) -> str:
             return describe_cron(config)
         case "rrule":
             return describe_rrule(config)
-    return str((custom.rebuild(spec.trigger, config) if spec.injected is None else spec.injected).describe())
+    return str(custom.trigger_of(spec.trigger, config, spec.injected).describe())
 
 
 def _local(instant: Micros, spec: ScheduleSpec) -> str:

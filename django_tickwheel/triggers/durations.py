@@ -50,6 +50,7 @@ def parse_duration(value: object) -> timedelta:
 
 
 def parse_span(value: object) -> Micros:
+    """Like `parse_duration`, but in microseconds."""
     if isinstance(value, str):
         return _parse_text(short_text(value, 200))
     if isinstance(value, timedelta):
@@ -121,7 +122,7 @@ def _refuse_ambiguous(typed: str, text: str) -> None:
 
 
 def format_duration(span: timedelta) -> str:
-    """The one spelling that is stored: "1h30m"."""
+    """The one spelling that is stored, such as "1h30m"."""
     return format_span(span_to_micros(span))
 
 
@@ -131,7 +132,7 @@ def format_span(span: Micros) -> str:
 
 
 def describe_duration(span: timedelta) -> str:
-    """In words: "1 hour 30 minutes"."""
+    """The duration in words, such as "1 hour 30 minutes"."""
     return " ".join(_WORDS[unit] % amount for amount, unit in _split(span_to_micros(span)))
 
 

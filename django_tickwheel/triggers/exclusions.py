@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from calendar import isleap
 from collections.abc import Iterable
-from datetime import date
 from functools import cached_property, lru_cache
 from zoneinfo import ZoneInfo
 
@@ -12,11 +11,11 @@ from django_tickwheel.instants import SECOND, Micros
 from .calendars import CalendarRules
 from .public_holidays import holidays_in_any
 from .stretches import CalendarStretches, JoinedStretches, Ranges, events_in, merged
-from .wall_clock import DAY_SECONDS, Day, Wall, clock_change, passes, to_date, to_day, wall_at
+from .wall_clock import DAY_SECONDS, Day, Wall, clock_change, new_year, passes, to_date, wall_at
 
 
 class Blackouts:
-    """Some calendars together, in wall time."""
+    """The wall times that some calendars leave out between them."""
 
     def __init__(
         self, calendars: Iterable[CalendarRules | CalendarStretches], zone: ZoneInfo | None = None
@@ -32,14 +31,14 @@ class Blackouts:
         self._common_year = JoinedStretches(part.common_year for part in parts)
 
     def remaining(self, wall: Wall) -> int:
-        """For how many seconds from `wall` on everything is left out. More may follow at once."""
+        """For how many seconds from `wall` on everything is left out. Another blackout may then begin."""
         day, time = divmod(wall, DAY_SECONDS)
         year = to_date(day).year
         yearly = self._leap_year if isleap(year) else self._common_year
         return max(
             self._once.remaining(wall),
             self._daily.remaining(time),
-            yearly.remaining(wall - to_day(date(year, 1, 1)) * DAY_SECONDS),
+            yearly.remaining(wall - new_year(year) * DAY_SECONDS),
             DAY_SECONDS - time if self._regions and day in holidays_in_any(self._regions, year) else 0,
             *(events_in(part, year, self._zone).remaining(wall) for part in self._with_events),
         )
@@ -50,7 +49,7 @@ class Blackouts:
         if self._regions and day in holidays_in_any(self._regions, year):
             return [(0, DAY_SECONDS)]
         yearly = self._leap_year if isleap(year) else self._common_year
-        into_year = (day - to_day(date(year, 1, 1))) * DAY_SECONDS
+        into_year = (day - new_year(year)) * DAY_SECONDS
         ranges = self._once.on_day(day * DAY_SECONDS) + yearly.on_day(into_year)
         for part in self._with_events:
             ranges += events_in(part, year, self._zone).on_day(day * DAY_SECONDS)
@@ -71,14 +70,14 @@ class Blackouts:
 
 
 class Exclusions:
-    """Blackouts read in a zone."""
+    """The instants that blackouts leave out in one zone."""
 
     def __init__(self, blackouts: Blackouts, zone: ZoneInfo) -> None:
         self.blackouts = blackouts
         self.zone = zone
 
     def until(self, instant: Micros) -> Micros | None:
-        """None if `instant` is allowed; otherwise the next time that may be."""
+        """None if `instant` is allowed. Otherwise it is the next time that might be allowed."""
         second, zone = instant // SECOND, self.zone
         wall = wall_at(second, zone)
         remaining = self.blackouts.remaining(wall)
@@ -91,6 +90,7 @@ class Exclusions:
         return self._after(second, wall, self.blackouts.clear_for(wall))
 
     def _after(self, second: int, wall: Wall, remaining: int) -> Micros:
+        """When the clock, which shows `wall` at `second`, has gone `remaining` seconds on or is put back."""
         zone = self.zone
         first, last = passes(wall + remaining, zone)
         end = clock_change(first, last, zone) if first > last else first if first > second else last
@@ -101,7 +101,7 @@ class Exclusions:
 
 
 def exclusions_for(calendars: Iterable[CalendarRules], zone: ZoneInfo) -> Exclusions:
-    # Stretches are looked up by identity. Looking up the rules would read every entry for every task.
+    # The cache's key is the stretches, which hash by identity. Hashing the rules would read every entry.
     parts = frozenset(each.stretches for each in calendars)
     return _shared_exclusions(
         _shared_blackouts(parts, zone if any(part.zoned for part in parts) else None), zone

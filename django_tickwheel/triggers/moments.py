@@ -13,7 +13,7 @@ from django_tickwheel.instants import Micros, to_micros
 from .date_spellings import find_spellings, refuse_short_year
 from .refusals import short_text
 
-# A year short of datetime's own end, so that any instant can be shown in any zone.
+# This is a year short of datetime's own end, so that any instant can be shown in any zone.
 LAST_YEAR = 9998
 LAST_INSTANT: Micros = to_micros(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC)) - 1
 
@@ -21,7 +21,7 @@ LAST_INSTANT: Micros = to_micros(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC)) - 1
 def parse_zone(value: object) -> ZoneInfo:
     """An IANA name in any case, or a tzinfo that has one."""
     name = short_text(str(value) if isinstance(value, tzinfo) else value, 100)
-    known = _zone_names().get(_squeeze(name))
+    known = _zone_names().get(_zone_key(name))
     if known is None:
         raise ValueError(
             _("%(name)r is not a time zone. Use an IANA name such as 'Europe/Berlin' or 'UTC'.")
@@ -33,17 +33,17 @@ def parse_zone(value: object) -> ZoneInfo:
 @cache
 def _zone_names() -> dict[str, str]:
     # "localtime" would mean something else on each node.
-    return {_squeeze(name): name for name in available_timezones() - {"localtime"}}
+    return {_zone_key(name): name for name in available_timezones() - {"localtime"}}
 
 
-def _squeeze(name: str) -> str:
+def _zone_key(name: str) -> str:
     return "".join(name.lower().replace("_", "").split())
 
 
 def parse_moment(value: object, zone: tzinfo, *, as_end: bool = False) -> Micros:
     """A datetime, a date or text. Without an offset it is read in `zone`.
 
-    A date means its first moment, or `as_end` its last second.
+    A date means its first moment or, with `as_end`, its last second.
     """
     if isinstance(value, str):
         value = _parse_text(short_text(value, 100))
@@ -56,11 +56,21 @@ def parse_moment(value: object, zone: tzinfo, *, as_end: bool = False) -> Micros
         # Where a gap swallows midnight, this is the end of the gap.
         value = datetime.combine(value, time(23, 59, 59, fold=1) if as_end else time(), zone)
     elif value.utcoffset() is None:
-        value = _place(value, zone)
+        value = _in_zone(value, zone)
     instant = to_micros(value)
     if not 0 <= instant <= LAST_INSTANT:
-        raise ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
+        raise year_out_of_range()
     return instant
+
+
+def year_out_of_range() -> ValueError:
+    return ValueError(_("The year must be from 1970 to %(last)s.") % {"last": LAST_YEAR})
+
+
+def no_such_time(text: str) -> ValueError:
+    return ValueError(
+        _("%(text)r is not a valid time: there is no such day or time of day.") % {"text": text}
+    )
 
 
 def _parse_text(typed: str) -> date:
@@ -71,9 +81,7 @@ def _parse_text(typed: str) -> date:
         if moment is None and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return date.fromisoformat(text)
     except ValueError as error:
-        raise ValueError(
-            _("%(text)r is not a valid time: there is no such day or time of day.") % {"text": typed}
-        ) from error
+        raise no_such_time(typed) from error
     if moment is None:
         if re.fullmatch(r"\d{4}-.*\d:\d\d ?[A-Z][A-Z/_]+", text):
             raise ValueError(
@@ -87,7 +95,7 @@ def _parse_text(typed: str) -> date:
 
 
 def _year_first(text: str) -> str:
-    """Respells a leading date and time. A fraction or an offset may follow them."""
+    """Rewrites a leading date and time as ISO 8601. A fraction or an offset may follow them."""
     if re.match(r"\d{4}-\d\d-\d\d(?!.*(m| at|,\s))|\d{8}|\d{4}-?w", text):
         return text
     refuse_short_year(text)
@@ -100,7 +108,7 @@ def _year_first(text: str) -> str:
     return text
 
 
-def _place(wall: datetime, zone: tzinfo) -> datetime:
+def _in_zone(wall: datetime, zone: tzinfo) -> datetime:
     first, second = wall.replace(tzinfo=zone, fold=0), wall.replace(tzinfo=zone, fold=1)
     repeated_for = to_micros(second) - to_micros(first)
     if repeated_for < 0:

@@ -8,7 +8,7 @@ from .rrule import RuleSeries
 from .timeline import Timeline
 from .wall_clock import place, wall_at
 
-# So many instants in a row may turn out to have run already before a calendar edit.
+# After a calendar edit, at most this many instants in a row are skipped for having run already.
 _MOST_REPEATS = 2000
 
 
@@ -16,11 +16,11 @@ class Placement(Protocol):
     def target_of(self, source: Micros) -> Micros | None: ...
 
     def sources_of(self, target: Micros) -> list[Micros]:
-        """Those that run then, the target itself first if it is one."""
+        """The sources that run at `target`. If the target is itself one of them, it comes first."""
 
 
 class InPlace(NamedTuple):
-    """Nothing moves: an instant runs or is left out."""
+    """No instant moves: each either runs or is left out."""
 
     timeline: Timeline
 
@@ -56,7 +56,7 @@ def _counterparts(instant: Micros, one: RuleSeries, other: RuleSeries) -> list[M
     ]
 
 
-def overtaken(old: Placement, new: Placement, pending: Micros, now: Micros) -> list[Micros]:
+def moved_into_past(old: Placement, new: Placement, pending: Micros, now: Micros) -> list[Micros]:
     """The times, already past, to which an edit has moved the instant that was pending."""
     targets = map(new.target_of, old.sources_of(pending))
     return [target for target in targets if target and target <= now and not old.sources_of(target)]
@@ -65,13 +65,13 @@ def overtaken(old: Placement, new: Placement, pending: Micros, now: Micros) -> l
 def skip_repeats(
     old: Placement, new: Placement, timeline: Timeline, instant: Micros | None, pending: Micros | None
 ) -> Micros | None:
-    """The first target from `instant` on that is not just a source which ran elsewhere before an edit."""
+    """The first target from `instant` on with a source that did not run at another time before the edit."""
 
     def has_run(source: Micros) -> bool:
         target = old.target_of(source)
         if target is None or (pending is not None and target >= pending):
             return False
-        return old.sources_of(target)[:1] == [source]  # One that only joined another's run has had none.
+        return old.sources_of(target)[:1] == [source]  # A source that shared another's run has had no run.
 
     for _ in range(_MOST_REPEATS):
         if instant is None or not (sources := new.sources_of(instant)) or not all(map(has_run, sources)):

@@ -48,7 +48,7 @@ def preview(
     spec, start, calendars = _read(count, after, find_calendars, schedule)
     with _refusing_broken():
         subject = Schedule(spec, start, calendars)
-        return [to_datetime(instant, subject.zone) for instant in islice(_walk(subject, start), count)]
+        return [to_datetime(instant, subject.zone) for instant in _next_instants(subject, start, count)]
 
 
 def preview_with_excluded(
@@ -59,7 +59,7 @@ def preview_with_excluded(
     anchor: Micros | None = None,
     **schedule: Any,
 ) -> Preview:
-    """As `preview`, with the days up to its last instant on which calendars left out or moved one.
+    """Like `preview`, with the days up to its last instant on which calendars left out or moved one.
 
     A stored task whose trigger is unchanged keeps its phase by giving its `anchor`.
     """
@@ -67,7 +67,7 @@ def preview_with_excluded(
     anchor = start if anchor is None else anchor
     with _refusing_broken():
         subject = Schedule(spec, anchor, calendars)
-        instants = list(islice(_walk(subject, start), count))
+        instants = _next_instants(subject, start, count)
         # A moved instant may come from either side of the period that is shown.
         span = [start + 1, *instants[-1:], *([LAST_INSTANT] if len(instants) < count else [])]
         span += [source for at in instants[:1] + instants[-1:] for source in subject.placement.sources_of(at)]
@@ -110,9 +110,8 @@ def _read(
     return spec, start, calendars
 
 
-def _walk(schedule: Schedule, after: Micros) -> Iterator[Micros]:
-    while (instant := schedule.next_after(after)) is not None:
-        yield (after := instant)
+def _next_instants(schedule: Schedule, after: Micros, count: int) -> list[Micros]:
+    return list(islice(schedule.walk(schedule.next_after(after)), count))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from .wall_clock import Day, to_day
 
 
 def parse_region(value: object) -> str:
-    """ "DE" for a country, "DE-BY" for one of its regions, "NYSE" for a market."""
+    """The stored code: "DE" for a country, "DE-BY" for one of its regions, or "NYSE" for a market."""
     text = short_text(value, 100)
     country, *rest = re.split(r"\s*[-/_ ]\s*", text, maxsplit=1)
     try:

@@ -1,4 +1,4 @@
-"""Readers raise ValueError with a message for people; `blame` files it under the option at fault."""
+"""Readers raise `ValueError` with a message for people, and `blame` names the option at fault."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,5 +21,9 @@ def short_text(value: object, limit: int) -> str:
     if not isinstance(value, str):
         raise ValueError(_("Expected text, not %(type)s.") % {"type": type(value).__name__})
     if len(value) > limit:
-        raise ValueError(_("Too long: the limit is %(limit)s characters.") % {"limit": f"{limit:,}"})
+        raise too_long(limit)
     return value.strip()
+
+
+def too_long(limit: int) -> ValueError:
+    return ValueError(_("Too long: the limit is %(limit)s characters.") % {"limit": f"{limit:,}"})

@@ -18,7 +18,7 @@ from django_tickwheel.instants import SECOND, Micros, to_micros
 from .moments import LAST_INSTANT, LAST_YEAR
 from .rrule_days import days_of
 from .rrule_syntax import WEEKDAYS, Rule, parse_rule
-from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger
+from .series import MOST_DAYS, MOST_YEARS, NEVER_ALLOWED, BrokenTrigger
 from .wall_clock import (
     DAY_SECONDS,
     LAST_DAY,
@@ -40,7 +40,7 @@ _END: Wall = (LAST_DAY + 1) * DAY_SECONDS
 _MOST_STEPS = 5000
 _MOST_STEPS_FOR_COUNT = 30_000
 _TOO_RARE = gettext_lazy("This rule never fires, or so rarely that its next time cannot be found quickly.")
-# Stand-ins for a start that is not known yet. They differ in every field, and include a 31st.
+# A rule with no start time yet is tried from these. They differ in every field, and include a 31st.
 _SAMPLE_STARTS = [
     to_wall(datetime(2028, 1, 31) + turn * timedelta(days=397, hours=1, minutes=1, seconds=1))
     for turn in range(12)
@@ -48,6 +48,8 @@ _SAMPLE_STARTS = [
 
 
 class Uncounted(Protocol):
+    """The calendars of a rule with `on_excluded="recount"`."""
+
     def remaining(self, wall: Wall) -> int:
         """For how many seconds from `wall` on everything is left out."""
 
@@ -77,7 +79,7 @@ class Recurrence:
         since = wall
         for step in range(_MOST_STEPS):
             self.steps += 1
-            if self._uncounted and step > 2 * MOST_YEARS and wall - since > MOST_YEARS * 366 * DAY_SECONDS:
+            if self._uncounted and step > 2 * MOST_YEARS and wall - since > MOST_DAYS * DAY_SECONDS:
                 raise BrokenTrigger(NEVER_ALLOWED)
             match = first_match(self._days, self._times, wall)
             if match is None:
@@ -122,7 +124,7 @@ class Recurrence:
         else:
             days = self._days.between(first_day, self._start_of(period + 1) // DAY_SECONDS)
             if self._uncounted:
-                days = [day for day in days if self._is_left(day, self._uncounted)]
+                days = [day for day in days if self._is_counted(day, self._uncounted)]
         total, wanted = len(days) * per_day, self._rule.bysetpos
         reachable = wanted[bisect_left(wanted, -total) : bisect_right(wanted, total)]
         picks = {position: divmod(position - (position > 0), per_day) for position in reachable}
@@ -131,8 +133,8 @@ class Recurrence:
             for position, (day, index) in picks.items()
         }
 
-    def _is_left(self, day: Day, uncounted: Uncounted) -> bool:
-        """Whether any of the rule's times of day is allowed on it."""
+    def _is_counted(self, day: Day, uncounted: Uncounted) -> bool:
+        """A day counts if the calendars allow any of the rule's times on it."""
         index = 0
         while index < len(self._times):
             time = self._times[index]
@@ -182,7 +184,7 @@ class RuleSeries(WallSeries):
 def rrule_series(
     text: str, zone: ZoneInfo, start: int, start_is_due: bool, uncounted: Uncounted | None
 ) -> RuleSeries:
-    """`start` is in Unix seconds. When it is merely the time of adding, COUNT begins after it."""
+    """`start` is in Unix seconds. Unless `start_is_due`, it is the time of adding, which COUNT leaves out."""
     return RuleSeries(parse_rule(text), zone, start, start_is_due, uncounted)
 
 

@@ -9,7 +9,7 @@ from dateutil import rrule
 
 from .moments import LAST_YEAR
 from .rrule_syntax import WEEKDAYS, Rule
-from .wall_clock import LAST_DAY, Day, to_date, to_day
+from .wall_clock import LAST_DAY, Day, new_year, to_date, to_day
 
 # Every kind of year comes round within 40 years, so a day that is not found by then never is.
 _MOST_YEARS = 41
@@ -25,27 +25,27 @@ class RuleDays:
             return None
         this_year = to_date(day).year
         for year in range(this_year, min(this_year + _MOST_YEARS, LAST_YEAR) + 1):
-            new_year, days = self._year(year)
-            index = bisect_left(days, day - new_year)
+            first, days = self._year(year)
+            index = bisect_left(days, day - first)
             if index < len(days):
-                return new_year + days[index]
+                return first + days[index]
         return None
 
     def between(self, start: Day, end: Day) -> list[Day]:
-        """From `start` up to, but without, `end`."""
+        """The allowed days in [start, end)."""
         return [
-            new_year + day
-            for new_year, days in map(self._year, range(to_date(start).year, to_date(end - 1).year + 1))
-            for day in days[bisect_left(days, start - new_year) : bisect_left(days, end - new_year)]
+            first + day
+            for first, days in map(self._year, range(to_date(start).year, to_date(end - 1).year + 1))
+            for day in days[bisect_left(days, start - first) : bisect_left(days, end - first)]
         ]
 
     def _year(self, year: int) -> tuple[Day, list[int]]:
-        """New Year's Day, and the allowed days counted from it."""
-        new_year = to_day(date(year, 1, 1))
-        kind = new_year % 7, isleap(year), isleap(year - 1)  # Week numbers depend on the year before.
+        """The year's first day, and the allowed days counted from it."""
+        first = new_year(year)
+        kind = first % 7, isleap(year), isleap(year - 1)  # Week numbers depend on the year before.
         if kind not in self._by_kind_of_year:
-            self._by_kind_of_year[kind] = sorted(day - new_year for day in self._expand(year))
-        return new_year, self._by_kind_of_year[kind]
+            self._by_kind_of_year[kind] = sorted(day - first for day in self._expand(year))
+        return first, self._by_kind_of_year[kind]
 
     def _expand(self, year: int) -> set[Day]:
         rule = self._rule
@@ -70,7 +70,7 @@ class RuleDays:
         }
 
 
-_shared = lru_cache(maxsize=512)(RuleDays)
+_shared_days = lru_cache(maxsize=512)(RuleDays)
 
 
 def days_of(rule: Rule, start: date) -> RuleDays:
@@ -87,6 +87,6 @@ def days_of(rule: Rule, start: date) -> RuleDays:
             weekdays = ((0, start.weekday()),)
     if rule.freq == "MONTHLY":  # With months named, "the second Monday" counts within each.
         months = months or tuple(range(1, 13))
-    return _shared(
+    return _shared_days(
         Rule("YEARLY", 1, months, rule.byweekno, rule.byyearday, month_days, weekdays, wkst=rule.wkst)
     )

@@ -41,7 +41,7 @@ class Rule(NamedTuple):
     byweekno: tuple[int, ...] = ()
     byyearday: tuple[int, ...] = ()
     bymonthday: tuple[int, ...] = ()
-    byday: tuple[tuple[int, int], ...] = ()  # (which one or 0 for each, weekday from Monday)
+    byday: tuple[tuple[int, int], ...] = ()  # (2, 0) is the second Monday, and (0, 4) is every Friday.
     byhour: tuple[int, ...] = ()
     byminute: tuple[int, ...] = ()
     bysecond: tuple[int, ...] = ()
@@ -59,7 +59,7 @@ class Rule(NamedTuple):
         )
 
     def until_moment(self) -> datetime:
-        """Aware if given in UTC. A date stands for its last second."""
+        """UNTIL as a datetime, which is aware if it was given in UTC. A date stands for its last second."""
         return datetime.fromisoformat(self.until if "T" in self.until else f"{self.until}T235959")
 
 

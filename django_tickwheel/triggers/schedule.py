@@ -1,4 +1,4 @@
-"""A stored schedule put to work: its trigger, within its bounds, less its calendars."""
+"""The instants of a stored schedule: those of its trigger, within its bounds and outside its calendars."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -16,11 +16,10 @@ from .cron import cron_series
 from .durations import parse_span
 from .exclusions import Exclusions, exclusions_for
 from .moments import LAST_INSTANT, parse_moment, parse_zone
-from .on_excluded import POLICIES
-from .placement import InPlace, Placement, Recounted, overtaken, skip_repeats
+from .placement import InPlace, Placement, Recounted, moved_into_past, skip_repeats
 from .rrule import RuleSeries, rrule_series
 from .series import BrokenTrigger, Delay, Grid, Once, Series
-from .spec import SHORTEST_STEP, ScheduleSpec
+from .spec import POLICIES, SHORTEST_STEP, ScheduleSpec
 from .timeline import Timeline
 from .wall_clock import DAY_SECONDS, place, wall_at
 from .working_days import moved_series
@@ -30,7 +29,7 @@ _zone = lru_cache(maxsize=1024)(parse_zone)
 
 
 class Schedule:
-    """Immutable, so threads may share it. `anchor` is when it was set; `seed` is the task's key."""
+    """It is immutable, so threads may share it. `anchor` is when it was set, and `seed` is the task's key."""
 
     __slots__ = (
         "_earliest",
@@ -58,9 +57,7 @@ class Schedule:
             if spec.on_excluded not in POLICIES:
                 raise ValueError(f"on_excluded is {spec.on_excluded!r}.")
         except ValueError as error:
-            raise BrokenTrigger(
-                gettext_noop("The stored schedule cannot be read: %(error)s") % {"error": error}
-            ) from error
+            raise _unreadable(error) from error
         self.after_outcome = spec.trigger == "repeat_after"
         self.one_off = spec.trigger == "date"
         self.jitter = spec.jitter
@@ -90,9 +87,7 @@ class Schedule:
                 raise ValueError("only a rule can be recounted.")
             recounted = _rule_series(spec, self.zone, anchor, exclusions)
         except ValueError as error:
-            raise BrokenTrigger(
-                gettext_noop("The stored schedule cannot be read: %(error)s") % {"error": error}
-            ) from error
+            raise _unreadable(error) from error
         timeline = self._timeline._replace(series=recounted)
         return timeline, Recounted(self._series, recounted, timeline)
 
@@ -116,6 +111,12 @@ class Schedule:
             instant += step - (instant - self._origin) % step
             return instant if instant <= self._end else None
         return self._timeline.next_after(instant if instant > self._earliest else self._earliest)
+
+    def walk(self, instant: Micros | None) -> Iterator[Micros]:
+        """`instant` itself and all that follow it."""
+        while instant is not None:
+            yield instant
+            instant = self.next_after(instant)
 
     def delay(self, instant: Micros) -> Micros:
         """This instant's jitter: two rounds of multiplicative hashing, scaled to [0, jitter)."""
@@ -160,12 +161,13 @@ class Schedule:
     ) -> Micros | None:
         """Where to go on after an edit of calendars or `on_excluded`, so that no move repeats or loses a run.
 
-        `pending` is what `old` would have run next, and `instant` what this schedule would by itself.
+        `pending` is what `old` would have run next, and `instant` is what this schedule would run by
+        itself. `served` is the task's last instant so far.
         """
         if self.after_outcome or (self._moves is None and old._moves is None):
             return instant
         if pending is not None and pending != served:
-            late = overtaken(old.placement, self.placement, pending, now)
+            late = moved_into_past(old.placement, self.placement, pending, now)
             if late := [target for target in late if served is None or target > served]:
                 return min(late if instant is None else [*late, instant])
         if served is None:
@@ -180,11 +182,15 @@ class Schedule:
         return find_elapsed(self._timeline, first, min(now, self._end), keep)
 
     def between(self, start: Micros, end: Micros, limit: int) -> list[Micros]:
-        """The instants in [start, end], even before the anchor: at most `limit` + 1, to show an excess."""
+        """The instants in [start, end], even before the anchor. One more than `limit` shows an excess."""
         if self.after_outcome:
             return []
         timeline = self._timeline.until(end)
         return list(islice(timeline.walk(timeline.first_from(start)), limit + 1))
+
+
+def _unreadable(error: ValueError) -> BrokenTrigger:
+    return BrokenTrigger(gettext_noop("The stored schedule cannot be read: %(error)s") % {"error": error})
 
 
 def _series(spec: ScheduleSpec, zone: ZoneInfo, anchor: Micros) -> Series:
@@ -199,7 +205,7 @@ def _series(spec: ScheduleSpec, zone: ZoneInfo, anchor: Micros) -> Series:
         return Delay(_step(config))
     if kind == "rrule":
         return _rule_series(spec, zone, anchor)
-    return custom.CustomSeries(custom.rebuild(kind, config) if spec.injected is None else spec.injected, zone)
+    return custom.CustomSeries(custom.trigger_of(kind, config, spec.injected), zone)
 
 
 def _rule_series(

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from django_tickwheel.instants import Micros
 from django_tickwheel.language import gettext_noop
 
-# The search for an instant that no calendar excludes gives up after this many years of real effort.
+# A search for an instant that no calendar excludes gives up once it has stepped through this many years.
 MOST_YEARS = 10
+MOST_DAYS = MOST_YEARS * 366
 NEVER_ALLOWED = gettext_noop("The calendars leave out every instant for %(years)s years or more.") % {
     "years": MOST_YEARS
 }
@@ -35,6 +36,8 @@ class Series(ABC):
 
 
 class Once(Series):
+    """The single instant of `at`."""
+
     __slots__ = ("at",)
 
     def __init__(self, at: Micros) -> None:
@@ -45,6 +48,8 @@ class Once(Series):
 
 
 class Grid(Series):
+    """The instants of `interval`: a whole number of steps from the origin."""
+
     __slots__ = ("origin", "step")
 
     def __init__(self, origin: Micros, step: Micros) -> None:
@@ -56,6 +61,8 @@ class Grid(Series):
 
 
 class Delay(Series):
+    """The instants of `repeat_after`: each counts from the time that it is asked about."""
+
     __slots__ = ("delay",)
 
     def __init__(self, delay: Micros) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -15,13 +14,13 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros, to_datetime
 
 from . import custom
 from .calendars import normalize_calendar_name
-from .cron import cron_series, normalize_cron
-from .crontab_lines import split_crontab
+from .cron import check_cron, split_crontab
 from .durations import format_span, parse_span
 from .moments import parse_moment, parse_zone
-from .on_excluded import check_policy, read_policy
 from .refusals import short_text
 from .rrule import check_rrule
+from .rrule_syntax import parse_rule
+from .series import BrokenTrigger
 
 LONGEST_CONFIG = 1000
 SHORTEST_STEP = 10 * MILLISECOND
@@ -40,6 +39,10 @@ SCHEDULE_OPTIONS = frozenset(
         "on_excluded",
     }
 )
+POLICIES = ("skip", "next", "previous", "recount")
+_POLICY_SYNONYMS = {"": "skip", "following": "next", "preceding": "previous", "prev": "previous"}
+# Any instant will do to see whether a trigger counts from its argument.
+_SAMPLE_INSTANT = 1_900_000_007 * SECOND
 
 
 class ScheduleSpec(NamedTuple):
@@ -51,7 +54,7 @@ class ScheduleSpec(NamedTuple):
     jitter: Micros
     exclude: tuple[str, ...]
     on_excluded: str = "skip"
-    injected: custom.Trigger | None = None  # An instance of an unregistered type, which cannot be stored.
+    injected: custom.Trigger | None = None  # This is an instance of an unregistered type.
 
 
 def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
@@ -59,7 +62,7 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
     get = options.get
     chosen = _chosen_trigger(options)
     start = end = injected = None
-    # One handler and a moving label, as a `blame` block for each option would triple the cost.
+    # `option` names what is being read, for the one handler. A `blame` block for each would triple the cost.
     option = "timezone"
     try:
         zone = parse_zone(settings.TIME_ZONE if get(option) is None else get(option))
@@ -89,8 +92,8 @@ def read_schedule(options: Mapping[str, Any]) -> ScheduleSpec:
             config = _read_config(kind, value, zone, start, end)
         policy = "skip"
         if (value := get(option := "on_excluded")) is not None and value != policy:
-            policy = read_policy(value)
-            check_policy(policy, kind, config, injected, zone)
+            policy = _read_policy(value)
+            _check_policy(policy, kind, config, injected, zone)
     except ValueError as error:
         raise InvalidTask({option: str(error)}) from error
     return ScheduleSpec(kind, config, start, end, zone.key, jitter, exclude, policy, injected)
@@ -149,17 +152,10 @@ def _read_config(kind: str, value: object, zone: ZoneInfo, start: Micros | None,
         return to_datetime(at).isoformat()
     text = short_text(value, LONGEST_CONFIG)
     if kind == "cron":
-        return _read_cron(text, zone)
+        return check_cron(text, zone)
     if kind == "rrule":
         return check_rrule(text, zone, start)
     return _config_of(custom.rebuild(kind, text), must_rebuild=True)
-
-
-@lru_cache(maxsize=8192)
-def _read_cron(text: str, zone: ZoneInfo) -> str:
-    text = normalize_cron(split_crontab(text)[0])
-    cron_series(text, zone)
-    return text
 
 
 def _read_instance(trigger: custom.Trigger) -> tuple[str, str, custom.Trigger | None]:
@@ -193,3 +189,41 @@ def _read_exclude(value: object) -> tuple[str, ...]:
     if len(names) > MOST_CALENDARS:
         raise ValueError(_("Too many calendars: the limit is %(limit)s.") % {"limit": MOST_CALENDARS})
     return tuple(sorted({normalize_calendar_name(name) for name in names}))
+
+
+def _read_policy(value: object) -> str:
+    word = re.sub(r"[\s_-]+", "", short_text(value, 100).lower())
+    word = re.sub("(?<=.)(working|business|work)day$", "", word)
+    word = _POLICY_SYNONYMS.get(word, word)
+    if word not in POLICIES:
+        raise ValueError(
+            _("%(text)r is not one of %(choices)s.") % {"text": value, "choices": ", ".join(POLICIES)}
+        )
+    return word
+
+
+def _check_policy(
+    policy: str, kind: str, config: str, injected: custom.Trigger | None, zone: ZoneInfo
+) -> None:
+    """Refuses an `on_excluded` that has no meaning for this trigger."""
+    if policy == "skip":
+        return
+    if kind == "repeat_after":
+        raise ValueError(
+            _("A repeat_after task has no fixed instants to move: it waits until the excluded time is over.")
+        )
+    if policy == "recount":
+        if kind != "rrule" or not parse_rule(config).bysetpos:
+            raise ValueError(
+                _("Only a recurrence rule with BYSETPOS has days to recount. Use 'next' or 'previous'.")
+            )
+        if parse_rule(config).freq not in ("YEARLY", "MONTHLY", "WEEKLY"):
+            raise ValueError(_("This rule's BYSETPOS counts within one day, so it has no days to recount."))
+    elif kind not in custom.BUILT_IN:
+        series = custom.CustomSeries(custom.trigger_of(kind, config, injected), zone)
+        try:
+            relative = series.is_relative(_SAMPLE_INSTANT)
+        except BrokenTrigger as error:
+            raise ValueError(str(error)) from error
+        if relative:
+            raise ValueError(_("This trigger counts from its last instant, so it has no fixed ones to move."))

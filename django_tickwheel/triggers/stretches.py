@@ -8,13 +8,13 @@ from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
 from .calendar_events import is_event, parse_event
-from .calendar_syntax import LEAP_YEAR, Window, parse_date, parse_window
+from .calendar_syntax import Window, parse_date, parse_window
 from .public_holidays import parse_region
-from .wall_clock import DAY_SECONDS, Wall, to_day
+from .wall_clock import DAY_SECONDS, LEAP_YEAR, Wall, new_year, to_day
 
-Ranges: TypeAlias = list[tuple[int, int]]  # They are half-open, sorted and apart.
+Ranges: TypeAlias = list[tuple[int, int]]  # The ranges are half-open and sorted, and do not touch.
 
-_NEW_YEAR: Wall = to_day(date(LEAP_YEAR, 1, 1)) * DAY_SECONDS
+_NEW_YEAR: Wall = new_year(LEAP_YEAR) * DAY_SECONDS
 _LEAP_DAY = (31 + 28) * DAY_SECONDS
 
 
@@ -65,7 +65,7 @@ class JoinedStretches:
 
     def __init__(self, parts: Iterable[Stretches]) -> None:
         self._parts = [part for part in parts if part]
-        # Parts can take turns thousands of times in one stretch, so the last stretch found is kept.
+        # One stretch can be thousands of pieces from different parts, so the last one found is kept.
         self._last = range(0)
 
     def remaining(self, point: int) -> int:
@@ -105,7 +105,7 @@ class CalendarStretches:
 @lru_cache(maxsize=1024)
 def events_in(calendar: CalendarStretches, year: int, zone: ZoneInfo | None) -> Stretches:
     """A calendar's events have no end, so they are worked out a year at a time, and cut off at its edges."""
-    low = to_day(date(year, 1, 1)) * DAY_SECONDS
+    low = new_year(year) * DAY_SECONDS
     high = (to_day(date(year, 12, 31)) + 1) * DAY_SECONDS
     walls = (each for event in calendar.events for each in event.walls(low, high, zone))
     return Stretches((max(start, low), min(end, high)) for start, end in walls if start < high and end > low)

@@ -9,12 +9,12 @@ from django_tickwheel.language import gettext_noop
 
 from .durations import DAY
 from .exclusions import Exclusions
-from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger, Series
+from .series import MOST_DAYS, NEVER_ALLOWED, BrokenTrigger, Series
 from .wall_clock import WallSeries
 
-# One long blackout is a single skip. The search also gives up after so many skips that it would hold up
-# other tasks.
+# A long blackout is a single skip, so a search may pass `MOST_DAYS` while it has made only a few.
 FEW_SKIPS = 100
+# More skips than this would hold up other tasks.
 _MOST_SKIPS = 20_000
 
 
@@ -48,7 +48,7 @@ class Timeline(NamedTuple):
         if self.exclusions is None:
             return first
         # Tasks with one cron or rrule share a series, so one search serves them all, even one that fails.
-        search = _remembered if isinstance(self.series, WallSeries) else _search
+        search = _cached_search if isinstance(self.series, WallSeries) else _search
         found, problem = search(self.series, self.exclusions, first, self.end)
         if problem:
             raise BrokenTrigger(problem)
@@ -64,7 +64,7 @@ def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) 
         if until is None:
             return instant, ""
         skips += 1
-        if skips > FEW_SKIPS and instant - first > MOST_YEARS * 366 * DAY:
+        if skips > FEW_SKIPS and instant - first > MOST_DAYS * DAY:
             return None, NEVER_ALLOWED
         if skips > _MOST_SKIPS:
             day = to_datetime(instant)
@@ -75,4 +75,4 @@ def _search(series: Series, exclusions: Exclusions, first: Micros, end: Micros) 
     return None, ""
 
 
-_remembered = lru_cache(maxsize=8192)(_search)
+_cached_search = lru_cache(maxsize=8192)(_search)

@@ -24,6 +24,7 @@ Wall: TypeAlias = int  # What a local clock shows, in seconds since it showed 19
 Day: TypeAlias = int  # Days since 1970-01-01.
 
 DAY_SECONDS = 86_400
+LEAP_YEAR = 2000  # Dates without a year are placed in this one, so that 29 February exists.
 _WALL_EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _WALL_EPOCH.toordinal()
 _ONE_SECOND = timedelta(seconds=1)
@@ -37,6 +38,10 @@ def to_day(day: date) -> Day:
 
 def to_date(day: Day) -> date:
     return date.fromordinal(day + _EPOCH_ORDINAL)
+
+
+def new_year(year: int) -> Day:
+    return to_day(date(year, 1, 1))
 
 
 def to_wall(moment: datetime) -> Wall:
@@ -75,6 +80,13 @@ def place(wall: Wall, zone: ZoneInfo) -> int:
     return first if first <= last else clock_change(first, last, zone)
 
 
+def furthest_wall(second: int, zone: ZoneInfo) -> Wall:
+    """The latest time that the clock has shown. In a repeated hour's second pass, that is the hour's end."""
+    moment = datetime.fromtimestamp(second, zone)
+    shown = to_wall(moment)
+    return wall_at(clock_change(*passes(shown, zone), zone) - 1, zone) if moment.fold else shown
+
+
 class TimesOfDay:
     """Every combination of some hours, minutes and seconds, as a sorted sequence of seconds."""
 
@@ -92,12 +104,13 @@ class TimesOfDay:
         return self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]
 
     def count_before(self, time: int) -> int:
-        count, level = 0, True
+        """How many of the times are earlier. It is `bisect_left`, done field by field for speed."""
+        count, same_so_far = 0, True
         parts = (self.hours, time // 3600), (self.minutes, time // 60 % 60), (self.seconds, time % 60)
         for values, value in parts:
-            index = bisect_left(values, value) if level else 0
+            index = bisect_left(values, value) if same_so_far else 0
             count = count * len(values) + index
-            level = level and index < len(values) and values[index] == value
+            same_so_far = same_so_far and index < len(values) and values[index] == value
         return count
 
 
@@ -132,7 +145,7 @@ class WallSeries(Series):
         self.zone = zone
 
     def next_after(self, instant: Micros) -> Micros | None:
-        return _remembered(self, instant // SECOND)
+        return _cached_search(self, instant // SECOND)
 
     def search(self, after: int) -> Micros | None:
         if after // DAY_SECONDS > LAST_DAY:
@@ -141,13 +154,8 @@ class WallSeries(Series):
         return None if found is None else found * SECOND
 
     def _once_each(self, after: int) -> int | None:
-        zone = self.zone
-        moment = datetime.fromtimestamp(after, zone)
-        shown = to_wall(moment)
-        if moment.fold:  # The rest of the repeated hour has had its turn.
-            shown = wall_at(clock_change(*passes(shown, zone), zone) - 1, zone)
-        wall = self.pattern.first_from(shown + 1)
-        return None if wall is None else place(wall, zone)
+        wall = self.pattern.first_from(furthest_wall(after, self.zone) + 1)
+        return None if wall is None else place(wall, self.zone)
 
     def _every_pass(self, after: int) -> int | None:
         zone = self.zone
@@ -168,4 +176,4 @@ class WallSeries(Series):
         return None
 
 
-_remembered = lru_cache(maxsize=32_768)(WallSeries.search)
+_cached_search = lru_cache(maxsize=32_768)(WallSeries.search)

@@ -14,36 +14,36 @@ from django_tickwheel.instants import SECOND, Micros
 from .durations import DAY
 from .exclusions import Blackouts, Exclusions
 from .moments import LAST_INSTANT
-from .series import MOST_YEARS, NEVER_ALLOWED, BrokenTrigger, Series
+from .series import MOST_DAYS, NEVER_ALLOWED, BrokenTrigger, Series
 from .stretches import Ranges, overlap
 from .timeline import FEW_SKIPS, Timeline
 from .wall_clock import DAY_SECONDS, LAST_DAY, Day, WallSeries, clock_change, passes, place, wall_at
 
-FURTHEST_MOVE = 366  # In days.
+FURTHEST_MOVE = 366  # This is in days.
 
 
-class Reach(NamedTuple):
-    """What lies on one side of a day, up to the first working day that no move can pass."""
+class Neighbours(NamedTuple):
+    """The days on one side of a day from which a move could reach it."""
 
-    excluded: list[tuple[Day, Ranges]]  # The times that are left out there and on each weekday between.
-    last: Day
+    excluded: list[tuple[Day, Ranges]]  # Each day has the times that no weekday between allows.
+    last: Day  # No move passes this day.
 
 
 class MovedSeries(Series):
-    """Times called `local` are wall times in microseconds."""
+    """The targets of a schedule whose instants move. Times called `local` are wall times in microseconds."""
 
     def __init__(self, sources: Timeline, exclusions: Exclusions, step: int, added_at: Micros) -> None:
-        """`step` is 1 or -1. A source up to `added_at` was never owed, so it cannot land after that."""
+        """`step` is 1 to move forward, -1 to move back. A source up to `added_at` cannot land after that."""
         self._sources, self._exclusions, self._step, self._added_at = sources, exclusions, step, added_at
         self._blackouts, self._zone = exclusions.blackouts, exclusions.zone
         self._unmoved = sources._replace(exclusions=exclusions)
         series = sources.series
-        self._shared = isinstance(series, WallSeries)
+        self._is_shared = isinstance(series, WallSeries)
         # A fixed time that the clocks skip runs late on that day, but moves as the time that it names.
         self._fixed = series.pattern if isinstance(series, WallSeries) and series.pattern.fixed_time else None
 
     def next_after(self, instant: Micros) -> Micros | None:
-        found, gave_up = (_remembered if self._shared else MovedSeries.search)(self, instant)
+        found, gave_up = (_cached_search if self._is_shared else MovedSeries.search)(self, instant)
         if gave_up:
             raise BrokenTrigger(NEVER_ALLOWED)
         return found
@@ -79,7 +79,7 @@ class MovedSeries(Series):
         days_tried = 0
         while day <= last_day:
             days_tried += 1
-            if days_tried > FEW_SKIPS and day - first_day > MOST_YEARS * 366:
+            if days_tried > FEW_SKIPS and day - first_day > MOST_DAYS:
                 return None, True
             if whole_days := self._blackouts.remaining(day * DAY_SECONDS) // DAY_SECONDS:
                 day += whole_days
@@ -96,12 +96,12 @@ class MovedSeries(Series):
         return None, False
 
     def _next_day_to_try(self, day: Day) -> Day | None:
-        since = _reach(self._blackouts, day, -1).last if self._step > 0 else day
+        since = _neighbours(self._blackouts, day, -1).last if self._step > 0 else day
         source = self._sources.first_from(self._instant(since * DAY))
         if source is None:
             return None
         its_day = self._local(source) // DAY
-        return max(day, its_day if self._step > 0 else _reach(self._blackouts, its_day, -1).last)
+        return max(day, its_day if self._step > 0 else _neighbours(self._blackouts, its_day, -1).last)
 
     def _arrivals(self, day: Day, after: Micros) -> Iterator[tuple[Micros, Micros]]:
         """From each other day, the first (target, source) that lands on `day` later than `after`."""
@@ -111,7 +111,7 @@ class MovedSeries(Series):
         first_pass, last_pass = passes(wall_at(after // SECOND, self._zone), self._zone)
         if first_pass < last_pass == after // SECOND:  # The rest of the repeated hour has had its turn.
             earliest = self._local(clock_change(first_pass, last_pass, self._zone) * SECOND - 1) + 1
-        for other, ranges in _reach(self._blackouts, day, -self._step).excluded:
+        for other, ranges in _neighbours(self._blackouts, day, -self._step).excluded:
             shift = (day - other) * DAY
             for start, end in ranges:
                 low, high = other * DAY + start * SECOND, other * DAY + end * SECOND
@@ -168,13 +168,13 @@ class MovedSeries(Series):
         return second * SECOND + (fraction if fraction and wall_at(second, self._zone) == wall else 0)
 
 
-_remembered = lru_cache(maxsize=8192)(MovedSeries.search)
-_shared = lru_cache(maxsize=4096)(MovedSeries)
+_cached_search = lru_cache(maxsize=8192)(MovedSeries.search)
+_shared_series = lru_cache(maxsize=4096)(MovedSeries)
 
 
 def moved_series(sources: Timeline, exclusions: Exclusions, step: int, added_at: Micros) -> MovedSeries:
     """Tasks with one cron or rrule share the series, and so its answers."""
-    build = _shared if isinstance(sources.series, WallSeries) else MovedSeries
+    build = _shared_series if isinstance(sources.series, WallSeries) else MovedSeries
     return build(sources, exclusions, step, added_at)
 
 
@@ -183,7 +183,7 @@ def _is_weekday(day: Day) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _reach(blackouts: Blackouts, day: Day, step: int) -> Reach:
+def _neighbours(blackouts: Blackouts, day: Day, step: int) -> Neighbours:
     excluded = []
     passable = [(0, DAY_SECONDS)]
     for _ in range(FURTHEST_MOVE):
@@ -195,7 +195,7 @@ def _reach(blackouts: Blackouts, day: Day, step: int) -> Reach:
             excluded.append((day, ranges))
         if _is_weekday(day):
             passable = ranges
-    return Reach(excluded, day)
+    return Neighbours(excluded, day)
 
 
 @lru_cache(maxsize=4096)
