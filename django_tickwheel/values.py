@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 
-from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_timedelta
-from django_tickwheel.triggers import format_duration, parse_duration
+from django_tickwheel.instants import SECOND, Micros
+from django_tickwheel.triggers.durations import format_span, parse_span
 
 T = TypeVar("T")
 
 _LARGEST = 1_000_000_000
 _LEAST_SIZE = 1024**2
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:\.0*)?")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -48,28 +49,32 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 def whole_number(least: int, most: int = _LARGEST) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if not re.fullmatch(r"[+-]?\d{1,100}(\.0*)?", text := str(value).strip()):
+        if not (match := _WHOLE_NUMBER.fullmatch(str(value).strip())):
             raise ValueError(_("Give a whole number."))
-        if not least <= (number := int(text.partition(".")[0])) <= most:
+        if not least <= (number := int(match[1])) <= most:
             raise ValueError(_("Give a number from %(least)d to %(most)d.") % {"least": least, "most": most})
         return number
 
     return read
 
 
+_any_whole_number = whole_number(-_LARGEST)
+
+
 def limit(value: Any) -> int | None:
-    """A number of runs at once; `None` is unlimited."""
+    """How many runs may go at once. `None` means no limit, and a number below 1 gives `None` too."""
     if value is None or str(value).strip().lower() in ("none", "unlimited"):
         return None
-    number = whole_number(-_LARGEST)(value)
+    number = _any_whole_number(value)
     return number if number > 0 else None
 
 
 def positive_limit(value: Any) -> int | None:
-    """As `limit`, but 0 is refused, since people mean by it both "stop" and "no limit"."""
-    if limit(value) is None and re.search(r"\d", str(value)):
+    """Like `limit`, but it refuses 0, by which people mean both "stop" and "no limit"."""
+    number = limit(value)
+    if number is None and re.search(r"\d", str(value)):
         raise ValueError(_('Give at least 1. To start nothing, use "hold". To lift the limit, give "none".'))
-    return limit(value)
+    return number
 
 
 def size(value: Any) -> int:
@@ -85,7 +90,7 @@ class Rate(NamedTuple):
     period: Micros
 
     def __str__(self) -> str:
-        return f"{self.starts}/{format_duration(to_timedelta(self.period))}"
+        return f"{self.starts}/{format_span(self.period)}"
 
 
 def rate(value: Any) -> Rate:
@@ -110,11 +115,11 @@ def flag(value: Any) -> bool:
 
 def span(least: Micros, most: Micros | None = None) -> Callable[[Any], Micros]:
     def read(value: Any) -> Micros:
-        micros = span_to_micros(parse_duration(value))
+        micros = parse_span(value)
         if micros < least:
-            raise ValueError(_("Give at least %(span)s.") % {"span": format_duration(to_timedelta(least))})
+            raise ValueError(_("Give at least %(span)s.") % {"span": format_span(least)})
         if most is not None and micros > most:
-            raise ValueError(_("Give at most %(span)s.") % {"span": format_duration(to_timedelta(most))})
+            raise ValueError(_("Give at most %(span)s.") % {"span": format_span(most)})
         return micros
 
     return read

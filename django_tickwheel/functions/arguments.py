@@ -1,14 +1,13 @@
 """Matches arguments to parameters, and converts them to and from their stored form."""
 
 import inspect
-import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.functions.limits import MAX_ARGUMENT_BYTES, Refused, TooLarge, measure
+from django_tickwheel.functions.limits import MAX_ARGUMENT_BYTES, Refused, TooLarge, compact_json, measure
 from django_tickwheel.functions.parameters import Parameter
 from django_tickwheel.functions.secrets import MASK, Masker, Secrets, is_secret
 from django_tickwheel.text import storable
@@ -16,10 +15,12 @@ from django_tickwheel.text import storable
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
 
 _Kind = inspect.Parameter
-_LONGEST_PER_UNIT = 32  # JSON takes fewer bytes than this for each unit that `measure` counts
+_LONGEST_PER_UNIT = 32  # JSON takes fewer bytes than this for each unit that `measure` counts.
 
 
 class Signature:
+    """A function's parameters. Unlike `inspect.Signature.bind`, it says which argument is at fault."""
+
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         def of_kind(*kinds: object) -> list[Parameter]:
             return [each for each in parameters if each.kind in kinds]
@@ -30,6 +31,7 @@ class Signature:
         self._more_named = next(iter(of_kind(_Kind.VAR_KEYWORD)), None)
         self._position = {each.name: index for index, each in enumerate(self._positional)}
         self.required = [each for each in parameters if each.required]
+        self._required_by_position = sum(each.required for each in self._positional)
 
     def at(self, index: int) -> Parameter | None:
         return self._positional[index] if index < len(self._positional) else self._more_positional
@@ -38,6 +40,7 @@ class Signature:
         return self._named.get(name, self._more_named)
 
     def store(self, args: Any, kwargs: Any) -> Arguments:
+        """The arguments as JSON data. Raises `InvalidTask`."""
         size = 0
 
         def store_one(parameter: Parameter, value: object) -> Any:
@@ -45,27 +48,27 @@ class Signature:
             if type(value) is str and value == MASK and is_secret(parameter):
                 raise Refused(_("This is the mask that stands for a secret. Give the secret itself."))
             budget = MAX_ARGUMENT_BYTES - size
-            own_size = measure(value, budget, depth=2)
+            own_size = measure(value, budget, 2)  # The list or dict of arguments is the first level.
             if not parameter.takes_as_is(value):
                 value = _store(parameter, value)
-                own_size = measure(value, budget, depth=2)
+                own_size = measure(value, budget, 2)
             size += own_size
             return value
 
         stored = self._convert(args, kwargs, store_one)
-        try:
-            size += measure(list(stored[1]), MAX_ARGUMENT_BYTES) if self._more_named else 0
-        except Refused as fault:
-            raise _refusal("kwargs", _("Names"), fault) from None
+        if self._more_named:  # With **kwargs, the names may be any text.
+            try:
+                size += measure(list(stored[1]), MAX_ARGUMENT_BYTES)
+            except Refused as fault:
+                raise _refusal("kwargs", _("Names"), fault) from None
         if size * _LONGEST_PER_UNIT > MAX_ARGUMENT_BYTES:
-            sizes = [
-                len(json.dumps(each, ensure_ascii=False, separators=(",", ":")).encode()) for each in stored
-            ]
-            if sum(sizes) > MAX_ARGUMENT_BYTES:
-                raise InvalidTask({"args" if sizes[0] >= sizes[1] else "kwargs": _too_large()})
+            args_size, kwargs_size = (len(compact_json(each).encode()) for each in stored)
+            if args_size + kwargs_size > MAX_ARGUMENT_BYTES:
+                raise InvalidTask({"args" if args_size >= kwargs_size else "kwargs": _too_large()})
         return stored
 
     def load(self, args: Any, kwargs: Any) -> Arguments:
+        """Stored arguments as the function takes them. Raises `InvalidTask`."""
         return self._convert(args, kwargs, Parameter.load)
 
     def _convert(self, args: Any, kwargs: Any, convert: Callable[[Parameter, object], Any]) -> Arguments:
@@ -84,9 +87,9 @@ class Signature:
                 named[name] = convert(self._parameter_named(name, len(args)), value)
         except Refused as fault:
             raise _refusal(option, name, fault) from None
-        for parameter in self.required:
-            by_position = self._position.get(parameter.name, len(args)) < len(args)
-            if not by_position and not (parameter.name in named and parameter.name in self._named):
+        # Required parameters that can go by position come first, so `args` has filled that many.
+        for parameter in self.required[min(len(args), self._required_by_position) :]:
+            if parameter.name not in named or parameter.name not in self._named:
                 option = "args" if parameter.name in self._position else "kwargs"
                 raise _refusal(option, parameter.name, Refused(_("This argument is required.")))
         return positional, named

@@ -1,4 +1,4 @@
-"""The registry. Only registered code can run, and django.tasks tasks where Tickwheel is a backend."""
+"""The registry of functions that may run. With Tickwheel as a django.tasks backend, it finds tasks too."""
 
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -27,10 +27,10 @@ def clean_path(path: str) -> str:
 
 class Registry:
     def __init__(self) -> None:
-        self.problems: list[str] = []  # for a system check to report
-        self._by_path: dict[str, Function] = {}  # aliases too
-        self._by_target: dict[int, Function] = {}  # by id, as hashing would evaluate a Celery proxy
-        self._tasks: dict[str, TaskFunction] = {}  # These were found on demand, and are offered nowhere.
+        self.problems: list[str] = []  # A system check reports these.
+        self._by_path: dict[str, Function] = {}  # A function's aliases are keys too.
+        self._by_target: dict[int, Function] = {}  # The key is the id, as hashing evaluates a Celery proxy.
+        self._tasks: dict[str, TaskFunction] = {}  # These unregistered tasks run, but no list offers them.
         self._lookup = TaskLookup()
 
     def add(self, function: Function) -> None:
@@ -61,14 +61,14 @@ class Registry:
         return self._by_path.get(path) or task  # The import may have registered it.
 
     def find_imported_task(self, path: str) -> TaskFunction | None:
-        """For a worker, which has imported the module that its node named. No earlier miss counts."""
+        """A worker calls this once it has imported the task's module, so it ignores remembered misses."""
         try:
             return self._find_task(path, load_task)
         except LookupError:
             return None
 
     def resolve_task(self, task: Any, backend: str) -> TaskFunction:
-        """What `find_stored` will give for a task that is enqueued on that backend. Raises `InvalidTask`."""
+        """The function that a node will find for a task enqueued on that backend. Raises `InvalidTask`."""
         name = path_of(task)
         for path in (name, f"{name}{VIA}{backend}"):
             known = self._by_path.get(path) or self._tasks.get(path)
@@ -86,7 +86,7 @@ class Registry:
             raise InvalidTask({"function": _("Its import path leads to another task.")})
         # The bare path may stand for sending the task to another backend, or for a plain function.
         is_free = declared.backend == backend and name not in self._by_path
-        return self._adopt(name if is_free else f"{name}{VIA}{backend}", declared)
+        return self._add_task(name if is_free else f"{name}{VIA}{backend}", declared)
 
     def resolve_stored(self, path: str) -> Function:
         return self.find_stored(path) or self.resolve(path)
@@ -105,14 +105,14 @@ class Registry:
             path = clean_path(function)
             if found := self._by_path.get(path):
                 return found
-            raise InvalidTask({"function": self._unknown(path)})
+            raise InvalidTask({"function": self._not_registered_message(path)})
         if fault := why_not_runnable(function) or why_not_nameable(function):
             raise InvalidTask({"function": fault})
         path = path_of(function)
         found = self._by_path.get(path)
         if found is None:
-            raise InvalidTask({"function": self._unknown(path)})
-        if found.runs_on == engine_of(function) == CELERY:  # a task and its proxy
+            raise InvalidTask({"function": self._not_registered_message(path)})
+        if found.runs_on == engine_of(function) == CELERY:  # A Celery task and its proxy are two objects.
             return found
         message = _("This is not the object registered as %(path)s. Put @register above other decorators.")
         raise InvalidTask({"function": message % {"path": path}})
@@ -123,23 +123,22 @@ class Registry:
         if path not in self._tasks:
             name = path.partition(VIA)[0]
             if (task := self._registered_task(name) or load(name)) is not None:
-                self._adopt(path, task)
+                self._add_task(path, task)
         return self._tasks.get(path)
 
     def _registered_task(self, path: str) -> Any:
         known = self._by_path.get(path)
         return known.target if known and engine_of(known.target) == TASKS else None
 
-    def _adopt(self, path: str, task: Any) -> TaskFunction:
+    def _add_task(self, path: str, task: Any) -> TaskFunction:
         name, _via, backend = path.partition(VIA)
         function = self._tasks[path] = TaskFunction(path, task, backend=backend)
         if known := self._by_path.get(name):
-            function.registered_defaults = {
-                n: v for n, v in known.registered_defaults.items() if n != "routing"
-            }
+            function.registered_defaults = dict(known.registered_defaults)
+            function.registered_defaults.pop("routing", None)  # The task is not sent anywhere.
         return function
 
-    def _unknown(self, path: str) -> str:
+    def _not_registered_message(self, path: str) -> str:
         path = storable(path, 200)
         message = _(
             "“%(path)s” is not a registered function. Decorate it with @register in an app's tasks.py, "

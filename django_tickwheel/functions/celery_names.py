@@ -6,7 +6,7 @@ from celery import Task  # type: ignore[import-untyped, unused-ignore]
 
 
 class NamedTask(Task):  # type: ignore[misc, unused-ignore]
-    """Sent to Celery by name. Its arguments are passed on unchecked."""
+    """A task that is sent to Celery by name. Its arguments are passed on unchecked."""
 
     # It is in no app's registry. There it could hide the real task, and the project's workers would run it.
     typing = False

@@ -19,12 +19,12 @@ Target = TypeVar("Target")
 @dataclass(frozen=True, slots=True)
 class Declaration:
     key: str
-    function: str  # its path
+    function: str  # This is its path.
     options: dict[str, Any]
-    source: str  # such as "shop/tasks.py:12"
+    source: str  # This is a place in the code, such as "shop/tasks.py:12".
 
 
-# Keyed by the place in the code, which is the same however often its module is imported.
+# The key is the place in the code, which is the same however often its module is imported.
 _declarations: dict[tuple[object, ...], Declaration] = {}
 
 
@@ -49,7 +49,7 @@ def register(target: Any = ..., /, *, aliases: Iterable[str] = (), **defaults: U
         raise TypeError(f"@register takes no {unknown[0]!r}. It takes aliases, {', '.join(DEFAULT_OPTIONS)}.")
     if target is ...:
         return lambda target: register(target, aliases=aliases, **defaults)
-    if type(target) is str:  # isinstance would evaluate a Celery proxy
+    if type(target) is str:  # isinstance() would evaluate a Celery proxy.
         raise TypeError('@register takes no name. To register by path, list it in TICKWHEEL["FUNCTIONS"].')
     if fault := why_not_runnable(target) or why_not_nameable(target):
         raise InvalidTask({"function": fault})

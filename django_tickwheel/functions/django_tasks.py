@@ -40,7 +40,7 @@ class TaskFunction(Function):
 
     @cached_property
     def untyped(self) -> "TaskFunction":
-        """As `Task.enqueue` sees it: django.tasks pays no heed to annotations."""
+        """A copy for `Task.enqueue` that ignores annotations, as django.tasks does."""
         twin = TaskFunction(self.path, self.target, backend=self.backend)
         twin.registered_defaults = self.registered_defaults
         # A decorator may supply some arguments itself, so only the outermost signature counts.
@@ -50,7 +50,7 @@ class TaskFunction(Function):
         return twin
 
     def bind(self, arguments: str) -> Callable[[], Any]:
-        # Calling a task takes its run and its stored result, which are of higher layers.
+        # Calling a task needs its run and its stored result, which belong to a higher layer.
         running = import_module("django_tickwheel.backend.running")
         return partial(running.await_task if self.is_async else running.call_task, self, arguments)
 
@@ -70,14 +70,14 @@ def own_backends() -> dict[str, type]:
     """The classes in `TASKS` that are Tickwheel's, by alias."""
     found = {}
     for alias, params in getattr(settings, "TASKS", {}).items():
-        with suppress(ImportError, KeyError):  # django.tasks reports these.
+        with suppress(ImportError, KeyError):  # django.tasks reports a bad entry itself.
             if getattr(backend := import_string(params["BACKEND"]), "runs_in_tickwheel", False):
                 found[alias] = backend
     return found
 
 
 def backend_options(alias: str) -> dict[str, Any]:
-    """Its `OPTIONS`, however their names are capitalised. They are not validated."""
+    """The backend's `OPTIONS` with their names in lower case. They are not validated."""
     given = settings.TASKS[alias].get("OPTIONS") if alias in own_backends() else None
     return {str(n).strip().lower(): v for n, v in given.items()} if isinstance(given, Mapping) else {}
 

@@ -23,7 +23,7 @@ from django_tickwheel.options import DefaultOptions, JobOptions
 
 _IMMUTABLE = (str, int, float, NoneType, bytes, date, datetime, time, timedelta, Decimal, UUID, Enum)
 _NO_ARGUMENTS = json.dumps([[], {}])
-_WORTH_REMEMBERING = 300
+_LONGEST_CACHED = 300  # Calls are cached if their arguments have fewer characters than this.
 _NOTHING: tuple[object, ...] = (None, (), [], {})
 
 JOB_OPTIONS = tuple(JobOptions.__annotations__)
@@ -39,7 +39,7 @@ class Function:
         self.path = path
         self.target = target
         self.aliases = aliases
-        self.registered_defaults: dict[str, Any] = {}  # They are as `@register` was given them.
+        self.registered_defaults: dict[str, Any] = {}  # `@register` stores these unvalidated.
         self.runs_on = engine_of(target)
         self.module: str = getattr(definition_of(target), "__module__", None) or ""
         self.is_async: bool = self.runs_on == LOCAL and iscoroutinefunction(target)
@@ -72,7 +72,7 @@ class Function:
         return Signature(self.parameters)
 
     def secret_options(self, args: Any, kwargs: Any) -> list[str]:
-        """The values among these that are secret for a reason that its signature does not show."""
+        """The arguments that are secret for a reason that the signature does not show."""
         return []
 
     def check(self, args: Any, kwargs: Any) -> Arguments:
@@ -86,7 +86,7 @@ class Function:
         with suppress(InvalidTask):
             return self.signature.load(args, kwargs)
         try:
-            with in_english():  # The fault is stored. Changing the language would slow every sound call.
+            with in_english():  # The fault is stored. Switching the language at once would slow every call.
                 return self.signature.load(args, kwargs)
         except InvalidTask as error:
             faults = " ".join(error.messages)
@@ -97,14 +97,16 @@ class Function:
     def bind(self, arguments: str) -> Callable[[], Any]:
         """A call with stored arguments, given as the JSON text of `[args, kwargs]`.
 
-        If they no longer fit, it is that call that fails.
+        If the arguments no longer fit, the call raises `ArgumentMismatch`, and this method does not.
         """
         if arguments == _NO_ARGUMENTS:
             return self.call
-        return (_bind_and_remember if len(arguments) < _WORTH_REMEMBERING else _bind)(self, arguments)
+        return (_cached_bind if len(arguments) < _LONGEST_CACHED else _bind)(self, arguments)
 
 
 class _BoundCall:
+    """A function with its stored arguments, which are converted only once if they are immutable."""
+
     __slots__ = ("arguments", "converted", "function")
 
     def __init__(self, function: Function, arguments: str) -> None:
@@ -126,4 +128,4 @@ def _bind(function: Function, arguments: str) -> Callable[[], Any]:
     return _BoundCall(function, arguments).call
 
 
-_bind_and_remember = lru_cache(maxsize=30_000)(_bind)
+_cached_bind = lru_cache(maxsize=30_000)(_bind)

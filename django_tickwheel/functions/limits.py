@@ -9,15 +9,17 @@ from itertools import chain
 from django.utils.translation import gettext as _
 
 MAX_ARGUMENT_BYTES = 256 * 1024
-MAX_DEPTH = 32  # the innermost value counts as a level, as it does for MariaDB's JSON_VALID
+MAX_DEPTH = 32  # The innermost value counts as a level, as it does for MariaDB's JSON_VALID.
+
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Refused(ValueError):
-    """Says what is wrong with one value."""
+    """One value cannot be stored, and the message says why."""
 
 
 class TooLarge(Refused):
-    pass
+    """A value is over its budget. The caller, which knows the limit, words the message."""
 
 
 def measure(value: object, budget: int, depth: int = 1) -> int:
@@ -28,7 +30,7 @@ def measure(value: object, budget: int, depth: int = 1) -> int:
         if size <= budget and ("\0" in value or not (value.isascii() or _is_unicode(value))):
             raise Refused(_("Text cannot contain NUL characters or lone surrogates."))
     elif isinstance(value, int):
-        if value.bit_length() > 13_000:  # Python reads back no more than 4,300 digits
+        if value.bit_length() > 13_000:  # Python reads back no more than 4,300 digits.
             raise Refused(_("This number has too many digits. Pass it as text."))
         size += value.bit_length() // 4
     elif isinstance(value, float):
@@ -39,7 +41,7 @@ def measure(value: object, budget: int, depth: int = 1) -> int:
             raise Refused(_("Values can be nested at most %(limit)d levels deep.") % {"limit": MAX_DEPTH})
         for item in chain(value, value.values()) if isinstance(value, dict) else value:
             size += measure(item, budget - size, depth + 1)
-    elif isinstance(value, Iterator):
+    elif value is not None and isinstance(value, Iterator):
         raise Refused(_("An iterator cannot be stored. Pass a list."))
     if size > budget:
         raise TooLarge
@@ -51,7 +53,7 @@ def json_text(value: object) -> str:
     try:
         measure(value, MAX_ARGUMENT_BYTES)
         _refuse_other_keys(value)
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        text = compact_json(value)
         if len(text.encode()) > MAX_ARGUMENT_BYTES:
             raise TooLarge
         return text

@@ -8,15 +8,14 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from types import GenericAlias, NoneType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+from types import GenericAlias, NoneType, SimpleNamespace, UnionType
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin, get_type_hints
 
 from django.utils.translation import gettext as _
 
 from django_tickwheel.functions.limits import Refused
-from django_tickwheel.functions.pydantic_faults import fault_in_words
 from django_tickwheel.functions.secret_types import SecretParts, revealed, secret_parts, with_bytes
-from django_tickwheel.functions.slips import refuse_booleans_as_numbers, refuse_dropped_names
+from django_tickwheel.functions.validation import refuse_booleans_as_numbers, refuse_dropped_names, validated
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -26,7 +25,7 @@ _SCALARS = frozenset({str, int, float, bool, NoneType})
 
 @dataclass(frozen=True)
 class Parameter:
-    """Where there is none, `annotation` is `Any` and `default` is `inspect.Parameter.empty`."""
+    """A missing annotation is `Any`, and a missing default is `inspect.Parameter.empty`."""
 
     name: str
     kind: inspect._ParameterKind
@@ -45,13 +44,23 @@ class Parameter:
     def secret_parts(self) -> SecretParts:
         return secret_parts(self.annotation)
 
+    @cached_property
+    def plain_types(self) -> frozenset[type]:
+        """Values of exactly these types need no conversion, and so do not load pydantic."""
+        if self.annotation is Any:
+            return _SCALARS
+        is_union = get_origin(self.annotation) in (Union, UnionType)
+        members = get_args(self.annotation) if is_union else (self.annotation,)
+        all_scalar = all(type(member) is type and member in _SCALARS for member in members)
+        return frozenset(members if all_scalar else ())
+
     def takes_as_is(self, value: object) -> bool:
-        """Most arguments are such, and a process that sees no others never loads pydantic."""
-        return type(value) in _SCALARS and (self.annotation is type(value) or self.annotation is Any)
+        return type(value) in self.plain_types
 
     def store(self, value: object) -> Any:
+        """The value as JSON data. Raises `Refused` unless it fits, and `load` would give it back."""
         value = with_bytes(value) if self.secret_parts.typed else value
-        converted = self._validate(self._adapter.validate_python, value)
+        converted = validated(self._adapter.validate_python, value)
         try:
             stored = self._dump(converted)
             survives = bool(self.load(stored) == converted)
@@ -59,7 +68,8 @@ class Parameter:
             survives = False
         if survives:
             if self.annotation is not Any:
-                self._refuse_slips(value, stored)
+                refuse_dropped_names(self._adapter.validate_python, value, stored)
+                refuse_booleans_as_numbers(value, stored)
             return stored
         if hasattr(value, "_meta") or hasattr(value, "query"):
             raise Refused(
@@ -78,36 +88,19 @@ class Parameter:
         if self.takes_as_is(stored):
             return stored
         if self.secret_parts.typed and (binary := with_bytes(stored)) != stored:
-            return self._validate(self._adapter.validate_python, binary)
-        return self._validate(self._adapter.validate_json, json.dumps(stored))
+            return validated(self._adapter.validate_python, binary)
+        return validated(self._adapter.validate_json, json.dumps(stored))
 
     def _dump(self, value: object) -> Any:
         dump = partial(self._adapter.dump_python, value, by_alias=True, round_trip=True, warnings=False)
         return revealed(dump(mode="json"), dump()) if self.secret_parts.typed else dump(mode="json")
-
-    def _refuse_slips(self, given: object, stored: Any) -> None:
-        if isinstance(given, dict | list | tuple):
-            refuse_dropped_names(self._adapter.validate_python, given, stored)
-        refuse_booleans_as_numbers(given, stored)
-
-    def _validate(self, validate: Callable[[Any], Any], value: object) -> Any:
-        from pydantic import ValidationError
-
-        try:
-            return validate(value)
-        except ValidationError as error:
-            faults = (
-                "".join(f"[{step}] " for step in fault["loc"]) + fault_in_words(fault["msg"])
-                for fault in error.errors(include_url=False, include_input=False)[:3]
-            )
-            raise Refused(" ".join(faults)) from None
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
         from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
         annotation = self.annotation
-        if (get_origin(annotation) or annotation) is Iterable:  # pydantic would check it only when consumed
+        if (get_origin(annotation) or annotation) is Iterable:  # pydantic would check it only on use.
             annotation = GenericAlias(list, get_args(annotation) or Any)
         config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
         # Models and dataclasses bring their own config; a type that pydantic cannot read counts as none.
@@ -121,7 +114,7 @@ class Parameter:
         return TypeAdapter(Any)
 
 
-ANY_ARGUMENTS = (
+_ANY_ARGUMENTS = (
     Parameter("args", inspect.Parameter.VAR_POSITIONAL),
     Parameter("kwargs", inspect.Parameter.VAR_KEYWORD),
 )
@@ -135,8 +128,8 @@ def parameters_of(call: Callable[..., Any]) -> tuple[Parameter, ...]:
             signature = inspect.signature(call, annotation_format=Format.FORWARDREF)
         else:
             signature = inspect.signature(call)
-    except ValueError:  # some built-ins have none
-        return ANY_ARGUMENTS
+    except ValueError:  # Some built-in functions have no signature.
+        return _ANY_ARGUMENTS
     namespace = getattr(inspect.unwrap(call), "__globals__", {})
     return tuple(
         Parameter(each.name, each.kind, _resolve(each.annotation, namespace), each.default)
@@ -145,7 +138,7 @@ def parameters_of(call: Callable[..., Any]) -> tuple[Parameter, ...]:
 
 
 def _resolve(annotation: object, namespace: dict[str, Any]) -> Any:
-    """One at a time, so that a name imported only for type checkers spoils no other annotation."""
+    """Each annotation is resolved alone, so that a name imported only for type checkers spoils no other."""
     if annotation is inspect.Parameter.empty:
         return Any
     try:

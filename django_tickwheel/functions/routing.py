@@ -11,10 +11,11 @@ from django_tickwheel.functions.targets import CELERY, TASKS
 from django_tickwheel.instants import SECOND
 
 _name = values.line(255)
+_span = values.span(0)
 
 
 def _seconds(value: Any) -> float:
-    return values.span(0)(value) / SECOND
+    return _span(value) / SECOND
 
 
 def _headers(value: Any) -> dict[str, Any]:
@@ -49,7 +50,7 @@ _SYNONYMS = {CELERY: {"queue_name": "queue"}, TASKS: {"queue": "queue_name"}}
 
 
 def read_routing(runs_on: str, routing: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as their engine takes them; `give_up_after` in microseconds. Raises `ValueError`."""
+    """The options as their engine takes them, with `give_up_after` in microseconds. Raises `ValueError`."""
     readers, clean = _READERS[runs_on], {}
     for given, value in routing.items():
         name = _SYNONYMS[runs_on].get(given, given)
@@ -73,12 +74,12 @@ def routed(task: Any, options: Mapping[str, Any]) -> Any:
 
 
 def check_routing(runs_on: str, target: Any, routing: Mapping[str, Any]) -> None:
-    """Raises `ValueError`."""
+    """Raises `ValueError` if the engine would not take these options."""
     options = read_routing(runs_on, routing)
     if runs_on == TASKS:
         try:
             routed(target, options)
-        except Exception as error:  # django.tasks and its backport share no exception class
+        except Exception as error:  # django.tasks and its backport share no exception class.
             raise ValueError(str(error)) from error
 
 

@@ -5,16 +5,18 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-# They are told by name, so that a project that has none never loads pydantic.
+# The types are recognised by name, so that a project that uses none never loads pydantic.
 _TYPES = frozenset({"pydantic.types.SecretStr", "pydantic.types.SecretBytes", "pydantic.types.Secret"})
 _ALIASES = ("alias", "validation_alias", "serialization_alias")
 _BINARY = "$base64"
 
 
 class SecretParts(NamedTuple):
+    """Which parts of a parameter's value have a secret type."""
+
     whole: bool = False
-    fields: frozenset[str] = frozenset()  # These are secret at any depth.
-    unnamed: frozenset[str] = frozenset()  # These are named tuples' fields, whose names JSON does not keep.
+    fields: frozenset[str] = frozenset()  # Fields with these names are secret at any depth.
+    unnamed: frozenset[str] = frozenset()  # JSON does not keep these names, such as a named tuple's fields.
 
     @property
     def typed(self) -> bool:
@@ -39,7 +41,7 @@ def secret_parts(annotation: Any) -> SecretParts:
         inner = list(get_args(annotation))
         if id(kind) not in seen:  # A type may contain itself.
             seen[id(kind)] = kind
-            # An alias and a `NewType` have these.
+            # A type alias has `__value__`, and a `NewType` has `__supertype__`.
             inner += [getattr(kind, name) for name in ("__value__", "__supertype__") if hasattr(kind, name)]
             has_no_names = isinstance(kind, type) and (
                 issubclass(kind, tuple) or getattr(kind, "__pydantic_root_model__", False)
@@ -51,7 +53,7 @@ def secret_parts(annotation: Any) -> SecretParts:
                 elif is_whole(field):
                     fields.update(names)
             if found := any(list(map(is_whole, inner))):
-                del seen[id(kind)]  # Another field may have it too.
+                del seen[id(kind)]  # Another field may have the same type.
             return found
         return any(list(map(is_whole, inner)))
 
@@ -77,7 +79,7 @@ def _fields_of(kind: Any) -> list[tuple[set[str], Any]]:
 
 
 def revealed(as_json: Any, as_python: Any) -> Any:
-    """Takes two dumps of one value. Pydantic writes stars in the first where the second has a secret."""
+    """pydantic's JSON dump of a value, with its stars replaced by the secrets in the Python dump."""
     from pydantic_core import to_jsonable_python
 
     if is_secret_type(type(as_python)):
@@ -93,7 +95,7 @@ def revealed(as_json: Any, as_python: Any) -> Any:
 
 
 def with_bytes(stored: Any) -> Any:
-    """With the bytes that `revealed` could not write as text."""
+    """A copy in which the base64 that `revealed` wrote is bytes again."""
     if type(stored) is dict:
         if stored.keys() == {_BINARY}:
             with suppress(TypeError, ValueError):

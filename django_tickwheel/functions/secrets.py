@@ -24,7 +24,7 @@ MASK = "********"
 
 _SHORTEST = 4  # Shorter values turn up in any text by chance.
 _DISTINCT = 8  # From this length a value is also masked inside a longer word.
-_MOST_CACHED = 1000  # This is in characters, of a name or of a call's arguments.
+_LONGEST_CACHED = 1000  # A name or a call's arguments is cached if it has fewer characters.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*+:)(?!\d++(?:[/?#]|$))((?:(?!://)\S){1,1000})(?=@)")
 _NAME = re.compile(r"""(?<![\w-])([\w-]++)(?:=|["']\s*+:\s*+|(?<=\w):\ ++)|(?<!\S)(--[\w-]++)\ ++(?!-)""")
 _VALUE = re.compile(
@@ -37,7 +37,7 @@ _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
 def is_secret_name(name: object) -> bool:
     if not isinstance(name, str):
         return False
-    hides = _hides_and_remember if len(name) < _MOST_CACHED else _hides
+    hides = _cached_hides if len(name) < _LONGEST_CACHED else _hides
     return hides(get_default_exception_reporter_filter(), name)
 
 
@@ -46,11 +46,11 @@ def _hides(reporter: object, name: str) -> bool:
     return bool(hidden.search(name))
 
 
-_hides_and_remember = lru_cache(maxsize=4096)(_hides)
+_cached_hides = lru_cache(maxsize=4096)(_hides)
 
 
 def is_secret(parameter: Parameter) -> bool:
-    """Whether all of its value is secret. For one that may only hold some, see `masked_argument`."""
+    """Whether the parameter's whole value is secret. `masked_argument` also finds secret parts."""
     parts = parameter.secret_parts
     by_name = parameter.annotation is not bool and is_secret_name(parameter.name)
     return by_name or parts.whole or any(map(is_secret_name, parts.unnamed))
@@ -62,7 +62,7 @@ def masked(value: Any) -> Any:
 
 
 def masked_argument(parameter: Parameter, value: Any) -> Any:
-    """As `masked`, for the value of that parameter."""
+    """Like `masked`, but the parameter's name and annotation count too."""
     return Masker().argument(parameter, value)
 
 
@@ -73,7 +73,7 @@ class Masker:
         self.found: list[Any] = []
 
     def call(self, function: "Function | None", args: Any, kwargs: Any) -> tuple[Any, Any]:
-        """With no function to name them, any positional text may be secret."""
+        """Masked `args` and `kwargs`. If the function is unknown, every positional text is masked."""
         if function is None or not isinstance(args, list | tuple) or not isinstance(kwargs, dict):
             args = self.value(args)
             if isinstance(args, list):
@@ -103,7 +103,7 @@ class Masker:
         return self._hide(value) if is_secret(parameter) else self.value(value, parameter.secret_parts.fields)
 
     def routing(self, routing: Any) -> Any:
-        """The options' own names, such as `routing_key`, say nothing."""
+        """Only the values are searched, as a name such as `routing_key` would look secret."""
         if not isinstance(routing, dict):
             return self.value(routing)
         return {name: self.value(value) for name, value in routing.items()}
@@ -192,7 +192,7 @@ class Secrets:
 
     @cached_property
     def _spellings(self) -> list[str]:
-        """As they are and as programs quote them. The longest come first, as one may contain another."""
+        """Each secret as it is and as programs quote it. The longest come first, as they may hold others."""
         found = set()
         for text in self._texts:
             data = text.encode(errors="replace")
@@ -216,7 +216,7 @@ def _texts_in(value: Any, depth: int = 0) -> list[str]:
 
 
 def mark_sensitive(error: BaseException) -> None:
-    """Its message or its frames' variables may hold a secret, so no log handler is to be given it."""
+    """Keeps an error from log handlers, as its message or its frames' variables may hold a secret."""
     vars(error)["_tickwheel_sensitive"] = True
 
 
@@ -233,7 +233,7 @@ def secrets_in(function: "Function | None", args: Any, kwargs: Any, routing: Any
 
 def secrets_of_call(function: "Function", arguments: str) -> Secrets:
     """`arguments` is the JSON text of `[args, kwargs]`."""
-    return (_read_and_remember if len(arguments) < _MOST_CACHED else _read)(function, arguments)
+    return (_cached_read if len(arguments) < _LONGEST_CACHED else _read)(function, arguments)
 
 
 def _read(function: "Function", arguments: str) -> Secrets:
@@ -245,4 +245,4 @@ def _read(function: "Function", arguments: str) -> Secrets:
     return secrets_in(function if is_known else None, args, kwargs) if args or kwargs else Secrets()
 
 
-_read_and_remember = lru_cache(maxsize=4096)(_read)
+_cached_read = lru_cache(maxsize=4096)(_read)

@@ -1,4 +1,4 @@
-"""What kind of object was registered, told without importing Celery or evaluating its proxies."""
+"""Recognises what kind of object was registered, without importing Celery or evaluating its proxies."""
 
 import inspect
 from typing import Any, Final
@@ -48,7 +48,7 @@ def _celery_definition(task: Any) -> Any:
         factory = object.__getattribute__(task, "_Proxy__local")
         promised = object.__getattribute__(task, "_Proxy__args")
         return promised[0] if promised else inspect.getclosurevars(factory).nonlocals["fun"]
-    except (AttributeError, KeyError):  # evaluated already
+    except (AttributeError, KeyError):  # The proxy has been evaluated already.
         run = getattr(task, "__wrapped__", None)
         return getattr(run, "__func__", run) or task.__class__
 

@@ -47,7 +47,7 @@ def load_task(path: str) -> Any:
     module, rest = _deepest_module(names[:-1])
     named: Any = module
     for name in (*rest, names[-1]):
-        named = getattr_static(named, name, None)  # It runs no code, as a lazy object's would be.
+        named = getattr_static(named, name, None)  # Unlike getattr(), this evaluates no lazy object.
     # After `later = task(send)`, a task goes by the path of a function that is not one.
     for candidate in (named, *list(vars(module).values())):
         if engine_of(candidate) == TASKS and path_of(candidate) == path:
@@ -56,7 +56,7 @@ def load_task(path: str) -> Any:
 
 
 def _deepest_module(names: list[str]) -> tuple[ModuleType, list[str]]:
-    """The names that are left over are those of classes, or of modules that are not there to be had."""
+    """The deepest module along the path, and the remaining names, which are usually those of classes."""
     for length in range(len(names), 0, -1):
         name = ".".join(names[:length])
         module = _import(name) if _may_import(name) else sys.modules.get(name)

@@ -30,7 +30,7 @@ def read(source: Source) -> Iterator[Entry]:
             if row["next_run_time"] is None:
                 entry.pause_note = "Paused in APScheduler."
             else:
-                entry.due = _moment(job["next_run_time"])  # Unlike the column, this has its zone.
+                entry.due = _moment(job["next_run_time"])  # Unlike the column, the pickled time has a zone.
             _read_job(entry, job, source.now)
         yield entry
 
@@ -90,7 +90,7 @@ def _read_interval(entry: Entry, state: State, now: datetime) -> None:
     elif due := entry.due:
         start = entry.options["start_time"]
         off_the_grid = due < start or _ROUNDING < (due - start) % step < step - _ROUNDING
-        if off_the_grid or due - step > now:  # It was set by hand, and the later runs follow from it.
+        if off_the_grid or due - step > now:  # The next run was set by hand, and later ones follow it.
             entry.options["start_time"] = due
 
 

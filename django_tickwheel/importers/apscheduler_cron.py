@@ -1,10 +1,10 @@
-"""The fields of APScheduler's cron trigger, all of which must match. Omitted ones are pickled filled in."""
+"""The fields of APScheduler's cron trigger. All must match, and a pickle has even the omitted ones."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 from django_tickwheel.importers.entry import expect
-from django_tickwheel.importers.patterns import LAST, Pattern
+from django_tickwheel.importers.patterns import LAST, WEEKDAY_NAMES, Pattern
 from django_tickwheel.importers.pickles import StandIn
 
 _RANGES = {
@@ -18,7 +18,6 @@ _RANGES = {
     "second": range(60),
 }
 _MOST_TERMS = 200
-_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _POSITIONS = ("1st", "2nd", "3rd", "4th", "5th", "last")
 
 
@@ -34,13 +33,13 @@ class Term(NamedTuple):
         if self.kind == "LastDayOfMonthExpression":
             return "last"
         if self.kind == "WeekdayPositionExpression":
-            return f"{_POSITIONS[self.option_num]} {_WEEKDAYS[self.weekday]}"
+            return f"{_POSITIONS[self.option_num]} {WEEKDAY_NAMES[self.weekday]}"
         span = "*" if self.first is None else str(self.first)
         span += "" if self.last in (None, self.first) else f"-{self.last}"
         return f"{span}/{self.step}" if self.step else span
 
 
-Fields = tuple[tuple[Term, ...], ...]  # in the order of _RANGES
+Fields = tuple[tuple[Term, ...], ...]  # The fields are in the order of `_RANGES`.
 
 
 def read_fields(fields: list[StandIn]) -> Fields:

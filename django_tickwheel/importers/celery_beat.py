@@ -25,7 +25,7 @@ NOTES = [
 ]
 
 _TASKS = "django_celery_beat_periodictask"
-# In the order in which django-celery-beat looks for them.
+# Each kind of schedule has these columns. django-celery-beat looks for the kinds in this order.
 _KINDS = {
     "interval": "every period",
     "crontab": " ".join([*CRONTAB_FIELDS, "timezone"]),
@@ -87,15 +87,16 @@ class _Reader:
             raise LeftOut("Beat adds this itself. No Celery result backend that needs it is in use.")
         if not schedule:
             raise ValueError("It has no schedule.")
-        self._schedule(entry, row, kind, schedule)
+        self._use_schedule(entry, row, kind, schedule)
         routing = {name: row[name] for name in _ROUTING if row[name] not in (None, "")}
         if row["expire_seconds"] and not row["expires"]:
             routing["expires"] = row["expire_seconds"]
         if headers := _decode(row, "headers"):
             routing["headers"] = headers
-        self._call(entry, row["task"], _decode(row, "args"), _decode(row, "kwargs"), routing)
+        self._use_call(entry, row["task"], _decode(row, "args"), _decode(row, "kwargs"), routing)
         if "routing" in entry.options:
-            routing["headers"] = {**(headers or {}), "periodic_task_name": row["name"]}  # as beat sends it
+            # Beat adds this header to each message.
+            routing["headers"] = {**(headers or {}), "periodic_task_name": row["name"]}
         if not row["enabled"]:
             entry.pause_note = "Disabled in celery-beat."
 
@@ -117,9 +118,10 @@ class _Reader:
             entry.differences.append("No table holds its last run, so it counts from the import.")
         else:
             raise ValueError(_SOLAR if kind.endswith(".solar") else f"{kind} is not a known schedule.")
-        self._call(entry, item["task"], item.get("args"), item.get("kwargs"), dict(item.get("options") or {}))
+        routing = dict(item.get("options") or {})
+        self._use_call(entry, item["task"], item.get("args"), item.get("kwargs"), routing)
 
-    def _call(self, entry: Entry, name: str, args: Any, kwargs: Any, routing: dict[str, Any]) -> None:
+    def _use_call(self, entry: Entry, name: str, args: Any, kwargs: Any, routing: dict[str, Any]) -> None:
         entry.function = self.project.path_of(expect(name, str))
         # Beat sends a task whether or not its last run has ended.
         entry.options |= {"args": args, "kwargs": kwargs, "max_instances": None}
@@ -138,14 +140,14 @@ class _Reader:
             dropped = f", so {', '.join(routing)} no longer applies" if routing else ""
             entry.differences.append(f"The function is not a Celery task and is not sent to Celery{dropped}.")
 
-    def _schedule(self, entry: Entry, row: Row, kind: str, schedule: Row) -> None:
+    def _use_schedule(self, entry: Entry, row: Row, kind: str, schedule: Row) -> None:
         moment, zone = self.tables.moment, self.project.zone
         start, expires, last_run = (moment(row[name]) for name in ("start_time", "expires", "last_run_at"))
         if expires and expires <= self.now:
             raise LeftOut("It has expired.")
         if row["one_off"] and row["total_run_count"]:
             raise LeftOut("This one-off has run.")
-        # One that has a start time and has never run is due as soon as that comes.
+        # A task that has a start time and has never run is due as soon as that time comes.
         since = last_run or (None if start else moment(row["date_changed"]))
         if kind == "interval":
             step = timedelta(**{schedule["period"]: schedule["every"]})
@@ -163,7 +165,7 @@ class _Reader:
         else:
             raise ValueError(_SOLAR if kind == "solar" else "It is clocked, yet not a one-off.")
         if row["one_off"]:
-            self._once(entry, bool(row["enabled"]), start if kind != "clocked" else entry.due, expires)
+            self._use_one_off(entry, bool(row["enabled"]), start if kind != "clocked" else entry.due, expires)
         elif expires:
             entry.options["end_time"] = expires - _TICK
         if expires:
@@ -171,7 +173,7 @@ class _Reader:
         if not settings.USE_TZ and settings.TIME_ZONE != "UTC" and (start or expires or kind == "clocked"):
             entry.differences.append("Its stored times are read as UTC, as beat does when USE_TZ is off.")
 
-    def _once(
+    def _use_one_off(
         self, entry: Entry, enabled: bool, not_before: datetime | None, expires: datetime | None
     ) -> None:
         # Beat disables a one-off that has run, and wipes every other trace of that run.

@@ -8,14 +8,13 @@ from zoneinfo import ZoneInfo
 from django_tickwheel.importers.entry import Entry
 from django_tickwheel.importers.patterns import Pattern, trigger_for
 from django_tickwheel.importers.zones import clock_change_differences
+from django_tickwheel.triggers.cron_syntax import MONTH, WEEKDAY
 
 CRONTAB_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 # Celery takes either kind of name in any field, and looks at three letters only.
-_NAMES = {name: n for n, name in enumerate(_MONTHS, 1)} | {name: n for n, name in enumerate(_WEEKDAYS)}
-# It also ignores whatever follows a range or a step.
+_NAMES = {name[:3]: n for field in (MONTH, WEEKDAY) for n, name in enumerate(field.names.split(), field.low)}
+# Celery ignores whatever follows a range or a step.
 _TERM = re.compile(r"(?:(\w+)-(\w+)|\*(?=/|$))(?:/(\w*))?")
 _LONGEST_FIELD = 1000
 

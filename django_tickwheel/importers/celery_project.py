@@ -21,7 +21,7 @@ class CeleryProject:
     def __init__(self, app_path: str | None) -> None:
         loaded = _loaded_app()
         self._app = app = _load_as_beat_does(app_path, loaded)
-        self.is_hidden = app is not loaded  # A node will not have it.
+        self.is_hidden = app is not loaded  # A node would not load this app.
         if app is None:
             zone = getattr(settings, "CELERY_TIMEZONE", None) or settings.TIME_ZONE
             self.beat_schedule: dict[str, Any] = getattr(settings, "CELERY_BEAT_SCHEDULE", {})
@@ -46,7 +46,7 @@ class CeleryProject:
 
 
 def _is_loaded_function(path: str) -> bool:
-    """Nothing is imported on a row's word. Beat imported nothing for it either."""
+    """A path from a row is never imported. Beat imported nothing for it either."""
     module, _, name = clean_path(path).rpartition(".")
     found = getattr(sys.modules.get(module), name, None)
     return callable(found) and not isinstance(found, type)
@@ -62,7 +62,7 @@ def _loaded_app() -> Any:
 
 
 def _load_as_beat_does(path: str | None, app: Any) -> Any:
-    """With every module that it lists, and all that the receivers of its signals add."""
+    """The Celery app, with the modules that it lists imported and the schedules that its signals add."""
     if app is None:
         path = path or os.environ.get("CELERY_APP") or _usual_path()
     try:
@@ -71,7 +71,7 @@ def _load_as_beat_does(path: str | None, app: Any) -> Any:
             app.set_current()
         if app is not None:
             app.loader.import_default_modules()
-            if app.finalized:  # A system check has done that, before those modules could connect.
+            if app.finalized:  # A system check finalised it before those modules could connect.
                 app.on_after_finalize.send(sender=app)
             app.finalize()
     except Exception as error:

@@ -14,7 +14,7 @@ _RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7), range(60)
 
 @lru_cache(maxsize=8192)
 def read_cron(text: str) -> tuple[str, frozenset[int]]:
-    """Tickwheel's spelling, and the hours in which it fires."""
+    """The expression as Tickwheel spells it, and the hours in which it fires."""
     if len(text) > _LONGEST:
         raise ValueError(f"Its cron expression is over the limit of {_LONGEST} characters.")
     if re.search(r"(?i)(^|[\s,])[rh]\b", text):

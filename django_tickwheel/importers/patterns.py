@@ -9,7 +9,7 @@ from django_tickwheel.triggers import cron_syntax as cron
 from django_tickwheel.triggers.rrule_syntax import WEEKDAYS
 
 LAST = -1
-_CRON_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+WEEKDAY_NAMES = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 class Pattern(NamedTuple):
@@ -18,10 +18,10 @@ class Pattern(NamedTuple):
     seconds: frozenset[int]
     minutes: frozenset[int]
     hours: frozenset[int]
-    days: frozenset[int]  # may hold LAST
+    days: frozenset[int]  # One of them may be LAST.
     months: frozenset[int]
     weekdays: frozenset[int]
-    positions: frozenset[tuple[int, int]] = frozenset()  # (which one of the month or LAST, weekday)
+    positions: frozenset[tuple[int, int]] = frozenset()  # (2, 4) is the second Friday, (LAST, 4) the last.
     weeks: frozenset[int] | None = None
     years: frozenset[int] | None = None
 
@@ -37,7 +37,7 @@ def trigger_for(pattern: Pattern) -> tuple[str, str]:
         if every_day:
             return "cron", cron_text(pattern, "*", weekdays_text(pattern.weekdays))
         if every_weekday or not pattern.days:
-            # Here cron's "either day field may match" is just what is wanted.
+            # Cron fires when either day field matches, as `days` and `positions` do.
             return "cron", cron_text(pattern, days_text(pattern.days), positions_text(positions))
     if positions or pattern.years is not None:
         raise ValueError("Neither a cron expression nor a recurrence rule can combine these date fields.")
@@ -62,12 +62,12 @@ def days_text(days: frozenset[int]) -> str:
 
 
 def weekdays_text(weekdays: Collection[int]) -> str:
-    spans = ("-".join(_CRON_WEEKDAYS[int(end)] for end in span.split("-")) for span in _ranges(weekdays))
+    spans = ("-".join(WEEKDAY_NAMES[int(end)] for end in span.split("-")) for span in _ranges(weekdays))
     return "*" if len(weekdays) == 7 else ",".join(spans)
 
 
 def positions_text(positions: Iterable[tuple[int, int]]) -> str:
-    terms = (f"{(day + 1) % 7}L" if nth == LAST else f"{_CRON_WEEKDAYS[day]}#{nth}" for nth, day in positions)
+    terms = (f"{(day + 1) % 7}L" if nth == LAST else f"{WEEKDAY_NAMES[day]}#{nth}" for nth, day in positions)
     return ",".join(terms) or "*"
 
 

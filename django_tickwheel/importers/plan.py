@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from django_tickwheel.api import scheduler
@@ -27,7 +28,7 @@ _CALL_COMMAND = "django.core.management.call_command"
 
 class Plan:
     def __init__(self, name: str, source: Source, *, prefix: str = "", count: int = 3, again: bool = False):
-        """`count` instants are listed for each. `again` brings back imported tasks that were removed."""
+        """Each entry lists `count` instants. `again` brings back imported tasks that were removed."""
         self.name, self.notes = name, list[str](READERS[name].NOTES)
         self._now, self._count = to_micros(source.now), count
         self._declared = [task.definition for task in read_declarations()[0].values()]
@@ -70,7 +71,7 @@ class Plan:
         _name_function(entry)
         if registry.find(entry.function):
             definition = define(_spec(entry))
-        else:  # All but the arguments can be shown meanwhile.
+        else:  # Without the function, only the schedule can be checked and shown.
             key = read_key(entry.key)
             definition = Definition(key, key, entry.function, [], {}, read_schedule(entry.options))
             entry.set_aside(Status.UNREGISTERED, f"Register {entry.listed_as} first.")
@@ -83,7 +84,7 @@ class Plan:
         entry.definition = definition
 
     def _look_ahead(self, entry: Entry, schedule: Schedule) -> None:
-        instant = first = schedule.first(self._now)
+        first = schedule.first(self._now)
         owed = None if entry.pause_note else _first_owed(entry, schedule)
         overdue = owed is not None and owed <= self._now
         if first is None:
@@ -95,30 +96,25 @@ class Plan:
             entry.differences.append(f"The run due at {_shown(owed, schedule)} is overdue and not made up.")
         elif owed is not None and not -SECOND < owed - first < schedule.jitter + SECOND:
             entry.differences.append(f"Its next run was set for {_shown(owed, schedule)}.")
-        while instant is not None and len(entry.instants) < self._count:
-            entry.instants.append(to_datetime(instant, schedule.zone))
-            instant = schedule.next_after(instant) if len(entry.instants) < self._count else None
+        entry.instants = [to_datetime(at, schedule.zone) for at in islice(schedule.walk(first), self._count)]
 
     def _compare_with_declared(self, entry: Entry, new: Definition) -> None:
         """A schedule that has been rewritten as `@periodic` would otherwise run twice."""
         for other in self._declared:
             if (other.function, other.args, other.kwargs) != (new.function, new.args, new.kwargs):
                 continue
-            if self._rhythm(other) == self._rhythm(new):
+            if self._timing(other) == self._timing(new):
                 raise LeftOut(f"@periodic declares it already, as {other.key}.")
             entry.differences.append(
                 f"@periodic makes the same call at other times, as {other.key}. Both run."
             )
 
-    def _rhythm(self, definition: Definition) -> object:
-        """Its next instants. For an interval, whose phase is a matter of chance, it is the step."""
+    def _timing(self, definition: Definition) -> object:
+        """The next instants or, for an interval, whose phase is a matter of chance, the step."""
         if definition.schedule.trigger == "interval":
             return definition.schedule.trigger_config
         schedule = Schedule(definition.schedule, self._now)
-        instants = [schedule.first(self._now)]
-        while instants[-1] is not None and len(instants) < _INSTANTS_COMPARED:
-            instants.append(schedule.next_after(instants[-1]))
-        return instants
+        return list(islice(schedule.walk(schedule.first(self._now)), _INSTANTS_COMPARED))
 
     def _compare_with_stored(self, again: bool) -> None:
         wanted = [entry for entry in self.entries if entry.definition]
@@ -165,7 +161,8 @@ def _compare(entry: Entry, stored: Definition, paused: bool, was_imported: bool)
     if not was_imported and changed:
         entry.set_aside(Status.UNTRANSLATABLE, "A different task has this key. Remove that, or use --prefix.")
     elif entry.status is Status.NEW:
-        changed += ["pause"] * (paused != bool(entry.pause_note) and stored.schedule.trigger != "date")
+        if paused != bool(entry.pause_note) and stored.schedule.trigger != "date":
+            changed.append("pause")
         differs = f"The stored task is kept, though it differs in {', '.join(changed)}." if changed else ""
         entry.set_aside(Status.PRESENT, differs)
 

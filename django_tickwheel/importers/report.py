@@ -92,7 +92,7 @@ def _registrations(plan: Plan) -> dict[str, list[str]]:
 
 
 def _settings_lines(registrations: dict[str, list[str]]) -> Iterator[str]:
-    """Pasted below the project's own setting, these keep all that it has."""
+    """Code to paste below the project's TICKWHEEL setting, which keeps what that has."""
     present = getattr(settings, "TICKWHEEL", {})
     yield "# Check this list, and add it at the end of your settings. @register does the same for a function."
     yield "TICKWHEEL = {"

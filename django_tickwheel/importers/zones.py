@@ -13,7 +13,7 @@ def named_zone(zone: object) -> ZoneInfo:
     if isinstance(zone, timezone) and str(zone).startswith(("UTC+", "UTC-")):
         hours, rest = divmod(zone.utcoffset(None), timedelta(hours=1))
         if not rest:
-            return parse_zone(f"Etc/GMT{-hours:+}")  # These names count westwards.
+            return parse_zone(f"Etc/GMT{-hours:+}")  # In these names, a plus sign means west of Greenwich.
     return parse_zone(zone)
 
 

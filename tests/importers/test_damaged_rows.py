@@ -107,7 +107,7 @@ def test_a_pickle_runs_nothing(rig, tmp_path):
     ("body", "reason"),
     [
         (b"Nr\xff\xff\xff\x7f", "too much memory"),
-        (b"B\xff\xff\xff\x7f", "IndexError"),
+        (b"B\xff\xff\xff\x7f", "expected 2147483647 bytes"),
         (b"})" + b"\x85" * 200_000 + b"Ns", "nested too deeply"),
         (b"})" + b"q\x00h\x00\x86" * 60 + b"Ns", "nested too deeply"),
         (b"cbuiltins\ngetattr\ncuuid\nUUID\n\x8c\x08__init__\x86R", "refers to getattr"),
