@@ -16,15 +16,19 @@ from .moments import parse_zone
 from .wall_clock import to_day
 
 _ONE_DAY = timedelta(days=1)
+# A space before a folded line's continuation is part of the value, so it is kept.
+_TRAILING_SPACE = re.compile(r"(?<![ \t\n])[ \t]++(?=\n(?![ \t]))")
 _FILE = re.compile(r"^BEGIN:VCALENDAR.*^END:VCALENDAR", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 
 
 def split_off_file(text: str) -> tuple[str, str]:
     """The iCalendar text within `text`, if any, and the lines around it."""
+    text = re.sub("\r\n?", "\n", text)
     if not (start := re.search(r"^[ \t]*(?=BEGIN:V(CALENDAR|EVENT))", text, re.IGNORECASE | re.MULTILINE)):
         return "", text
     # A file in a Python string may be indented as a whole.
-    rest = re.sub(f"(?m)^{start[0]}", "", text[start.start() :])
+    rest = "\n".join(line.removeprefix(start[0]) for line in text[start.start() :].split("\n"))
+    rest = _TRAILING_SPACE.sub("", rest)
     if not (found := _FILE.match(rest)):
         raise ValueError(_("This .ics text is cut short: it must go from BEGIN:VCALENDAR to END:VCALENDAR."))
     return found[0], text[: start.start()] + rest[found.end() :]

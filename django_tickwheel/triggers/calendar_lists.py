@@ -43,6 +43,7 @@ class Layout(NamedTuple):
     order: Order | None = None
     has_header: bool = False
     has_end_column: bool = False
+    end_comes_first: bool = False
 
 
 def without_comment(line: str) -> str:
@@ -81,9 +82,16 @@ def _find_header(items: Sequence[object], layout: Layout) -> tuple[int, Layout]:
         ):
             break
         cells = [cell.strip() for cell in re.split(_CELL_EDGE, line)]
-        ranges = all(any(map(column.fullmatch, cells)) for column in (_START_COLUMN, _END_COLUMN))
-        if ranges or any(map(_DATE_COLUMN.fullmatch, cells)):
-            return index + 1, layout._replace(has_header=True, has_end_column=ranges)
+        starts, ends = (
+            [at for at, cell in enumerate(cells) if column.fullmatch(cell)]
+            for column in (_START_COLUMN, _END_COLUMN)
+        )
+        if starts and ends:
+            return index + 1, layout._replace(
+                has_header=True, has_end_column=True, end_comes_first=ends[0] < starts[0]
+            )
+        if any(map(_DATE_COLUMN.fullmatch, cells)):
+            return index + 1, layout._replace(has_header=True)
     return 0, layout
 
 
@@ -138,9 +146,13 @@ def _read_line(line: str, layout: Layout) -> list[Entry]:
         raise _unclear(found[-1].match[0], line)
     edges = [0, *(edge for each in found for edge in each.match.span()), len(text)]
     gaps = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    # Under a header with Start and End, dates in different cells are one range, or else are refused.
+    if layout.has_end_column and any(re.search(_CELL_EDGE, gap) for gap in gaps[1:-1]):
+        _check_names(gaps, found, layout, line)
+        return [_entry(found[::-1] if layout.end_comes_first else found, layout, line)]
     groups = [[found[0]]]
     names = [gaps[0], gaps[-1]]
-    two_columns = len(found) == 2 and (layout.has_end_column or layout.of_windows)
+    two_columns = len(found) == 2 and layout.of_windows
     for each, gap in zip(found[1:], gaps[1:-1], strict=True):
         joins = rf"\.? ?{_THROUGH} ?(?:{_WEEKDAY}[,.]? ?)?" + (f"| ?{_CELL_EDGE} ?" if two_columns else "")
         if re.fullmatch(joins, gap):

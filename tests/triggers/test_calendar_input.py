@@ -88,6 +88,7 @@ def test_what_has_one_meaning_is_read(part, text, stored):
         ("dates", BytesIO(), "empty"),
         ("dates", "holidays.ics", "give a Path"),
         ("dates", b"2027-12-24 F\xeate", "UTF-8"),
+        ("dates", "Start,End,Created\n2027-12-15,2028-01-05,2026-01-01", "needs a start and an end"),
         ("windows", "Sat 22:00-04:00", "'sat'"),
         ("windows", "2027-03-01 22:00..2027-03-02 04:00 CET", "'cet'"),
         ("dates", "BEGIN:VCALENDAR\nBEGIN:VEVENT", "cut short"),
@@ -122,6 +123,32 @@ def test_an_ics_file_as_text_bytes_path_or_open_file(tmp_path):
         given = [FILE, indent(FILE, "    "), path.read_bytes(), path, [path], file]
         assert len({read_calendar("c", dates=each) for each in given}) == 1
     assert entries(windows=f"12-15..12-16\n{FILE}") == entries(dates=FILE, windows="12-15..12-16")
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r", " \r\n", "\t\n"])
+def test_an_ics_file_with_other_line_ends(line_end):
+    assert entries(dates=FILE.replace("\r\n", line_end)) == entries(dates=FILE)
+
+
+def test_a_space_before_a_fold_is_part_of_the_value():
+    text = ics("DTSTART;TZID=ZONE:20270302T030000 DURATION:PT2H").replace("ZONE", "Tokyo \r\n Standard Time")
+    assert read_calendar("c", dates=text).windows == ("2027-03-02 03:00..2027-03-02 05:00 TZID:Asia/Tokyo",)
+
+
+@pytest.mark.parametrize("part", ["dates", "windows"])
+@pytest.mark.parametrize(
+    ("table", "window"),
+    [
+        ("End,Start\n2028-01-05,2027-12-15", "2027-12-15..2028-01-05"),
+        ("Name;End;Start\nFreeze;01-05;12-15", "12-15..01-05"),
+        ("To\tFrom\n04:00\t22:00", "22:00..04:00"),
+        ("Start,End\nWed 2027-12-15,Wed 2028-01-05", "2027-12-15..2028-01-05"),
+        ("Start,Name,End,Owner\n2027-12-15,Freeze,2028-01-05,Sales", "2027-12-15..2028-01-05"),
+    ],
+)
+def test_the_header_says_which_columns_are_start_and_end(part, table, window):
+    calendar = read_calendar("c", **{part: table})
+    assert (calendar.dates, calendar.windows) == ((), (window,))
 
 
 def test_what_an_ics_file_leaves_out():
