@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from croniter import CroniterBadDateError, croniter
+from croniter import croniter
 from django.utils.translation import gettext as _
 
 from . import cron_syntax as syntax
@@ -85,7 +85,7 @@ def _next_day(template: croniter, needs_day: int, day: Day) -> Day:
             found = from_wall(int(cursor.get_next(float)))
             if _days_in_month(found.year, found.month) >= needs_day:  # croniter moves 29W to 28 February.
                 return to_day(found)
-    except CroniterBadDateError:
+    except ValueError:  # croniter found no such day, or searched past the year 9999.
         return LAST_DAY + 1
 
 

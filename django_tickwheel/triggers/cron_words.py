@@ -42,6 +42,7 @@ class _WholeCatalog:
 def describe_cron(text: str) -> str:
     """Raises `Untranslated`."""
     fields = Cron(normalize_cron(text)).fields
+    fields = Fields(*("*" if "*" in field.split(",") else field for field in fields))  # "5,*" is "*".
     fields = fields._replace(month=_numbered(MONTH, fields.month), weekday=_numbered(WEEKDAY, fields.weekday))
     fields = fields._replace(weekday=fields.weekday.replace("0-7", "0-6"))
     if fields.minute == "0" and "-" in fields.hour:  # cron-descriptor 1 would leave out the minute.

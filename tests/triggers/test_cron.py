@@ -112,3 +112,7 @@ def test_it_agrees_with_cronsim(zone):
         ours = preview(12, after, cron=text, timezone=zone)
         theirs = islice(CronSim(text, after), 12)
         assert [t.astimezone(UTC) for t in ours] == [t.astimezone(UTC) for t in theirs], (text, after)
+
+
+def test_a_day_that_next_comes_after_the_last_year_ends_the_schedule():
+    assert preview(1, "9998-12-30", cron="0 12 29 2 *") == []

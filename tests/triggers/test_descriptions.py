@@ -80,3 +80,9 @@ def test_what_cannot_all_be_translated_is_all_in_english(language, options):
     english = describe(spec)
     with translation.override(language):
         assert describe(spec) == english
+
+
+def test_a_list_with_a_wildcard_is_described_as_the_wildcard():
+    assert describe(read_schedule({"cron": "15 3,* * * *"})) == describe(
+        read_schedule({"cron": "15 * * * *"})
+    )
