@@ -50,9 +50,9 @@ class Parameter:
         if self.annotation is Any:
             return _SCALARS
         is_union = get_origin(self.annotation) in (Union, UnionType)
-        members = get_args(self.annotation) if is_union else (self.annotation,)
+        members: tuple[Any, ...] = get_args(self.annotation) if is_union else (self.annotation,)
         all_scalar = all(type(member) is type and member in _SCALARS for member in members)
-        return frozenset(members if all_scalar else ())
+        return frozenset(members) if all_scalar else frozenset()
 
     def takes_as_is(self, value: object) -> bool:
         return type(value) in self.plain_types

@@ -41,7 +41,7 @@ def validated(validate: Callable[[Any], Any], value: object) -> Any:
     try:
         return validate(value)
     except ValueError as error:
-        from pydantic import ValidationError
+        from pydantic import ValidationError  # Importing it here spares every valid argument the cost.
 
         if not isinstance(error, ValidationError):
             raise

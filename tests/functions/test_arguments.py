@@ -176,3 +176,10 @@ def test_mutable_arguments_are_fresh_and_others_are_converted_once():
     call = taking(date).bind('[["2030-01-02"], {}]')
     assert call() is call()
     assert Function("report", report).bind("[[], {}]") is report
+
+
+def test_a_union_of_scalars_keeps_its_own_types_and_converts_others():
+    function = taking(int | None)
+    assert [function.check([given], None)[0] for given in (7, None, "7")] == [[7], [None], [7]]
+    assert "True and false do not fit" in refusal(function, [True])
+    assert "NaN" in refusal(taking(float | None), [float("nan")])
