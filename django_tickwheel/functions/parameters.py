@@ -20,7 +20,7 @@ from django_tickwheel.functions.validation import refuse_booleans_as_numbers, re
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-_SCALARS = frozenset({str, int, float, bool, NoneType})
+_SCALARS: frozenset[type] = frozenset({str, int, float, bool, NoneType})
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Parameter:
         if self.annotation is Any:
             return _SCALARS
         is_union = get_origin(self.annotation) in (Union, UnionType)
-        members: tuple[Any, ...] = get_args(self.annotation) if is_union else (self.annotation,)
+        members = get_args(self.annotation) if is_union else (self.annotation,)
         all_scalar = all(type(member) is type and member in _SCALARS for member in members)
         return frozenset(members) if all_scalar else frozenset()
 
