@@ -16,22 +16,26 @@ from .moments import parse_zone
 from .wall_clock import to_day
 
 _ONE_DAY = timedelta(days=1)
+# A space before a folded line's continuation is part of the value, so it is kept.
+_TRAILING_SPACE = re.compile(r"(?<![ \t\n])[ \t]++(?=\n(?![ \t]))")
 _FILE = re.compile(r"^BEGIN:VCALENDAR.*^END:VCALENDAR", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 
 
 def split_off_file(text: str) -> tuple[str, str]:
     """The iCalendar text within `text`, if any, and the lines around it."""
+    text = re.sub("\r\n?", "\n", text)
     if not (start := re.search(r"^[ \t]*(?=BEGIN:V(CALENDAR|EVENT))", text, re.IGNORECASE | re.MULTILINE)):
         return "", text
     # A file in a Python string may be indented as a whole.
-    rest = re.sub(f"(?m)^{start[0]}", "", text[start.start() :])
+    rest = "\n".join(line.removeprefix(start[0]) for line in text[start.start() :].split("\n"))
+    rest = _TRAILING_SPACE.sub("", rest)
     if not (found := _FILE.match(rest)):
         raise ValueError(_("This .ics text is cut short: it must go from BEGIN:VCALENDAR to END:VCALENDAR."))
     return found[0], text[: start.start()] + rest[found.end() :]
 
 
 def read_file(text: str) -> Iterator[Entry]:
-    import icalendar  # Few processes ever need it.
+    import icalendar  # It is slow to load, and few processes need it.
 
     try:
         files = icalendar.Calendar.from_ical(text.encode(), multiple=True)
@@ -58,6 +62,7 @@ def read_file(text: str) -> Iterator[Entry]:
 
 
 def _entries(event: Any, replaced: list[Any]) -> Iterator[Entry]:
+    """`replaced` has the RECURRENCE-ID of each occurrence that another event stands in for."""
     if "EXRULE" in event or any("RANGE" in each.params for each in replaced):
         raise ValueError(_("EXRULE and RANGE are not supported."))
     start = event.start
