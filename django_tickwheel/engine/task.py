@@ -79,6 +79,8 @@ class Task:
     declared_in: str = ""
     fingerprints: list[str] = field(default_factory=list)  # The current declaration's comes first.
     meta: str | None = None  # This is the JSON text of what the middleware captured when it was added.
+    # Its coming instants up to here have run, at earlier times to which a calendar had moved them.
+    ran_early_until: Micros | None = None
     problem: str = ""  # This says why it is parked.
     damage: str = ""  # This says why its row could not be read. The definition is then a placeholder.
     arguments_left_out: bool = False  # See `TaskStore.load`.

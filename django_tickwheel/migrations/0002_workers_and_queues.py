@@ -236,6 +236,11 @@ class Migration(migrations.Migration):
         ),
         AddColumn(
             model_name="periodictask",
+            name="ran_early_until",
+            field=models.BigIntegerField(editable=False, null=True),
+        ),
+        AddColumn(
+            model_name="periodictask",
             name="warn_after",
             field=models.DurationField(blank=True, null=True, verbose_name="warn after"),
         ),

@@ -114,6 +114,7 @@ class PeriodicTask(EditedModel):
     next_at = models.BigIntegerField(null=True, editable=False)
     due_at = models.BigIntegerField(null=True, editable=False)
     served_at = models.BigIntegerField(null=True, editable=False)
+    ran_early_until = models.BigIntegerField(null=True, editable=False)
     parked = models.BooleanField(default=True, db_default=False, editable=False)
     alerts = models.SmallIntegerField(default=0, editable=False)
     fingerprints = models.JSONField(default=list, editable=False)

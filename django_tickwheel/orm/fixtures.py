@@ -85,6 +85,7 @@ def _load_over(edit: Edit, task: Task, instance: PeriodicTask) -> None:
     served, cursor = instance.served_at, task.cursor
     if served is not None and served > (cursor.served_at or 0):  # It has gone further where it was dumped.
         cursor.serve(served)
+        task.ran_early_until = instance.ran_early_until
         if _skip_served(task, served) and not cursor.parked:
             reschedule(edit, task, keep_place=True)
         edit.save(task)
@@ -108,7 +109,7 @@ def _restore(edit: Edit, instance: PeriodicTask) -> Task:
     task = Task(_unchecked(instance), cursor, instance.anchor, to_micros(in_utc(instance.created_at)))
     task.paused_at = to_micros(in_utc(instance.paused_at)) if instance.paused_at else None
     task.pause_note, task.declared_in = instance.pause_note, instance.declared_in
-    task.fingerprints = instance.fingerprints
+    task.fingerprints, task.ran_early_until = instance.fingerprints, instance.ran_early_until
     task.problem, task.meta = instance.problem, instance.meta and json.dumps(instance.meta)
     cursor.next_at, cursor.due_at = instance.next_at, instance.due_at
     if task.problem:

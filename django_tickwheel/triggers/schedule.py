@@ -97,6 +97,10 @@ class Schedule:
         return Timeline(self._series, self._timeline.start, self._end, None)
 
     @property
+    def moves_instants(self) -> bool:
+        return self._moves is not None
+
+    @property
     def placement(self) -> Placement:
         return InPlace(self._timeline) if self._moves is None else self._moves
 
@@ -164,8 +168,6 @@ class Schedule:
         `pending` is what `old` would have run next, and `instant` is what this schedule would run by
         itself. `served` is the task's last instant so far.
         """
-        if self.after_outcome or (self._moves is None and old._moves is None):
-            return instant
         if pending is not None and pending != served:
             late = moved_into_past(old.placement, self.placement, pending, now)
             if late := [target for target in late if served is None or target > served]:

@@ -67,6 +67,35 @@ def test_a_calendar_edit_neither_repeats_nor_loses_a_run(
     assert days(calls) == ran_on
 
 
+@pytest.mark.parametrize(
+    "steps", ["pause edit resume", "edit pause resume", "pause edit edit resume", "edit edit"]
+)
+@pytest.mark.parametrize("edit", ["calendar", "task"])
+def test_a_pause_does_not_bring_back_a_run_that_was_moved_forward(rig, calls, steps, edit):
+    close(rig, 3)
+    add(rig, "previous", {"cron": "0 9 3,5 * *"})
+    run_for(rig, 1)
+    for number, step in enumerate(steps.split()):
+        if step != "edit":
+            getattr(rig.scheduler, step)("task")
+        elif edit == "calendar":
+            close(rig, 20 + number)
+        else:
+            rig.scheduler.reset("task", work, timezone="UTC", cron="0 9 3,5 * *", jitter=f"{number + 1}s")
+    run_for(rig, 3)
+    assert days(calls) == [2, 5]
+
+
+def test_a_new_trigger_is_not_held_back_by_a_run_that_was_moved_forward(rig, calls):
+    close(rig, 3)
+    add(rig, "previous", {"cron": "0 9 3 * *"})
+    run_for(rig, 1)
+    close(rig, 20)
+    rig.scheduler.reset("task", work, timezone="UTC", cron="0 9 4 * *")
+    run_for(rig, 2)
+    assert days(calls) == [2, 4]
+
+
 def test_dropping_the_calendar_does_not_repeat_a_moved_run(rig, calls):
     close(rig, 3)
     add(rig, "previous", {"cron": "0 9 3 * *"})

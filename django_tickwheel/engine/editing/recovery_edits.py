@@ -83,7 +83,7 @@ def set_back(edit: Edit, task: Task) -> None:
     task.anchor, task.created_at = min(task.anchor, now), min(task.created_at, now)
     task.paused_at = task.paused_at and min(task.paused_at, now)
     if was_served and was_served > now:
-        cursor.served_at = now
+        cursor.served_at, task.ran_early_until = now, None
     with suppress(InvalidTask):  # A task whose schedule is broken goes on once that is mended.
         reschedule(edit, task)
         # The very next instants may be the ones that ran early, and those must not run twice.

@@ -13,6 +13,7 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime
 from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
+from django_tickwheel.triggers.moments import LAST_INSTANT
 
 _UNSERVED = {
     "given another schedule": gettext_noop(
@@ -31,13 +32,19 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Sche
     cursor.revise()
     task.problem, cursor.parked = "", False
     if cursor.state == RETIRED or (cursor.state == PAUSED and keep_place):
+        if before:
+            with suppress(BrokenTrigger, UnknownTrigger, InvalidTask):  # Resuming the task will report it.
+                _take_over(edit, task, edit.schedule_of(task), before, before.next_after(_done_until(task)))
         cursor.stand_still()
         return
     try:
         schedule = edit.schedule_of(task)
-        instant = _resumed_instant(edit, task, schedule) if keep_place else _first_owed(edit, task, schedule)
         if before:
-            instant = schedule.take_over(before, instant, cursor.next_at, cursor.served_at, edit.now)
+            instant = _take_over(edit, task, schedule, before, cursor.next_at)
+        elif keep_place:
+            instant = _resumed_instant(edit, task, schedule)
+        else:
+            instant = _first_owed(edit, task, schedule)
     except (BrokenTrigger, UnknownTrigger) as error:
         raise InvalidTask(
             {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
@@ -109,13 +116,31 @@ def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
     edit.save(task)
 
 
+def _take_over(
+    edit: Edit, task: Task, schedule: Schedule, before: Schedule, pending: Micros | None
+) -> Micros | None:
+    """The next instant after an edit of calendars. What it skips as a repeat is noted, to outlast a pause."""
+    if not (before.moves_instants or schedule.moves_instants):
+        return _resumed_instant(edit, task, schedule)
+    task.ran_early_until = None
+    plain = _resumed_instant(edit, task, schedule)
+    instant = schedule.take_over(before, plain, pending, task.cursor.served_at, edit.now)
+    if plain is not None and (instant is None or instant > plain):
+        task.ran_early_until = LAST_INSTANT if instant is None else instant - 1
+    return instant
+
+
+def _done_until(task: Task) -> Micros:
+    return max(task.cursor.served_at or 0, task.ran_early_until or 0)
+
+
 def _first_in_pause(edit: Edit, task: Task) -> Micros | None:
     """A one-off runs on resuming, and a fixed delay has no instants while it is paused."""
     try:
         schedule = edit.schedule_of(task)
         if task.paused_at is None or schedule.one_off or schedule.after_outcome:
             return None
-        return schedule.next_after(max(task.paused_at, task.anchor, task.cursor.served_at or 0))
+        return schedule.next_after(max(task.paused_at, task.anchor, _done_until(task)))
     except (BrokenTrigger, UnknownTrigger):
         return None
 
@@ -132,8 +157,8 @@ def _awaits_outcome(edit: Edit, task: Task) -> bool:
 def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
     served = task.cursor.served_at
     if not schedule.one_off:
-        return schedule.first(edit.now if served is None else max(edit.now, served))
-    instant = schedule.first(edit.now)
+        return schedule.first(max(edit.now, _done_until(task)))
+    instant = None if task.ran_early_until else schedule.first(edit.now)
     if instant is None or served is None or instant > served:
         return instant
     if instant == served or edit.storage.runs.instants(task.cursor.id, instant, instant, ALL_STATUSES):

@@ -83,7 +83,7 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
     )
     task.definition, task.damage = definition, ""
     if not same_trigger or not cursor.validated:
-        task.anchor = edit.now
+        task.anchor, task.ran_early_until = edit.now, None
         reschedule(edit, task)
     elif definition.schedule != old.schedule or cursor.parked:
         reschedule(edit, task, keep_place=True, before=before)

@@ -133,7 +133,13 @@ class PostgreSQL(Dialect):
     def parameter(self, kind: Kind, value: Any) -> Any:
         if value is None:
             return None
-        return to_datetime(value) if kind is Kind.INSTANT else to_timedelta(value) if kind is Kind.SPAN else value
+        return (
+            to_datetime(value)
+            if kind is Kind.INSTANT
+            else to_timedelta(value)
+            if kind is Kind.SPAN
+            else value
+        )
 
     def read(self, kind: Kind, column: str) -> str:
         if kind in (Kind.INSTANT, Kind.SPAN):

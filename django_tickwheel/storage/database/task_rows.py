@@ -19,6 +19,7 @@ _OTHER_COLUMNS = (
     "pause_note",
     "declared_in",
     "fingerprints",
+    "ran_early_until",
     "problem",
     "meta",
 )
