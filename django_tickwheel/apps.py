@@ -10,11 +10,11 @@ from django_tickwheel.conf import read_settings
 from django_tickwheel.functions import discover
 from django_tickwheel.management import early_stop
 
-# Django imports this module before any app's models or tasks, which take most of its start-up.
-early_stop.listen()
-
 if TYPE_CHECKING:
     from django_tickwheel.models.writes import Writer
+
+# Django imports this module before any app's models or tasks, which take most of its start-up.
+early_stop.listen()
 
 
 class TickwheelConfig(AppConfig):
@@ -31,7 +31,7 @@ class TickwheelConfig(AppConfig):
 
     @cached_property
     def writers(self) -> "dict[type, Writer]":
-        """It is not set in `ready`, since an earlier app's `ready` may already save a task."""
+        """They are made on first use and not in `ready`, since an earlier app's `ready` may save a task."""
         from django_tickwheel.orm import calendars, tasks
 
         return {
@@ -46,6 +46,6 @@ class TickwheelConfig(AppConfig):
 
         connection_created.connect(connections.set_up)
         pre_save.connect(fixtures.keep_started_run, self.get_model("TaskRun"))
-        config, _problems = read_settings()  # a system check reports those
+        config, _problems = read_settings()  # A system check reports the problems.
         discover(config.functions, config.commands)
         integrations.connect()

@@ -39,7 +39,7 @@ class Config:
     overdue_after: Micros = MINUTE
     warn_after: Micros | None = 60 * MINUTE
     keep_runs: Micros | None = 30 * DAY
-    keep_failures: Micros | None = 0  # They stay at least as long as other runs.
+    keep_failures: Micros | None = 0  # Failures stay at least as long as other runs: see `failures_kept`.
     keep_summaries: Micros | None = 400 * DAY
     keep_audit: Micros | None = 365 * DAY
     keep_finished: Micros | None = None
@@ -61,6 +61,7 @@ class Config:
 
 
 def _longer(one: Micros | None, other: Micros | None) -> Micros | None:
+    """`None` means for ever."""
     return None if one is None or other is None else max(one, other)
 
 
@@ -90,23 +91,19 @@ def _queues(value: Any) -> dict[str, QueueRules]:
 
 
 def _queue_rules(rules: Any) -> QueueRules:
-    given = (
-        {str(name).strip().lower(): value for name, value in rules.items()}
-        if isinstance(rules, Mapping)
-        else None
-    )
-    if given is None or given.keys() - QueueRules._fields:
-        raise ValueError('Give a dict with "limit", "rate", both or neither.')
-    return QueueRules(
-        values.positive_limit(given.get("limit")), values.optional(values.rate)(given.get("rate"))
-    )
+    if isinstance(rules, Mapping):
+        given = {str(name).strip().lower(): value for name, value in rules.items()}
+        if given.keys() <= set(QueueRules._fields):
+            limit, rate = given.get("limit"), given.get("rate")
+            return QueueRules(values.positive_limit(limit), values.optional(values.rate)(rate))
+    raise ValueError('Give a dict with "limit", "rate", both or neither.')
 
 
 def _implicit_queues() -> dict[str, QueueRules]:
     """The default queue, and those that are listed for our django.tasks backend or a subclass."""
     names = ["default"]
     for params in getattr(settings, "TASKS", {}).values():
-        with suppress(ImportError, KeyError):  # django.tasks reports these.
+        with suppress(ImportError, KeyError):  # django.tasks reports a bad entry itself.
             if params["QUEUES"] and getattr(import_string(params["BACKEND"]), "runs_in_tickwheel", False):
                 names += params["QUEUES"]
     return dict.fromkeys(names, QueueRules())

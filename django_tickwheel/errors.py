@@ -20,6 +20,7 @@ class TaskExists(InvalidTask, IntegrityError):
 
     @classmethod
     def check(cls, keys: Iterable[str], taken: Container[str]) -> None:
+        """Raise for the first key that is taken or given twice."""
         seen = set()
         for key in keys:
             if key in taken:
@@ -38,7 +39,7 @@ class RunNotFound(LookupError):
 
 
 class HistoryPruned(ValueError):
-    """A report's period reaches back to runs that are gone. From `whole_from` on, none are."""
+    """A report's period reaches back to runs that are gone. The history is complete from `whole_from` on."""
 
     def __init__(self, message: str, whole_from: datetime | None = None) -> None:
         super().__init__(message)
@@ -46,4 +47,4 @@ class HistoryPruned(ValueError):
 
 
 class SchedulerNotRunning(RuntimeError):
-    """A write to memory storage that no engine in this process would ever see."""
+    """A write to memory storage that no node in this process would ever see."""

@@ -8,7 +8,7 @@ from types import BuiltinFunctionType
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.autoreload import get_child_arguments
 
-# It declines each of gevent's patches through gevent's own hook, and then runs the script or module.
+# This program declines each of gevent's patches through gevent's own hook, and then runs the command.
 _BOOT = """\
 import os, runpy, sys
 from gevent import events
@@ -29,7 +29,7 @@ else:
 
 
 def restart_without_gevent() -> None:
-    """If gevent has patched this process, which cannot be undone, replace it with one that it has not."""
+    """gevent's patches cannot be undone, so a patched process is replaced by one that declines them."""
     monkey = sys.modules.get("gevent.monkey")
     if monkey and monkey.is_anything_patched() and _BOOT not in sys.orig_argv and os.name == "posix":
         python, *arguments = map(str, get_child_arguments())

@@ -18,9 +18,9 @@ def in_english() -> AbstractContextManager[None]:
 
 
 def own_language() -> str:
-    """The active language if a catalog has Tickwheel's messages in it, or else the one that they come in.
+    """The language that Tickwheel's messages come out in.
 
-    That is the site's default language if there is a catalog for it, and otherwise English.
+    It is the first with a catalog among the active language, the site's default language and English.
     """
     active = get_language() or "en"
     # Translators: Give the code of this catalog's language, as in Django's LANGUAGES setting.
@@ -34,5 +34,5 @@ def is_translated() -> bool:
 
 
 def in_own_language() -> AbstractContextManager[None]:
-    """Django's words, such as weekdays, then match the sentences of Tickwheel's that they go into."""
+    """Switch to `own_language`, so that Django's words, such as weekdays, match Tickwheel's sentence."""
     return override(own_language())

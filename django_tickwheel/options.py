@@ -11,7 +11,7 @@ Moment = date | str
 
 
 class JobOptions(TypedDict, total=False):
-    """These make sense for one run."""
+    """The options that apply to a single run, and so to a job as well as a task."""
 
     queue: str | None
     priority: int | None
@@ -26,7 +26,7 @@ class JobOptions(TypedDict, total=False):
 
 
 class DefaultOptions(JobOptions, total=False):
-    """A function may have defaults for these."""
+    """The options for which `@register` can give a function defaults."""
 
     max_instances: int | None
     overlap: str | None

@@ -50,7 +50,7 @@ class RunSnapshot:
 
 
 class TaskSnapshot:
-    """Its fields are worked out when read, which keeps `add_many` and `state` quick."""
+    """A task as it was read. Its fields are worked out on demand, to keep `add_many` and `state` quick."""
 
     __slots__ = ("_page", "_place", "_queued", "_running")
 
@@ -62,14 +62,10 @@ class TaskSnapshot:
         return self._page.read(self._place)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy takes along nothing of the other tasks."""
+        """A copy or a pickle holds only this task, and not the rest of its page."""
         task, last_run = self._page.read(self._place)
-        return type(self), (
-            TaskPage.of([task], {self.id: last_run} if last_run else {}),
-            0,
-            self._running,
-            self._queued,
-        )
+        page = TaskPage.of([task], {self.id: last_run} if last_run else {})
+        return type(self), (page, 0, self._running, self._queued)
 
     def __repr__(self) -> str:
         return f"<Task {self.key!r}: {self.state}>"
@@ -97,7 +93,7 @@ class TaskSnapshot:
 
     @property
     def schedule(self) -> str:
-        """In words."""
+        """Its schedule, in words."""
         return describe(self._task.definition.schedule)
 
     @property
@@ -139,7 +135,7 @@ class TaskSnapshot:
 
     @property
     def alerting(self) -> bool:
-        """It has been announced as critical or overdue, and has not recovered."""
+        """Whether it has been announced as critical or overdue, and has not recovered."""
         return bool(self._task.cursor.alerts)
 
     @property
@@ -152,20 +148,20 @@ class TaskSnapshot:
 
     @property
     def problem(self) -> str:
-        """Why no node can run it, if so."""
+        """Why no node can run it, or "" if one can."""
         return self._task.problem or self._task.damage
 
 
 @dataclass(frozen=True, slots=True)
 class Stats:
     total: int
-    pending: int  # active tasks
+    pending: int  # This counts active tasks.
     paused: int
     finished: int
-    running: int  # tasks with a running run
-    instances: int  # running runs
+    running: int  # This counts tasks that have a running run.
+    instances: int  # This counts running runs.
     queued: int
-    skipped: int  # ever
+    skipped: int  # This counts every instant ever skipped, so pruning does not lower it.
     max_concurrency: int | None
     concurrency_policy: str
 
@@ -176,7 +172,7 @@ class QueueSnapshot:
     limit: int | None
     rate: str | None
     running: int
-    waiting: int  # They are due and free to start. It counts no further than `MOST_COUNTED`.
+    waiting: int  # This counts runs that are due and free to start, up to `MOST_COUNTED`.
     waiting_since: datetime | None
     nodes: list[str]  # These live nodes serve it.
     declared: bool
@@ -186,7 +182,7 @@ class QueueSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class HoldSnapshot:
-    queue: str | None  # With none, it is on all queues.
+    queue: str | None  # `None` stands for all queues.
     since: datetime
     note: str
     actor: str
@@ -205,8 +201,8 @@ class HoldSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class Backfill:
-    instants: list[datetime]  # queued, or with `dry_run` to be queued
-    left_out: int  # already succeeded or under way
+    instants: list[datetime]  # These were queued, or would be without `dry_run`.
+    left_out: int  # This counts instants that have succeeded or are under way.
 
 
 def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
@@ -218,6 +214,7 @@ def snapshots_of(storage: Storage, tasks: list[Task]) -> list[TaskSnapshot]:
 
 
 def snapshots_of_new(tasks: list[Task]) -> list[TaskSnapshot]:
+    """A task that has just been added has no runs to look up."""
     page = TaskPage.of(tasks, {})
     return [TaskSnapshot(page, place) for place in range(len(tasks))]
 
@@ -271,14 +268,16 @@ def holds_of(storage: Storage) -> list[HoldSnapshot]:
 
 def stats_of(storage: Storage) -> Stats:
     states, running = Counter(storage.tasks.count_by_state()), storage.runs.running()
+    limit = storage.nodes.read_limit()
     return Stats(
-        states.total(),
-        states[ACTIVE],
-        states[PAUSED],
-        states[FINISHED],
-        len({run.key for run in running if run.origin != JOB}),
-        len(running),
-        storage.runs.count(QUEUED),
-        storage.nodes.total_skipped(),
-        *storage.nodes.read_limit()[:2],
+        total=states.total(),
+        pending=states[ACTIVE],
+        paused=states[PAUSED],
+        finished=states[FINISHED],
+        running=len({run.key for run in running if run.origin != JOB}),
+        instances=len(running),
+        queued=storage.runs.count(QUEUED),
+        skipped=storage.nodes.total_skipped(),
+        max_concurrency=limit.runs,
+        concurrency_policy=limit.policy,
     )

@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"%\((\w+)\)([sdr])")
 _VALUES = {"s": r".{1,300}?", "d": r"-?\d+", "r": r"""'.{0,300}?'|".{0,300}?"|\S+?"""}
 _UP_TO_A_BREAK = re.compile(r".*?(?:[.:?]\s+|$)", re.DOTALL)
 _FEWEST_WORDS = 3  # A shorter message, such as "Paused %(when)s.", would match the words of others.
-_LONGEST = 2000
+_LONGEST = 2000  # Matching longer text would be slow, and it is most likely a function's own.
 
 
 def translated(text: str) -> str:
@@ -33,7 +33,7 @@ def translated(text: str) -> str:
 
 
 def _first_sentence(text: str) -> tuple[str, int]:
-    """Its translation, and its length in `text`."""
+    """The translation of the first sentence of `text`, and the length of the original."""
     for start, message in _sentences():
         if text.startswith(start) and (found := _pattern(message).match(text)):
             return _filled(gettext(message), found), found.end()
@@ -42,13 +42,14 @@ def _first_sentence(text: str) -> tuple[str, int]:
 
 
 def _filled(words: str, found: re.Match[str]) -> str:
-    """A value may hold a sentence of its own. One that is a single word is a name, and stays."""
+    """Put the values back in. A value of several words may be a sentence, and is translated too."""
     values = {name: translated(value) if " " in value else value for name, value in found.groupdict().items()}
     return _PLACEHOLDER.sub(lambda place: values.get(place[1], place[0]), words)
 
 
 @cache
 def _messages() -> frozenset[str]:
+    """Every English message. Each shipped catalog is complete, so any one of them has them all."""
     with files(__package__).joinpath("locale/de/LC_MESSAGES/django.mo").open("rb") as file:
         catalog = GNUTranslations(file)._catalog  # type: ignore[attr-defined]
     return frozenset(message for message in catalog if message and isinstance(message, str))
@@ -56,7 +57,7 @@ def _messages() -> frozenset[str]:
 
 @cache
 def _sentences() -> list[tuple[str, str]]:
-    """Each message with the text that it begins with. Those with the most text of their own come first."""
+    """Each message, paired with its text up to the first placeholder. The most specific come first."""
     own_text = {message: _PLACEHOLDER.sub("", message) for message in sorted(_messages())}
     long_enough = [each for each, text in own_text.items() if len(re.findall(r"\w+", text)) >= _FEWEST_WORDS]
     long_enough.sort(key=lambda message: -len(own_text[message]))

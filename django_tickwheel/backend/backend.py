@@ -50,12 +50,12 @@ class Backend(BaseTaskBackend):
     def validate_task(self, task: Any) -> None:
         if "QUEUES" not in self._params:
             self.queues = set()
-            with suppress(ImproperlyConfigured):  # This runs at import, and a system check says it better.
+            with suppress(ImproperlyConfigured):  # This runs at import. A system check reports bad settings.
                 self.queues = set(get_config().queues)
         package_of_task(task).base_backend.validate_task(self, task)
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
-        """One insert, in the caller's transaction."""
+        """The job is stored with one insert, in the caller's transaction."""
         self.validate_task(task)
         package = package_of_task(task)
         # Going through JSON makes every key text, as it will be for the function.
@@ -108,7 +108,7 @@ class Backend(BaseTaskBackend):
 
 
 def _job_spec(task: Any, function: TaskFunction, arguments: str) -> dict[str, Any]:
-    """What `using` has changed overrides the function's defaults."""
+    """A queue or priority is passed on only if `using` has changed it, so that defaults apply otherwise."""
     args, kwargs = json.loads(arguments)
     spec = {"args": args, "kwargs": kwargs, "at": task.run_after}
     if task.queue_name != function.target.queue_name:

@@ -35,10 +35,10 @@ def path_of_class(kind: type) -> str:
 
 
 def exception_class_path(status: str, traceback: str) -> str:
-    """A row has only the traceback's text.
+    """Find the exception's class in the text of the traceback, which is all that a row has.
 
-    That may hold other tracebacks: causes before it, and quotations in its message. The one that ended the
-    attempt is the first to pass through the frame that called the task.
+    The text may hold several tracebacks: causes come first, and a message may quote others. The one that
+    ended the attempt is the first to pass through the frame that called the task.
     """
     if status in _BY_STATUS:
         return path_of_class(_BY_STATUS[status])

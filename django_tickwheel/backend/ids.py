@@ -1,4 +1,4 @@
-"""A result's id is its first run's, signed. Sites put these in URLs, where one must not lead to the next."""
+"""A result's id is its first run's id with a signature. Sites put it in URLs, so nobody may guess it."""
 
 import re
 from hmac import compare_digest, digest
@@ -14,6 +14,7 @@ def result_id(run_id: int) -> str:
 
 
 def run_id_in(given: object) -> int | None:
+    """The run's id, or `None` if the signature is not ours."""
     text = str(given).strip().lower()
     match = re.fullmatch(r"([0-9]{1,18})-[0-9a-f]{24}", text)
     if match and any(compare_digest(text, _signed(int(match[1]), key)) for key in _keys()):

@@ -16,6 +16,8 @@ _INSTALL = "Install django-tickwheel[tasks]."
 
 
 class Package:
+    """The parts of one of the two packages that the backend uses."""
+
     def __init__(self, name: str) -> None:
         try:
             top = import_module(name)
@@ -50,7 +52,7 @@ def package_of_task(task: Any) -> Package:
 
 
 def package_of_backend(backend: object) -> Package:
-    """Each package makes its own instances from the one setting, and does not tell them so."""
+    """Both packages make backends from the one `TASKS` setting, and a backend is not told which made it."""
     if backport := sys.modules.get(BACKPORT):
         made = backport.task_backends.all(initialized_only=True)
         if any(each is backend for each in made):

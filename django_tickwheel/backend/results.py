@@ -1,4 +1,4 @@
-"""A `TaskResult` is made from the rows of all attempts. Its id is made from that of the first."""
+"""A `TaskResult` is made from the rows of all attempts of a run."""
 
 import json
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ _ENQUEUED_AT = "django.tasks.enqueued_at"
 
 
 class TaskJob(Job):
-    """It keeps the run that is made of it, which the result is made of in turn."""
+    """A job that remembers its run, from which `enqueue` makes the result without a query."""
 
     run: Run
 
     def as_run(self, now: Micros, meta: str | None) -> Run:
-        if self.at is not None and self.at > now:  # Any other job was enqueued at its `ready_at`.
+        if self.at is not None and self.at > now:  # Otherwise `ready_at` says when it was enqueued.
             meta = json.dumps(json.loads(meta or "{}") | {_ENQUEUED_AT: now}, ensure_ascii=False)
         self.run = super().as_run(now, meta)
         return self.run
@@ -41,7 +41,7 @@ def read_attempts(first_id: int) -> list[Run]:
 
 
 def stored_arguments(run: Run) -> str:
-    """As the JSON text of `[args, kwargs]`. A scheduled run has its task's, as they are now."""
+    """The JSON text of `[args, kwargs]`. A task's run has none of its own, so the task's are given."""
     if run.task_id:
         tasks = scheduler.storage.tasks
         for task in tasks.load([run.task_id]):
@@ -97,14 +97,15 @@ def moment(instant: Micros | None) -> datetime | None:
 
 def _enqueued_at(first: Run) -> Micros | None:
     meta = json.loads(first.payload.meta or "{}") if first.payload else {}
-    repeated = first.attempt == 1 and first.ready_at != first.scheduled_for  # It has the original's meta.
+    # A job that is run again has a copy of the original's meta, with the original's time in it.
+    repeated = first.attempt == 1 and first.ready_at != first.scheduled_for
     if _ENQUEUED_AT in meta and not repeated:
         return int(meta[_ENQUEUED_AT])
     return first.ready_at if first.attempt == 1 else first.scheduled_for
 
 
 def _task_as_enqueued(function: TaskFunction, first: Run, enqueued_at: Micros | None) -> Any:
-    """`using` would validate it, and so refuse an old result whose queue is no longer declared."""
+    """The task is copied by hand, as `using` would refuse a queue that is no longer declared."""
     declared = function.target
     task = object.__new__(type(declared))
     overwrite(task, **{field.name: getattr(declared, field.name) for field in fields(declared)})

@@ -1,4 +1,4 @@
-"""Calls a task where its run is, as django.tasks has it: with JSON arguments, a context and signals."""
+"""Calls a task in a worker as django.tasks promises: with JSON arguments, a context and signals."""
 
 import json
 from asyncio import CancelledError
@@ -35,22 +35,22 @@ def call_task(function: TaskFunction, arguments: str) -> Any:
 async def await_task(function: TaskFunction, arguments: str) -> Any:
     attempt = _Attempt(function, arguments)
 
-    async def take(step: Any, *details: Any) -> None:
+    async def do(step: Any, *details: Any) -> None:
         # Threads are far fewer than coroutines, so one is taken only for a query or a project's receiver.
         if attempt.is_watched:
             await sync_to_async(step)(*details)
         else:
             step(*details)
 
-    await take(attempt.start)
+    await do(attempt.start)
     try:
         value = attempt.storable(await function.target.func(*attempt.args, **attempt.kwargs))
     except GeneratorExit:  # It was abandoned, and can await nothing more.
         raise
     except BaseException as error:
-        await take(attempt.finish, None, error)
+        await do(attempt.finish, None, error)
         raise
-    await take(attempt.finish, value, None)
+    await do(attempt.finish, value, None)
     return value
 
 
@@ -62,7 +62,8 @@ class _Attempt:
         self._package = package_of_task(function.target)
         self._sender = own_backends().get(function.backend, Backend)
         self.args, self.kwargs = json.loads(arguments)
-        # The package's own receivers only log what the call itself knows, which spares a query.
+        # Earlier attempts are read only if the project's code will see the result. The package's own
+        # receivers do not count, as they log only what this call knows.
         signals = self._package.signals
         loggers = {id(signals.log_task_started), id(signals.log_task_finished)}
         receivers = [*signals.task_started.receivers, *signals.task_finished.receivers]
@@ -79,7 +80,7 @@ class _Attempt:
         self._package.signals.task_started.send_robust(self._sender, task_result=self._result)
 
     def storable(self, returned: object) -> Any:
-        """A plain function's result may be stored abridged. A task's is read by code, so it may not."""
+        """Code reads a task's result back, so unlike a plain function's it must not be stored abridged."""
         if returned is None:
             return None
         try:
@@ -110,7 +111,7 @@ class _Attempt:
         self._package.signals.task_finished.send_robust(self._sender, task_result=result)
 
     def _stored_attempts(self) -> list[Run]:
-        """There are none if the run is in the memory of another process, or of a private scheduler."""
+        """The attempts so far. A run in another process's or a private scheduler's memory has none."""
         call = self._call
         attempts = read_attempts(call.details.first_attempt_id or call.id)
         for index, run in enumerate(attempts):

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 def connect() -> None:
     middleware.automatic[:] = [_find_sentry]
     if apps.is_installed("django_tenants"):
-        # The last is the outermost, so Sentry sees a run fail whose tenant is gone.
+        # The last middleware is the outermost, so Sentry also sees the failure when a tenant is gone.
         middleware.automatic.insert(0, _tenants)
     if sentry := _find_sentry():
         sentry.keep_start_up_scope()
 
 
 def _find_sentry() -> "Sentry | None":
-    """It is asked each time, as `init` may come at any moment. Before version 2 there is no such test."""
+    """This looks each time, as the SDK may be initialised late. Its version 1 lacks `is_initialized`."""
     sdk = sys.modules.get("sentry_sdk")
     return _sentry() if sdk and hasattr(sdk, "is_initialized") and sdk.is_initialized() else None
 

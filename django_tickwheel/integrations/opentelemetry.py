@@ -11,10 +11,10 @@ from django_tickwheel.executors.tracebacks import traceback_text
 
 
 class OpenTelemetry:
-    """A run may come days after its caller, or daily. So it starts a trace, with a link to the caller's."""
+    """A run may come days after its caller, so it starts a trace of its own that links to the caller's."""
 
     def __init__(self) -> None:
-        self._tracer = trace.get_tracer("django_tickwheel")  # It follows a provider that is set later.
+        self._tracer = trace.get_tracer("django_tickwheel")  # This uses even a provider that is set later.
 
     def capture(self) -> dict[str, Any]:
         carrier: dict[str, str] = {}

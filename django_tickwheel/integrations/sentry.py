@@ -22,7 +22,7 @@ _MAY_QUOTE_ARGUMENTS = {"exception", "threads", "message", "logentry", "breadcru
 
 
 class Sentry:
-    """It is in force whenever the SDK is initialised, so it is not listed in `MIDDLEWARE`."""
+    """This middleware is in force whenever the SDK is initialised, so it is not listed in `MIDDLEWARE`."""
 
     def __init__(self) -> None:
         self._start_up_scope = Scope(ty=ScopeType.ISOLATION)
@@ -70,7 +70,7 @@ class Sentry:
 
 
 class _WatchedRun:
-    """The SDK's own blocks never see the exception, as they would take `RetryLater` for an error."""
+    """Keeps a run's exception from the SDK's context managers, which would take `RetryLater` for an error."""
 
     def __init__(self, sentry: Sentry, run: CurrentRun) -> None:
         self._sentry = sentry
@@ -89,8 +89,8 @@ class _WatchedRun:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._stack, capture_internal_exceptions():
-            if failed := error is not None and self._run.is_failure(error):
-                assert error is not None
+            failed = error is not None and self._run.is_failure(error)
+            if error is not None and failed:
                 sentry_sdk.get_current_scope().add_event_processor(_as_unhandled)
                 sentry_sdk.capture_exception(error)
                 mark_reported(error)
@@ -111,7 +111,7 @@ def _describe(
 
 def _start_span(run: CurrentRun) -> Any:
     """A repeating task starts a trace each time, or the trace that added it would never end."""
-    sdk: Any = sentry_sdk  # Its two versions differ here.
+    sdk: Any = sentry_sdk  # Versions 2 and 3 of the SDK differ here.
     call = active_call.get()
     headers = {} if call and call.details.repeats else run.meta.get("sentry", {})
     if not _streams_spans():
@@ -124,7 +124,7 @@ def _start_span(run: CurrentRun) -> Any:
 
 
 def _streams_spans() -> bool:
-    """Version 3 always does. Version 2 sends transactions, unless it is asked to stream."""
+    """Version 3 of the SDK always streams spans. Version 2 does so only if it is asked to."""
     if not hasattr(sentry_sdk, "start_transaction"):
         return True
     options = sentry_sdk.get_client().options

@@ -71,7 +71,7 @@ class CronMonitors:
 
 
 def monitor_config(spec: ScheduleSpec) -> dict[str, Any] | None:
-    """`None` if Sentry has no way to say this schedule, and so would expect runs at the wrong times."""
+    """Returns `None` if Sentry cannot express the schedule, and so would expect runs at the wrong times."""
     if spec.exclude or spec.end_time is not None:
         return None
     if spec.trigger == "cron" and (crontab := _crontab(spec.trigger_config)):
@@ -105,9 +105,10 @@ def _crontab(text: str) -> str | None:
 
 
 def _in_numbers(field: cron_syntax.Field, text: str) -> str:
-    """Not every cron reads long names, or ranges that wrap."""
+    """Spell a field in numbers, as not every cron reads long names or ranges that wrap around."""
     if re.fullmatch(r"\*(/\d+)?", text):
         return text
+    # Consecutive values all differ from their positions by the same amount.
     stretches = groupby(enumerate(field.values(text)), lambda pair: pair[1] - pair[0])
     spans = [[value for _, value in stretch] for _, stretch in stretches]
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)

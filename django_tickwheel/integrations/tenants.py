@@ -52,7 +52,7 @@ class Tenants:
 
     @asynccontextmanager
     async def aaround(self, run: CurrentRun) -> AsyncIterator[None]:
-        """Its queries are made on another thread, which has its own connection and may serve other runs."""
+        """A coroutine's queries are made on another thread, whose connection may also serve other runs."""
         wrap_sync_calls(_Selection().applied)
         if (loop := asyncio.get_running_loop()) not in _loops_with_pool:
             _loops_with_pool.add(loop)
@@ -74,7 +74,7 @@ class TenantThreadPool(ThreadPoolExecutor):
 
 
 class _Selection:
-    """A run's tenant. If the run picks another, that is the one which is applied the next time."""
+    """The tenant that a run is in. If the run switches tenant, the next `applied` keeps its choice."""
 
     def __init__(self, tenant: Any = None) -> None:
         self._state = tenant or FakeTenant(get_public_schema_name()), True
@@ -96,7 +96,7 @@ def _connection() -> Any:
 
 
 def _find_tenant(schema: str, pk: str | None) -> Any:
-    """By its id where that is known, as a new tenant may have taken the name of a deleted one."""
+    """The id is preferred to the name, as a new tenant may have taken the name of a deleted one."""
     alias = get_tenant_database_alias()
     tenants = get_tenant_model()._base_manager.using(alias)
     tenant = (tenants.filter(schema_name=schema) if pk is None else tenants.filter(pk=pk)).first()

@@ -1,4 +1,4 @@
-"""A thread's own connection to a Celery broker. Those of Celery's pool retry, and may wait for ever."""
+"""A thread's own connection to a Celery broker. Celery's pooled connections retry, and may wait for ever."""
 
 import sys
 from contextlib import ExitStack, suppress
@@ -9,7 +9,7 @@ from typing import Any
 from kombu.exceptions import OperationalError
 
 from django_tickwheel.executors.handoff.confirms import ConfirmedProducer
-from django_tickwheel.executors.handoff.remote import NotSent, describe, in_doubt
+from django_tickwheel.executors.handoff.remote import NotSent, in_doubt, with_cause
 from django_tickwheel.functions.celery_names import is_stand_in
 from django_tickwheel.language import gettext_noop
 
@@ -27,7 +27,7 @@ _NO_APP = gettext_noop(
 
 @dataclass(slots=True)
 class Outage:
-    """Shared by all threads, so that one of them waits on a silent broker while the others fail at once."""
+    """All threads share this, so that one of them waits on a silent broker while the others fail at once."""
 
     error: Exception | None = None
     until: float = 0
@@ -41,11 +41,11 @@ class Broker:
         self._used_at = 0.0
         self._batch: ExitStack | None = None
         self._failures: dict[str, NotSent] = {}
-        self._spoilt = False
+        self._must_reconnect = False
 
     @property
     def buffering(self) -> bool:
-        return self._batch is not None and not self._spoilt
+        return self._batch is not None and not self._must_reconnect
 
     def publish(self, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> str:
         """Returns the message's id. Where the transport has batches, only `flush` tells that it has left."""
@@ -59,31 +59,31 @@ class Broker:
         try:
             return str(task.apply_async(args, kwargs, producer=producer, retry=False, **options).id)
         except Exception as error:
-            self._spoilt = True  # An AMQP channel is of no use after any error.
+            self._must_reconnect = True  # An AMQP channel is of no use after any error.
             if isinstance(error, OperationalError):
                 raise in_doubt(error) from error
             raise
 
     def flush(self) -> dict[str, NotSent]:
-        """By id, the messages that failed on their own."""
+        """Finish sending the batch, and return the failures of single messages by id."""
         batch, self._batch, self._failures = self._batch, None, {}
         try:
             if batch:
                 batch.close()
         except Exception as error:
-            self._spoilt, cause = True, error.__cause__ or error
+            self._must_reconnect, cause = True, error.__cause__ or error
             raise in_doubt(cause) from cause
         finally:
-            if self._spoilt:
+            if self._must_reconnect:
                 self.close()
         return self._failures
 
     def _settle(self, producer: ConfirmedProducer) -> None:
         self._failures = producer.settle()
-        self._spoilt |= producer.is_stale
+        self._must_reconnect |= producer.is_stale
 
     def producer(self) -> Any:
-        """Connected. Raises `NotSent`."""
+        """A connected producer. Raises `NotSent` if there can be none."""
         now = monotonic()
         if now - self._used_at > _IDLE_SECONDS:
             self.close()
@@ -95,7 +95,7 @@ class Broker:
         return self._producer
 
     def close(self) -> None:
-        self._spoilt = False
+        self._must_reconnect = False
         if producer := self._producer:
             self._producer = None
             _release(producer.connection)
@@ -109,12 +109,10 @@ class Broker:
                 self._producer, outage.error = self._connect(), None
                 return
             except Exception as failure:
-                # A refusal costs nothing to try again; a time-out does.
+                # The next attempt waits as long as this one took: briefly if refused, long if timed out.
                 error = outage.error = failure
                 outage.until = 2 * monotonic() - began
-        raise NotSent(
-            gettext_noop("Not sent: the broker cannot be reached.") + " " + describe(error)
-        ) from error
+        raise NotSent(with_cause(gettext_noop("Not sent: the broker cannot be reached."), error)) from error
 
     def _connect(self) -> Any:
         """The connection has its own copy of the transport options, so the project's stay as they are."""
@@ -124,7 +122,7 @@ class Broker:
             for name in _TIMEOUT_OPTIONS.get(driver, ()):
                 options[name] = options.get(name) or _TIMEOUT
             if driver == "redis":
-                options["retry_on_timeout"] = False  # Or redis-py would push the message again.
+                options["retry_on_timeout"] = False  # Otherwise redis-py would push the message again.
             if driver == "amqp":
                 options["confirm_publish"] = False  # Our producer does that, for a batch at a time.
             options["max_retries"] = 0

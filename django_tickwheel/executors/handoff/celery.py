@@ -26,7 +26,7 @@ from django_tickwheel.executors.handoff.remote import (
     Receipt,
     Remote,
     RemoteStatus,
-    describe,
+    with_cause,
 )
 from django_tickwheel.functions.celery_names import NamedTask
 from django_tickwheel.language import gettext_noop
@@ -66,10 +66,10 @@ class Celery(Remote):
         args, kwargs = _arguments(call, task, options)
         unreadable = _why_unreadable(task, options)
         message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
-        # The argument keeps this process from subscribing to the result; the worker heeds the header.
         own_headers = options.get("headers") or getattr(task, "headers", None) or {}
         # Another service may have a use of its own for a result that cannot be read from here.
         unwanted = options.get("ignore_result", False) if isinstance(task, NamedTask) else bool(unreadable)
+        # The option keeps this process from subscribing to the result. The worker goes by the header.
         message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": unwanted}}
         remote_id = self._broker(task.app).publish(task, args, kwargs, message)
         return Receipt(remote_id, RemoteStatus(SENT, unreadable) if unreadable else None)
@@ -77,7 +77,7 @@ class Celery(Remote):
     def can_add(self, call: Call) -> bool:
         try:
             return self._broker(call.function.target.app).buffering
-        except Exception:  # Its own send will report that.
+        except Exception:  # Sending the call will report the error.
             return False
 
     def flush(self) -> dict[str, NotSent]:
@@ -117,7 +117,7 @@ class Celery(Remote):
             broker.close()
 
     def _under_way(self, app: Any, connection: Any) -> set[str]:
-        """The ids that workers say they are running. Asking takes a second, so an answer serves as long."""
+        """The ids that workers say they are running. Asking takes a second, so an answer is kept as long."""
         good_until, ids = self._answers.get(app, (0.0, set()))
         if monotonic() >= good_until:
             workers = app.control.inspect(connection=connection, timeout=_ASK_SECONDS).active(safe=True) or {}
@@ -132,7 +132,7 @@ class Celery(Remote):
 
 
 def call_inline(call: Call) -> Any:
-    """As a worker would call it, with `self.request`, hooks and Celery's own retries."""
+    """Call the task here as a worker would, with `self.request`, hooks and Celery's own retries."""
     done = _apply(call)
     if done.state == states.FAILURE:
         raise done.result
@@ -140,7 +140,7 @@ def call_inline(call: Call) -> Any:
 
 
 def _task_of(call: Call) -> Any:
-    """Behind a proxy, which would look it up anew for each attribute."""
+    """The task itself. The target may be a proxy, which would look it up anew for each attribute."""
     return call.function.target.apply_async.__self__
 
 
@@ -150,7 +150,7 @@ def _apply(call: Call) -> Any:
 
 
 def _arguments(call: Call, target: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Each as its annotation has it if the serializer can carry that, and otherwise as stored."""
+    """Each argument is converted by its annotation, unless the serializer cannot carry the result."""
 
     def carried(converted: Any, stored: Any) -> Any:
         try:
@@ -184,9 +184,8 @@ def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> RemoteStatus:
     try:
         return _read_status(read(*args, **kwargs))
     except (ContentDisallowed, DecodeError, SecurityError, KeyError, TypeError, ValueError) as error:
-        return RemoteStatus(
-            SENT, gettext_noop("Sent to Celery, but its outcome cannot be decoded.") + " " + describe(error)
-        )
+        sentence = gettext_noop("Sent to Celery, but its outcome cannot be decoded.")
+        return RemoteStatus(SENT, with_cause(sentence, error))
 
 
 def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
@@ -202,7 +201,7 @@ def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
         status = TIMED_OUT if type(value).__name__ in _TIME_LIMITS else FAILED
         return RemoteStatus(status, error=error, finished_at=done_at)
     if state == states.REVOKED:
-        if str(value) == "expired":  # It fails, or workers that never keep up would raise no alert.
+        if str(value) == "expired":  # As a failure, this lets workers that never keep up raise an alert.
             return RemoteStatus(
                 FAILED, gettext_noop("It expired on Celery before a worker took it."), finished_at=done_at
             )
@@ -224,7 +223,7 @@ def _progress(details: Mapping[str, Any]) -> tuple[int, int | None] | None:
 
 
 def _aware(moment: Any) -> datetime | None:
-    """Backends disagree on what a naive time means."""
+    """A naive time is dropped, as result backends disagree on what it means."""
     if isinstance(moment, str):
         with suppress(ValueError):
             moment = datetime.fromisoformat(moment)

@@ -18,7 +18,7 @@ class ConfirmedProducer(Producer):
         self._published = 0
         self._unconfirmed: dict[int, str] = {}  # The broker numbers a channel's messages from 1.
         self._failures: dict[str, NotSent] = {}
-        self._proven: set[tuple[object, ...]] = set()
+        self._tried_destinations: set[tuple[object, ...]] = set()
         self.is_stale = False  # A queue that it has declared may be gone.
         channel.confirm_select()
         channel.events["basic_ack"].add(self._confirm)
@@ -29,7 +29,7 @@ class ConfirmedProducer(Producer):
         # A missing exchange or a refused declaration closes the channel, and leaves all that is unconfirmed
         # in doubt. So the first message for each destination goes alone.
         destination = (options.get("exchange"), *(each.name for each in options.get("declare") or ()))
-        if is_first := destination not in self._proven:
+        if is_first := destination not in self._tried_destinations:
             self._wait()
         task_id = options.get("correlation_id", "")  # Celery's events have none.
         # RabbitMQ confirms a message that no queue took, unless it is mandatory. An exchange that delays
@@ -40,10 +40,10 @@ class ConfirmedProducer(Producer):
         self._unconfirmed[self._published] = task_id
         if is_first:
             self._wait()
-            self._proven.add(destination)
+            self._tried_destinations.add(destination)
 
     def settle(self) -> dict[str, NotSent]:
-        """By task id, the messages since the last call that are not known to be in a queue."""
+        """Wait for the broker's answers, and return by task id each message not known to be in a queue."""
         try:
             self._wait()
         except Exception:

@@ -53,7 +53,8 @@ class DjangoTasks(Remote):
     def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, RemoteStatus]:
         ids, backend = [awaited.call.remote_id for awaited in batch], _backend_of(batch[0])
         if (rows := _table_of(backend)) is not None:
-            found = {str(row.id): _status_in(row) for row in rows.filter(id__in=ids).defer("args_kwargs")}
+            rows = rows.filter(id__in=ids).defer("args_kwargs")
+            found = {str(row.id): _status_of(row, row.return_value, row.traceback) for row in rows}
             return dict.fromkeys(ids, _DELETED) | found
         unknown = _module(batch[0].call, "exceptions").TaskResultDoesNotExist
         seen = {}
@@ -65,7 +66,7 @@ class DjangoTasks(Remote):
         return seen
 
     def cancel(self, awaited: Awaited) -> str:
-        """django.tasks has no way to, but a row that no worker has locked can be taken out of its queue."""
+        """django.tasks cannot cancel, but a django-tasks-db row that no worker has taken can be deleted."""
         if (rows := _table_of(_backend_of(awaited))) is None:
             return ""
         with transaction.atomic(rows.db):
@@ -76,7 +77,7 @@ class DjangoTasks(Remote):
 
 
 def call_inline(call: Call) -> Any:
-    """As a worker would call it, with JSON arguments and its context."""
+    """Call the task here as a worker would, with JSON arguments and its context."""
     args, kwargs = _checked_arguments(call)
     target, base, now = call.function.target, _module(call, "base"), timezone.now()
     result = base.TaskResult(
@@ -96,14 +97,14 @@ def call_inline(call: Call) -> Any:
 
 
 def _checked_arguments(call: Call) -> tuple[list[Any], dict[str, Any]]:
-    """They stay as they are stored, since django.tasks carries nothing but JSON."""
+    """The arguments are checked but not converted, since django.tasks carries nothing but JSON."""
     args, kwargs = json.loads(call.arguments)
     call.function.convert(args, kwargs)
     return args, kwargs
 
 
 def _module(call: Call, name: str) -> ModuleType:
-    """Of whichever of the two packages the task belongs to."""
+    """That module of django.tasks or of its backport, whichever the task belongs to."""
     return import_module(f"{tasks_package_of(call.function.target)}.{name}")
 
 
@@ -122,13 +123,8 @@ def _table_of(backend: Any) -> Any:
 def _read_status(result: Any) -> RemoteStatus:
     status = _STATUSES[result.status]
     value = result.return_value if status == SUCCEEDED else None
-    return _status_of(
-        result, value, result.errors[-1].traceback if status == FAILED and result.errors else ""
-    )
-
-
-def _status_in(row: Any) -> RemoteStatus:
-    return _status_of(row, row.return_value, row.traceback)
+    error = result.errors[-1].traceback if status == FAILED and result.errors else ""
+    return _status_of(result, value, error)
 
 
 def _status_of(record: Any, value: Any, error: str) -> RemoteStatus:

@@ -12,7 +12,7 @@ from django_tickwheel.executors.calling import begin
 from django_tickwheel.executors.clean_start import thread_context
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.executors.handoff.follower import Follower, conclude
-from django_tickwheel.executors.handoff.remote import NotSent, Receipt, Remote, RemoteStatus, describe
+from django_tickwheel.executors.handoff.remote import NotSent, Receipt, Remote, RemoteStatus, with_cause
 from django_tickwheel.executors.pool import Habit, Pool
 from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.routing import read_routing
@@ -77,7 +77,7 @@ class HandoffExecutor(Pool):
                 conclude(call, outcome, call.started_at or 0, self._reporter)
 
     def _batch(self, remote: Remote, first: Call) -> Iterator[Call]:
-        """That call, and those waiting behind it that can share its round trip."""
+        """The first call, and the calls waiting behind it that can share its round trip."""
         clock = self._reporter.clock
         closes_at = clock.after(_BATCH_TIME)
         yield first
@@ -100,9 +100,7 @@ class HandoffExecutor(Pool):
         return call, options, receipt
 
     def _fail(self, remote: Remote, call: Call, error: BaseException) -> None:
-        reason = (
-            gettext_noop("Could not be sent to %(engine)s.") % {"engine": remote.name} + " " + describe(error)
-        )
+        reason = with_cause(gettext_noop("Could not be sent to %(engine)s.") % {"engine": remote.name}, error)
         if isinstance(error, NotSent):
             reason, error = str(error), error.__cause__ or error
         failure = RemoteStatus(FAILED, reason, error=traceback_text(error))

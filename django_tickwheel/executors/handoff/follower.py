@@ -12,7 +12,7 @@ from django_tickwheel.engine.executor import Call, Reporter
 from django_tickwheel.engine.fault_log import FaultLog, logger
 from django_tickwheel.engine.run import CANCELLED, LOST, QUEUED, RUNNING, Outcome
 from django_tickwheel.executors.connections import ThreadConnections
-from django_tickwheel.executors.handoff.remote import Awaited, Remote, RemoteStatus, describe
+from django_tickwheel.executors.handoff.remote import Awaited, Remote, RemoteStatus, describe, with_cause
 from django_tickwheel.executors.results import result_text
 from django_tickwheel.functions.secrets import secrets_in
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, in_utc, to_micros, to_timedelta
@@ -34,17 +34,17 @@ class Follower:
         self._open_remote = open_remote
         self._arrivals: deque[Awaited] = deque()
         self._awaited: dict[Awaited, None] = {}
-        self._troubles: dict[Any, str] = {}  # This says why, for each source that cannot be read.
+        self._read_errors: dict[Any, str] = {}  # Each source that cannot be read has its error here.
         self._faults: dict[Any, FaultLog] = {}
-        self._bell, self._closed = Event(), Event()
+        self._wake_up, self._closed = Event(), Event()
         self._starting = Lock()
-        self._thread = Thread(target=self._live, name="tickwheel-follower", daemon=True)
+        self._thread = Thread(target=self._follow, name="tickwheel-follower", daemon=True)
 
     def add(self, call: Call, options: dict[str, Any]) -> None:
         sent_at = call.started_at or self._clock.now()
         self._arrivals.append(Awaited(call, options, sent_at, Monotonic(sent_at - self._clock.offset)))
-        if not self._bell.is_set():
-            self._bell.set()
+        if not self._wake_up.is_set():
+            self._wake_up.set()
             with self._starting:
                 if self._thread.ident is None and not self._closed.is_set():
                     self._thread.start()
@@ -53,11 +53,11 @@ class Follower:
         """Stop asking. The runs stay as they are, for another node to follow."""
         with self._starting:
             self._closed.set()
-        self._bell.set()
+        self._wake_up.set()
         if self._thread.is_alive():
             self._thread.join(_CLOSE_SECONDS)
 
-    def _live(self) -> None:
+    def _follow(self) -> None:
         with closing(ThreadConnections()) as own, closing(self._open_remote()) as remote:
             rest = _ROUND
             while not self._closed.wait(rest / SECOND):
@@ -65,11 +65,11 @@ class Follower:
                 own.before()
                 self._round(remote)
                 own.after()
-                # However many runs there are, sending keeps most of the process's time.
+                # Resting for twice as long as a round took leaves most of the process's time to sending.
                 rest = min(max(_ROUND, 2 * (self._clock.monotonic() - began)), _LONGEST_PAUSE)
-                self._bell.clear()
+                self._wake_up.clear()
                 if not (self._awaited or self._arrivals or self._closed.is_set()):
-                    self._bell.wait()
+                    self._wake_up.wait()
 
     def _round(self, remote: Remote) -> None:
         while self._arrivals:
@@ -82,11 +82,11 @@ class Follower:
                 by_source[remote.source(awaited)].append(awaited)
             except Exception as error:
                 reason = gettext_noop("Its outcome cannot be looked up.")
-                self._end(awaited, RemoteStatus(LOST, f"{reason} {describe(error)}"))
+                self._end(awaited, RemoteStatus(LOST, with_cause(reason, error)))
         for source, due in by_source.items():
             seen = self._ask(remote, source, due)
             for awaited in due:
-                self._attend(remote, awaited, seen.get(awaited.call.remote_id), self._troubles.get(source))
+                self._act_on(remote, awaited, seen.get(awaited.call.remote_id), self._read_errors.get(source))
 
     def _ask(self, remote: Remote, source: Any, due: list[Awaited]) -> dict[str, RemoteStatus]:
         seen: dict[str, RemoteStatus] = {}
@@ -97,21 +97,21 @@ class Follower:
             if source not in self._faults:
                 messages = (f"Outcomes {can} be read from {remote.name}" for can in ("cannot", "can again"))
                 self._faults[source] = FaultLog(self._clock, *messages, tolerated=0)
-            self._troubles[source] = describe(error)
+            self._read_errors[source] = describe(error)
             self._faults[source].failed(describe(error))
         else:
             if faults := self._faults.pop(source, None):
                 faults.succeeded()
-            self._troubles.pop(source, None)
+            self._read_errors.pop(source, None)
         return seen
 
-    def _attend(
-        self, remote: Remote, awaited: Awaited, seen: RemoteStatus | None, trouble: str | None
+    def _act_on(
+        self, remote: Remote, awaited: Awaited, seen: RemoteStatus | None, read_error: str | None
     ) -> None:
         if seen and seen.status not in (QUEUED, RUNNING):
             return self._end(awaited, seen)
         if seen:
-            self._note(awaited, seen)
+            self._note_progress(awaited, seen)
         if awaited.call.cancel_requested and not awaited.cancel_tried:
             try:
                 done, awaited.cancel_tried = remote.cancel(awaited), True
@@ -122,18 +122,18 @@ class Follower:
                     return self._end(awaited, RemoteStatus(CANCELLED, done))
         patience = awaited.options.get("give_up_after", GIVE_UP_AFTER)
         if self._clock.monotonic() - awaited.since >= patience + awaited.options.get("countdown", 0) * SECOND:
-            reason = gettext_noop("No outcome came from %(engine)s within %(span)s.") % {
-                "engine": remote.name,
-                "span": format_duration(to_timedelta(patience)),
-            }
-            doubt = (
-                gettext_noop("Outcomes cannot be read.") + " " + trouble
-                if trouble
-                else gettext_noop("It may have run, or may yet run.")
-            )
-            self._end(awaited, RemoteStatus(LOST, f"{reason} {_make_way(remote, awaited) or doubt}"))
+            self._give_up(remote, awaited, patience, read_error)
 
-    def _note(self, awaited: Awaited, seen: RemoteStatus) -> None:
+    def _give_up(self, remote: Remote, awaited: Awaited, waited: Micros, read_error: str | None) -> None:
+        details = {"engine": remote.name, "span": format_duration(to_timedelta(waited))}
+        reason = gettext_noop("No outcome came from %(engine)s within %(span)s.") % details
+        if read_error:
+            doubt = gettext_noop("Outcomes cannot be read.") + " " + read_error
+        else:
+            doubt = gettext_noop("It may have run, or may yet run.")
+        self._end(awaited, RemoteStatus(LOST, f"{reason} {_withdraw_before_retry(remote, awaited) or doubt}"))
+
+    def _note_progress(self, awaited: Awaited, seen: RemoteStatus) -> None:
         call = awaited.call
         if seen.status == RUNNING and not awaited.begun:
             call.started_at, call.output = _within(seen.started_at, awaited.sent_at, self._clock.now()), None
@@ -168,7 +168,7 @@ def _scrubbed(call: Call, text: str) -> str:
     return text and secrets_in(None, [], {}, call.definition.routing).scrub(call.secrets().scrub(text))
 
 
-def _make_way(remote: Remote, awaited: Awaited) -> str:
+def _withdraw_before_retry(remote: Remote, awaited: Awaited) -> str:
     """Withdraw a message that a retry is about to repeat. With no retry to come, it may yet do the work."""
     if awaited.call.attempt <= awaited.call.definition.retries:
         try:
@@ -183,7 +183,7 @@ def _started_on(worker: str) -> str:
 
 
 def _within(moment: datetime | None, earliest: Micros, latest: Micros) -> Micros:
-    """A worker's clock may differ from ours."""
+    """The moment, moved into these bounds, because a worker's clock may differ from the node's."""
     if moment is None:
         return max(earliest, latest)
     return max(earliest, min(to_micros(in_utc(moment)), latest))

@@ -14,7 +14,7 @@ from django_tickwheel.language import gettext_noop
 
 @dataclass(frozen=True, slots=True)
 class RemoteStatus:
-    """Where a run stands there: `queued` until a worker is known to have it, `running`, or an outcome."""
+    """A run's status on the other engine: `queued` until a worker has it, `running`, or an outcome."""
 
     status: str
     reason: str = ""
@@ -28,7 +28,7 @@ class RemoteStatus:
 
 class Receipt(NamedTuple):
     remote_id: str
-    outcome: RemoteStatus | None = None  # It is given if there is none to wait for.
+    outcome: RemoteStatus | None = None  # This is set if the run needs no following.
 
 
 class NotSent(Exception):
@@ -37,17 +37,19 @@ class NotSent(Exception):
 
 @dataclass(slots=True, eq=False)
 class Awaited:
+    """A run that has been sent, and whose outcome is not known yet."""
+
     call: Call
-    options: dict[str, Any]  # This is its routing, as read.
+    options: dict[str, Any]  # These are its validated routing options.
     sent_at: Micros
-    since: Monotonic  # This is the same moment as `sent_at`.
+    since: Monotonic  # This is `sent_at` on the monotonic clock.
     ask_at: Monotonic = LONG_AGO
-    begun: bool = False  # A worker has it.
+    begun: bool = False  # A worker is known to be running it.
     cancel_tried: bool = False
 
 
 class Remote(ABC):
-    """Each thread has its own, so it may hold connections. Any method may block for a while, or raise."""
+    """The other engine. Each thread has its own, with its connections. Any method may block or raise."""
 
     name: str
 
@@ -60,7 +62,7 @@ class Remote(ABC):
         return False
 
     def flush(self) -> dict[str, NotSent]:
-        """The receipts since the last call that are void, by remote id. If this raises, all are."""
+        """Finish sending the batch, and return its failures by remote id. If this raises, all have failed."""
         return {}
 
     @abstractmethod
@@ -69,11 +71,11 @@ class Remote(ABC):
 
     @abstractmethod
     def ask(self, source: Any, batch: Sequence[Awaited]) -> dict[str, RemoteStatus]:
-        """By remote id. Runs of which nothing is known may be left out."""
+        """The status of each run, by remote id. Runs of which nothing is known may be left out."""
 
     @abstractmethod
     def cancel(self, awaited: Awaited) -> str:
-        """Stop it if possible, and say what was done. Without an answer, the run goes on to its outcome."""
+        """Stop the run if possible, and say what was done. If that is "", the run goes on to its outcome."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections."""
@@ -83,9 +85,10 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:500]
 
 
+def with_cause(sentence: str, error: BaseException) -> str:
+    return f"{sentence} {describe(error)}"
+
+
 def in_doubt(error: BaseException) -> NotSent:
-    return NotSent(
-        gettext_noop("The broker failed while it was being sent, so it may have arrived.")
-        + " "
-        + describe(error)
-    )
+    sentence = gettext_noop("The broker failed while it was being sent, so it may have arrived.")
+    return NotSent(with_cause(sentence, error))
