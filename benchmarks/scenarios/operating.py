@@ -1,4 +1,4 @@
-"""The command line and monitoring on large tables, and start-up with many declarations."""
+"""The API, the command line and monitoring on large tables, and start-up with many declarations."""
 
 import time
 
@@ -27,18 +27,25 @@ def seconds_to_banner(project):
 
 
 @scenario("wide", "postgres", "sqlite")
-def commands(bench, database):
-    """Each subcommand, health and metrics at 100,000 tasks and 1,000,000 runs, once Django has started."""
+def operating(bench, database):
+    """Calls, subcommands, health and metrics at 100,000 tasks and 1,000,000 runs, once Django has started."""
     tasks, runs = bench.size(100_000), bench.size(1_000_000)
     with bench.project(database) as project:
         project.call("tasks", module=SEED, count=tasks)
         project.call("runs", module=SEED, count=runs)
+        yield Row(f"`runscheduler` to its banner at {tasks:,} tasks", "s", seconds_to_banner(project))
         for work, seconds in project.call("timings", module=PROGRAM).items():
             yield Row(f"{work} at {tasks:,} tasks and {runs:,} runs", "ms", seconds * 1000)
-        yield Row(f"`runscheduler` to its banner at {tasks:,} tasks", "s", seconds_to_banner(project))
         yield Row(
             "`runscheduler`: CPU to print a run's line", "µs", project.call("line_cost", module=PROGRAM)
         )
+    # Counting runs into the summaries takes most of this time, and too long for the full tables.
+    tasks, runs = bench.size(2_000), bench.size(20_000)
+    with bench.project(database) as project:
+        project.call("tasks", module=SEED, count=tasks)
+        project.call("runs", module=SEED, count=runs, days_old=60)
+        rate = runs / project.call("prune_time", module=PROGRAM)
+        yield Row(f"`tickwheel prune` of {runs:,} uncounted runs of {tasks:,} tasks", "runs/s", rate)
 
 
 @scenario("wide", "postgres", "sqlite")
