@@ -26,13 +26,13 @@ from django_tickwheel.executors.inline import InlineExecutor
 from django_tickwheel.functions import Function
 from django_tickwheel.functions.django_tasks import VIA
 from django_tickwheel.functions.targets import CELERY, TASKS, path_of
-from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime
+from django_tickwheel.instants import SECOND, Micros, span_to_micros, to_datetime, to_datetime_or_none
 from django_tickwheel.triggers import parse_duration, parse_moment
 
 __all__ = ["Runs", "SimulatedRun", "Simulation"]
 
 _HANDOFFS = {CELERY: "celery", TASKS: "django_tasks"}
-_MOST_ATTEMPTS = 10_001  # No number of retries leads to more.
+_MOST_ATTEMPTS = 10_001  # The most retries allowed lead to this many, so only `RetryLater` leads to more.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class SimulatedRun:
     exception: BaseException | None
     id: int = field(repr=False)
     started_at: datetime | None = field(repr=False)
-    result: Any = field(repr=False)  # It is as stored, so JSON.
+    result: Any = field(repr=False)  # This is the return value as it comes back from JSON.
     output: str = field(repr=False)
     error: str = field(repr=False)
     reason: str = field(repr=False)
@@ -56,18 +56,28 @@ class SimulatedRun:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        started_at = None if run.started_at is None else to_datetime(run.started_at)
         outcome = run.outcome or Outcome(run.status, None, 0)
-        result = None if outcome.result is None else json.loads(outcome.result)
-        shown = run.key, run.status, to_datetime(run.scheduled_for), run.attempt, outcome.exception
-        queue, priority, function, _ = run.group
-        texts = outcome.output, run.error, run.reason
-        return cls(*shown, run.id, started_at, result, *texts, function, queue, priority)
+        return cls(
+            task_key=run.key,
+            status=run.status,
+            scheduled_for=to_datetime(run.scheduled_for),
+            attempt=run.attempt,
+            exception=outcome.exception,
+            id=run.id,
+            started_at=to_datetime_or_none(run.started_at),
+            result=None if outcome.result is None else json.loads(outcome.result),
+            output=outcome.output,
+            error=run.error,
+            reason=run.reason,
+            function=run.group.function,
+            queue=run.group.queue,
+            priority=run.group.priority,
+        )
 
 
 class Runs(list[SimulatedRun]):
     def of(self, key: Any) -> "Runs":
-        """The runs under this key. For a function, they are those of all its tasks and jobs."""
+        """The runs of the task with this key or, given a function, of all its tasks and jobs."""
         if isinstance(key, str):
             return Runs(run for run in self if run.task_key == key)
         return Runs(run for run in self if run.function.partition(VIA)[0] == path_of(key))
@@ -97,7 +107,7 @@ class Simulation:
     ) -> None:
         self.scheduler = scheduler
         self.raise_exceptions = raise_exceptions
-        self.runs = Runs()  # These are all so far.
+        self.runs = Runs()  # This collects the runs of every `advance`.
         self._declared = [declared] if isinstance(declared, str) else declared
         self._clock = SettableClock(current_time() // SECOND * SECOND if start is None else _instant(start))
         self._exceptions: list[BaseException] = []
@@ -137,8 +147,7 @@ class Simulation:
     def _running_node(self) -> Iterator[None]:
         storage, events = self.scheduler.storage, Events(self.scheduler)
         events.observers.append(self._record)
-        is_shared = self.scheduler is api.scheduler
-        declares = bool(self._declared) and (storage.shared or is_shared)
+        declares = bool(self._declared) and self.scheduler.applies_declarations
         # With the finest tick, a run starts on its very microsecond.
         with patch.object(storage, "config", replace(storage.config, tick=1)):
             node = self._node = Node(
@@ -156,7 +165,7 @@ class Simulation:
                     if not node.dispatcher.drained:
                         node.dispatcher.step()
                     node.leave()
-                if is_shared and not storage.shared:
+                if self.scheduler is api.scheduler and not storage.shared:
                     self.scheduler.configure()  # No rollback would empty it for the next test.
 
     def _pause_declared(self, but: Collection[str]) -> None:
@@ -191,11 +200,7 @@ class Simulation:
                 self._node.mailer.step(last_chance=True)
             if wait:
                 break
-            if (
-                (last := self.runs[-1] if self.runs else None)
-                and last.attempt > _MOST_ATTEMPTS
-                and len(self.runs) - first > _MOST_ATTEMPTS
-            ):
+            if len(self.runs) - first > _MOST_ATTEMPTS and (last := self.runs[-1]).attempt > _MOST_ATTEMPTS:
                 raise RuntimeError(
                     f"{last.task_key} keeps raising RetryLater while no time passes. Give it `after`."
                 )
@@ -208,7 +213,7 @@ class Simulation:
     def _next_stop(self, now: Micros, target: Micros) -> Micros:
         storage = self._node.storage
         times = [*self._node.dispatcher.known_times(), *storage.runs.ready_groups().values()]
-        if storage.shared:  # The node then knows only what is due soon.
+        if storage.shared:  # On a database the node knows only the tasks that are due soon.
             times += [due_at for *_, due_at in storage.tasks.due(now + 1, target, 1, storage.config.queues)]
         return min([target, *(at for at in times if at > now)])
 
@@ -222,6 +227,8 @@ class Simulation:
 
 
 class _Executor(InlineExecutor):
+    """Calls every function on the spot, even one that would be handed to Celery or django.tasks."""
+
     def submit(self, calls: Sequence[Call]) -> None:
         for call in calls:
             if name := _HANDOFFS.get(call.function.runs_on):
@@ -232,6 +239,8 @@ class _Executor(InlineExecutor):
 
 
 class _AnyDatetime(type):
+    """Keeps `isinstance(value, datetime)` true in the module where `datetime` is replaced."""
+
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, datetime)
 

@@ -1,6 +1,6 @@
 """The scheduler's calls that look at work and change it. None of them needs a node in this process."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
@@ -43,7 +43,7 @@ from django_tickwheel.snapshots import (
 )
 from django_tickwheel.storage import open_storage
 
-_MOST_RACES = 3
+_MOST_ATTEMPTS_TO_REPLACE = 3
 
 
 class Managing:
@@ -53,7 +53,9 @@ class Managing:
 
     def configure(self, **overrides: Any) -> None:
         """Replace the constructor's arguments. `None` leaves a value to the settings."""
-        self._overrides = _read({name: value for name, value in overrides.items() if value is not None})
+        self._overrides = _read_settings(
+            {name: value for name, value in overrides.items() if value is not None}
+        )
         self._storage: Storage | None = None
 
     @property
@@ -68,6 +70,10 @@ class Managing:
         """`"database"` or `"memory"`."""
         return self.storage.config.storage
 
+    def editing(self) -> AbstractContextManager[Edit]:
+        """Open the transaction in which a call makes its changes. It joins the caller's transaction."""
+        return editing(self._storage_for_writing(), self._events)
+
     # Tasks
 
     def add(
@@ -76,23 +82,26 @@ class Managing:
         return self._add([_wanted({**options, "key": key, "function": function, "paused": paused})])[0]
 
     def add_many(self, specs: Iterable[Mapping[str, Any]], *, replace: bool = False) -> list[TaskSnapshot]:
-        """All or nothing. With `replace`, each is a `reset`."""
+        """Store all the tasks or none of them. With `replace`, each is stored as by `reset`."""
         wanted = [read_item(index, spec, _wanted, "add") for index, spec in enumerate(specs)]
         return self._replace(wanted) if replace else self._add(wanted)
 
-    def reset(self, key: str, function: Any, **options: Unpack[TaskOptions]) -> TaskSnapshot:
-        return self._replace([Wanted(define({**options, "key": key, "function": function}))])[0]
+    def reset(
+        self, key: str, function: Any, *, paused: bool = False, **options: Unpack[TaskOptions]
+    ) -> TaskSnapshot:
+        """Replace the task's whole definition, or add the task. A task that is paused stays so."""
+        return self._replace([_wanted({**options, "key": key, "function": function, "paused": paused})])[0]
 
     def remove(self, key: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             task_edits.remove(edit, [edit.lock(key)])
 
     def pause(self, key: str, note: str = "") -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             task_edits.pause(edit, edit.lock(key), note)
 
     def resume(self, key: str) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             task_edits.resume(edit, edit.lock(key))
 
     # Jobs
@@ -123,12 +132,12 @@ class Managing:
     # Runs
 
     def run_now(self, key: str) -> RunSnapshot:
-        with self._editing() as edit:
+        with self.editing() as edit:
             return RunSnapshot.of(run_edits.run_now(edit, edit.lock(key)))
 
     def run_again(self, run_id: int | str) -> RunSnapshot:
         """Like `run_now`, but for the instant of an earlier run."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             run, task = run_edits.find_run(edit, run_id)
             if run.origin == JOB:
                 return RunSnapshot.of(run_edits.repeat_job(edit, run))
@@ -138,7 +147,7 @@ class Managing:
 
     def cancel(self, run_id: int | str) -> RunSnapshot:
         """A queued run is cancelled at once; a running one is asked to stop; an ended one stays as it is."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             run, task = run_edits.find_run(edit, run_id)
             return RunSnapshot.of(run_edits.cancel(edit, run, task))
 
@@ -152,7 +161,7 @@ class Managing:
         force: bool = False,
         dry_run: bool = False,
     ) -> Backfill:
-        with self._editing() as edit:
+        with self.editing() as edit:
             task = edit.lock(key)
             instants, left_out = run_edits.backfill_instants(edit, task, start, end, rerun=rerun, force=force)
             if not dry_run:
@@ -162,15 +171,13 @@ class Managing:
 
     def cancel_backfill(self, key: str) -> int:
         """Cancel all of the task's backfilled runs that are still queued, and say how many there were."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             return run_edits.cancel_backfill(edit, edit.lock(key))
 
-    # Looking
+    # Reading
 
     def get(self, key: str) -> TaskSnapshot:
-        for snapshot in snapshots_of(self.storage, self._find(key)):
-            return snapshot
-        raise not_found(key)
+        return snapshots_of(self.storage, [self._find(key)])[0]
 
     def state(self) -> dict[str, TaskSnapshot]:
         return state_of(self.storage)
@@ -183,42 +190,40 @@ class Managing:
 
     def upcoming(self, key: str, count: int = 5) -> list[datetime]:
         """A stored task's next instants, in its zone."""
-        for task in self._find(key):
-            return upcoming_instants(
-                task, self.storage.calendars.find(task.definition.schedule.exclude), count
-            )
-        raise not_found(key)
+        task = self._find(key)
+        return upcoming_instants(task, self.storage.calendars.find(task.definition.schedule.exclude), count)
 
     def preview(
         self, count: int = 5, after: Moment | None = None, **schedule: Unpack[ScheduleOptions]
     ) -> list[datetime]:
         """The next instants of a task that was added at `after`, which is now by default."""
-        return triggers.preview(
-            count,
-            to_datetime(current_time()) if after is None else after,
-            find_calendars=lambda names: list(self.storage.calendars.find(names).values()),
-            **schedule,
-        )
+        after = to_datetime(current_time()) if after is None else after
+        return triggers.preview(count, after, find_calendars=self.find_calendars, **schedule)
+
+    def find_calendars(self, names: Collection[str]) -> list[triggers.CalendarRules]:
+        return list(self.storage.calendars.find(names).values())
 
     # The cluster
 
     def set_max_concurrency(self, n: int | None, policy: str | None = None) -> None:
-        given = _read({"max_concurrency": n} | ({} if policy is None else {"concurrency_policy": policy}))
-        with self._editing() as edit:
+        given = _read_settings(
+            {"max_concurrency": n} | ({} if policy is None else {"concurrency_policy": policy})
+        )
+        with self.editing() as edit:
             limit_edits.set_global_limit(edit, given["max_concurrency"], given.get("concurrency_policy"))
 
     def set_queue_limit(self, name: str, n: int | None) -> None:
-        with self._editing() as edit:
+        with self.editing() as edit:
             limit_edits.set_queue_limit(edit, name, n)
 
     def hold(self, note: str = "", queue: str | None = None) -> None:
         """Start nothing new on any node, in all queues or in one. Instants stay owed."""
-        with self._editing() as edit:
+        with self.editing() as edit:
             limit_edits.hold(edit, note, queue)
 
     def release(self, queue: str | None = None) -> None:
-        """End that hold. Ending the one on all queues leaves those on single queues."""
-        with self._editing() as edit:
+        """End a hold. Ending the hold on all queues leaves the holds on single queues in force."""
+        with self.editing() as edit:
             limit_edits.release(edit, queue)
 
     def holds(self) -> list[HoldSnapshot]:
@@ -226,38 +231,40 @@ class Managing:
 
     def set_calendar(self, name: str, *, holidays: Any = (), dates: Any = (), windows: Any = ()) -> None:
         rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)
-        with self._editing() as edit:
+        with self.editing() as edit:
             calendar_edits.put(edit, StoredCalendar(rules))
 
-    def _find(self, key: str) -> list[Task]:
-        return [task for task in self.storage.tasks.find([clean_key(key)]) if is_within_reach(task.meta)]
+    def _find(self, key: str) -> Task:
+        for task in self.storage.tasks.find([clean_key(key)]):
+            if is_within_reach(task.meta):
+                return task
+        raise not_found(key)
 
     def _add(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
-        with self._editing() as edit:
+        with self.editing() as edit:
             tasks = [task_edits.new_task(edit, definition, paused=paused) for definition, paused in wanted]
             task_edits.add(edit, tasks)
         return snapshots_of_new(tasks)
 
     def _replace(self, wanted: list[Wanted]) -> list[TaskSnapshot]:
         TaskExists.check([each.definition.key for each in wanted], ())
-        attempts = _MOST_RACES
+        attempts_left = _MOST_ATTEMPTS_TO_REPLACE
         while True:
             try:
-                with self._editing() as edit:
+                with self.editing() as edit:
                     tasks = task_edits.add_or_redefine(edit, wanted)
                 return snapshots_of(self.storage, tasks)
-            except TaskExists:  # Another process has added one of them meanwhile.
-                if not (attempts := attempts - 1):
+            except TaskExists:  # Another process has added one of the keys meanwhile.
+                attempts_left -= 1
+                if not attempts_left:
                     raise
-
-    def _editing(self) -> AbstractContextManager[Edit]:
-        return editing(self._storage_for_writing(), self._events)
 
     def _storage_for_writing(self) -> Storage:
         return self.storage
 
 
-def _read(given: Mapping[str, Any]) -> dict[str, Any]:
+def _read_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate arguments that stand in for entries of the `TICKWHEEL` setting."""
     clean = {}
     for name, value in given.items():
         try:

@@ -1,13 +1,12 @@
 """Checks of the settings, functions and declarations."""
 
 import os
-from collections.abc import Collection
 
 from django.conf import settings
 from django.core.checks import Error, Warning
 from django.core.exceptions import ImproperlyConfigured
 
-from django_tickwheel.checks.base import ADMINS_HINT, CODE_TAG, Messages, check
+from django_tickwheel.checks.base import CODE_TAG, Messages, check, nobody_is_mailed
 from django_tickwheel.conf import READERS, Config, read_settings
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.definition import define
@@ -22,7 +21,7 @@ _ENDLESS_COMMANDS = {"runscheduler", "runserver", "testserver", "db_worker"}
 
 
 @check(CODE_TAG)
-def check_settings(config: Config, databases: Collection[str]) -> Messages:
+def check_settings(config: Config) -> Messages:
     for problem in read_settings()[1]:
         yield Error(problem, id="tickwheel.E001")
     for key in map(str.upper, READERS):
@@ -42,13 +41,13 @@ def check_settings(config: Config, databases: Collection[str]) -> Messages:
 
 
 @check(CODE_TAG)
-def check_registry(config: Config, databases: Collection[str]) -> Messages:
+def check_registry(config: Config) -> Messages:
     for problem in registry.problems:
         yield Error(problem, id="tickwheel.E002")
 
 
 @check(CODE_TAG, needs_settings=True)
-def check_middleware(config: Config, databases: Collection[str]) -> Messages:
+def check_middleware(config: Config) -> Messages:
     try:
         load_middleware()
     except ImproperlyConfigured as error:
@@ -56,19 +55,22 @@ def check_middleware(config: Config, databases: Collection[str]) -> Messages:
 
 
 @check(CODE_TAG, needs_settings=True)
-def check_defaults(config: Config, databases: Collection[str]) -> Messages:
-    for function in filter(lambda function: function.defaults, registry.all()):
+def check_defaults(config: Config) -> Messages:
+    """The defaults of `@register` are validated by defining a made-up task that uses them."""
+    for function in registry.all():
+        if not function.defaults:
+            continue
         try:
             define({"key": "check", "function": function.path, "interval": "1h"})
         except InvalidTask as error:
-            # Its other faults, such as missing arguments, are those of this made-up task.
+            # Other faults, such as missing arguments, belong to the made-up task.
             for name in sorted(error.message_dict.keys() & function.defaults.keys()):
                 fault = " ".join(error.message_dict[name])
                 yield Error(f"@register of {function.path} has a bad {name}. {fault}", id="tickwheel.E011")
 
 
 @check(CODE_TAG, needs_settings=True)
-def check_declarations(config: Config, databases: Collection[str]) -> Messages:
+def check_declarations(config: Config) -> Messages:
     declared, problems = read_declarations()
     for problem in problems:
         yield Error(problem, id="tickwheel.E003")
@@ -83,6 +85,6 @@ def check_declarations(config: Config, databases: Collection[str]) -> Messages:
                 yield Warning(message, hint, id="tickwheel.W005")
         if definition.isolated and os.name != "posix":
             yield Error(f"{which} needs a child process, which takes Linux or macOS.", id="tickwheel.E005")
-    if not settings.ADMINS and (critical := [k for k, each in declared.items() if each.definition.critical]):
-        message = f"{critical[0]} is critical, but ADMINS is empty, so its alerts are mailed to nobody."
-        yield Warning(message, ADMINS_HINT, id="tickwheel.W006")
+    critical = [key for key, declaration in declared.items() if declaration.definition.critical]
+    if critical and not settings.ADMINS:
+        yield nobody_is_mailed(critical[0])

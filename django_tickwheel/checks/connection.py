@@ -1,7 +1,6 @@
 """Checks of how the project reaches Tickwheel's tables. They make no query."""
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
@@ -12,19 +11,18 @@ from django.conf import settings
 from django.core.checks import Error, Warning
 from django.db import connections, router
 
-from django_tickwheel.checks.base import STORAGE_TAG, Messages, check
+from django_tickwheel.api.operations import write_alias
+from django_tickwheel.checks.base import STORAGE_TAG, Messages, check, is_supported
 from django_tickwheel.conf import Config
 from django_tickwheel.executors.choice import process_count
 from django_tickwheel.executors.connections import pool_limit
 from django_tickwheel.storage.database import tenant_schemas
-from django_tickwheel.storage.database.connections import write_alias
-from django_tickwheel.storage.database.dialects import DIALECTS
 
 _MOUNTS = Path("/proc/self/mountinfo")
 
 
 @check(STORAGE_TAG)
-def check_routers(config: Config, databases: Collection[str]) -> Messages:
+def check_routers(config: Config) -> Messages:
     models = list(apps.get_app_config("tickwheel").get_models())
     aliases = sorted({router.db_for_write(model) for model in models})
     hint = "Route everything with the app label 'tickwheel' to one database."
@@ -42,7 +40,7 @@ def check_routers(config: Config, databases: Collection[str]) -> Messages:
 
 
 @check(STORAGE_TAG)
-def check_connection(config: Config, databases: Collection[str]) -> Messages:
+def check_connection(config: Config) -> Messages:
     if (alias := write_alias()) not in connections:
         return
     connection: Any = connections[alias]
@@ -51,7 +49,7 @@ def check_connection(config: Config, databases: Collection[str]) -> Messages:
     if database["ENGINE"] == "django.db.backends.dummy":
         hint = "Configure it, or set TICKWHEEL['STORAGE'] to 'memory'."
         yield Warning(f"{which} is empty, so Tickwheel has nowhere to keep tasks.", hint, id="tickwheel.W008")
-    elif connection.vendor not in DIALECTS:
+    elif not is_supported(connection):
         message = (
             f"{which} is {connection.display_name}. Tickwheel needs SQLite, PostgreSQL, MariaDB or MySQL."
         )
@@ -85,12 +83,11 @@ def check_connection(config: Config, databases: Collection[str]) -> Messages:
 
 
 @check(STORAGE_TAG)
-def check_tenant_apps(config: Config, databases: Collection[str]) -> Messages:
+def check_tenant_apps(config: Config) -> Messages:
     if not apps.is_installed("django_tenants"):
         return
-    types = (
-        getattr(settings, "TENANT_TYPES", {}) if getattr(settings, "HAS_MULTI_TYPE_TENANTS", False) else {}
-    )
+    has_types = getattr(settings, "HAS_MULTI_TYPE_TENANTS", False)
+    types = getattr(settings, "TENANT_TYPES", {}) if has_types else {}
     public = tenant_schemas.public_schema()
     lists = {f"TENANT_TYPES[{name!r}]": each["APPS"] for name, each in types.items() if name != public}
     for where, names in (lists or {"TENANT_APPS": getattr(settings, "TENANT_APPS", ())}).items():
@@ -100,7 +97,7 @@ def check_tenant_apps(config: Config, databases: Collection[str]) -> Messages:
 
 
 @check(STORAGE_TAG, needs_settings=True, deploy=True)
-def check_environment(config: Config, databases: Collection[str]) -> Messages:
+def check_environment(config: Config) -> Messages:
     if not config.environment:
         message = (
             "TICKWHEEL['ENVIRONMENT'] is not set, so a node on a copy of this database would run its tasks."

@@ -12,11 +12,11 @@ from django_tickwheel.executors import forks
 
 
 def listen() -> None:
-    """It holds until `runscheduler` sets its own handler. No run can have begun by then."""
+    """The handler stays until `runscheduler` sets its own. No run can have begun by then."""
     if (
         sys.argv[1:2] == ["runscheduler"]
         and threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     ):
-        # An exception could be swallowed by whichever module is being imported.
+        # It exits at once, as whichever module is being imported could swallow an exception.
         forks.handle_signal(signal.SIGTERM, lambda *_: os._exit(0))

@@ -12,14 +12,14 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
+from django_tickwheel.api.operations import write_alias
 from django_tickwheel.errors import RunNotFound, TaskNotFound
 from django_tickwheel.management.terminal import printable_lines
-from django_tickwheel.storage.database.connections import write_alias
 
 
 class Exit(IntEnum):
-    NO = 1  # unhealthy, not succeeded, not confirmed
-    BAD_INPUT = 2  # as argparse has it
+    NO = 1  # The answer is no, as for a failed health check or an awaited run that failed.
+    BAD_INPUT = 2  # This is also the status that argparse uses.
     NOT_FOUND = 3
     UNAVAILABLE = 4
     STILL_WAITING = 5
@@ -30,11 +30,12 @@ class Exit(IntEnum):
 class Failure(CommandError):
     def __init__(self, message: str, status: Exit, options: dict[str, list[str]] | None = None) -> None:
         super().__init__(printable_lines(message), returncode=int(status))
-        self.options = options or {}  # the faults of each
+        self.options = options or {}  # This has the faults of each option that was refused.
 
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
+    """Turn each error that a user can cause or mend into a `Failure`, which is shown with no traceback."""
     try:
         yield
     except ValidationError as error:
@@ -46,7 +47,7 @@ def plain_failures() -> Iterator[None]:
     except ImproperlyConfigured as error:
         raise Failure(str(error), Exit.UNAVAILABLE) from error
     except Error as error:
-        # With no connection there is nothing to ask, and a second attempt could take as long as the first.
+        # Missing migrations are the likeliest cause. If connecting has failed, asking would only wait again.
         if connections[write_alias()].connection is not None:
             require_migrations()
         raise _database_failure(error) from error
@@ -55,7 +56,7 @@ def plain_failures() -> Iterator[None]:
 
 
 def require_migrations() -> None:
-    """Compares names, as loading a large project's migration graph takes seconds."""
+    """This compares only names, because loading a large project's migration graph takes seconds."""
     package, _ = MigrationLoader.migrations_module("tickwheel")
     if package is None:
         return

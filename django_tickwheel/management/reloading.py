@@ -28,7 +28,7 @@ def is_supervised() -> bool:
     return _LOCK in os.environ
 
 
-def is_dismissed() -> bool:
+def parent_wants_stop() -> bool:
     """Whether the parent has let go of this node, or has died."""
     try:
         with open(os.environ[_LOCK], "rb") as file:
@@ -75,7 +75,7 @@ class Supervisor:
 
 
 def _modification_times() -> dict[Path, float]:
-    """Of what this process has imported, and of the project's other modules, which the node may import."""
+    """These cover what this process has imported, and the project's other modules, which the node may."""
     watcher, root = autoreload.StatReloader(), Path(sys.path[0])
     installed = sysconfig.get_path("purelib")
     own_apps = {Path(app.path) for app in apps.get_app_configs() if not app.path.startswith(installed)}

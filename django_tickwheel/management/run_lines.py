@@ -1,4 +1,4 @@
-"""A line for each run that ends. A node may end 60,000 a second, so the usual line is mostly looked up."""
+"""A line for each run that ends. A node may end 60,000 a second, so the parts of a usual line are cached."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache

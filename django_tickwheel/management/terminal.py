@@ -9,17 +9,16 @@ from typing import Any
 from django.core.management.base import OutputWrapper
 from django.utils import timezone
 from tqdm import tqdm
-from wcwidth import wcswidth
 
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros, to_timedelta
 from django_tickwheel.triggers import format_duration
 
-# Control characters, line separators, surrogates, and the marks that reorder text.
+# This matches control characters, line separators, surrogates, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """On one line."""
+    """The text on one line, with each unsafe character written as an escape."""
     return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -53,21 +52,24 @@ def cell(value: Any) -> str:
 def table(rows: Iterable[Sequence[Any]]) -> str:
     cells = [[cell(value) for value in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            text + " " * (width - _width(text)) for text, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    )
+    return "\n".join("  ".join(map(_padded, row, widths)).rstrip() for row in cells)
 
 
 def facts(named: Mapping[str, Any]) -> str:
-    """A line for each that has a value."""
+    """A table of names and values, which leaves out the empty values."""
     return table((name.replace("_", " "), value) for name, value in named.items() if value not in ("", None))
 
 
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else int(wcswidth(text))
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # Its tables are slow to load, and most output is ASCII.
+
+    return int(wcswidth(text))
 
 
 class Console:
@@ -91,7 +93,7 @@ class Console:
         self.stderr.flush()
 
     def progress(self, label: str, unit: str, total: int | None = None) -> "tqdm[Any]":
-        """It shows only in a terminal, and only once the work has taken a while."""
+        """A progress bar that shows only in a terminal, and only once the work has taken a while."""
         hidden = self._quiet or not self.stderr.isatty()
         return tqdm(
             desc=label, unit=f" {unit}", total=total, disable=hidden, delay=0.5, miniters=0, leave=False

@@ -7,15 +7,17 @@ from itertools import accumulate
 from django.db.models import Max, OuterRef, Q, Subquery
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
-from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.instants import SECOND, Micros
-from django_tickwheel.models import PeriodicTask, RunSummary
+from django_tickwheel.models import PeriodicTask, RunSummary, TaskRun
 from django_tickwheel.models.histogram import PER_DECADE, Histogram
 from django_tickwheel.models.run_summary import BY_TASK, EVER, LONGEST, read_tally
 from django_tickwheel.models.tally import Tally, merged
 
-_ENDED = sorted(ALL_STATUSES - {QUEUED, RUNNING})
-_BUCKETS = range(3 * PER_DECADE, 10 * PER_DECADE + 1, PER_DECADE // 2)  # They end at 1 ms to 10,000 s.
+UNFINISHED = [TaskRun.Status.QUEUED.value, TaskRun.Status.RUNNING.value]
+ENDED = sorted(set(TaskRun.Status.values).difference(UNFINISHED))
+_SUCCESSES = [TaskRun.Status.SUCCEEDED, TaskRun.Status.SENT]
+# The histogram's upper bounds run from 1 ms to 10,000 s.
+_BUCKETS = range(3 * PER_DECADE, 10 * PER_DECADE + 1, PER_DECADE // 2)
 
 
 def function_metrics(alias: str) -> Iterator[Metric]:
@@ -32,8 +34,8 @@ def function_metrics(alias: str) -> Iterator[Metric]:
     )
     for function, by_status in sorted(found.items()):
         # Every status is there from the start, or `increase()` would miss a function's first failure.
-        tallies = [merged(by_status[status]) for status in _ENDED]
-        for status, tally in zip(_ENDED, tallies, strict=True):
+        tallies = [merged(by_status[status]) for status in ENDED]
+        for status, tally in zip(ENDED, tallies, strict=True):
             ended.add_metric([function, status], tally.runs)
         every = merged(tallies)
         up_to = [*accumulate(Histogram(every.durations).counts())]
@@ -47,8 +49,8 @@ def function_metrics(alias: str) -> Iterator[Metric]:
 
 
 def last_successes(alias: str, ids: Collection[int]) -> dict[str, Micros]:
-    """By key, for the critical ones of those tasks. It is 0 for a task with none."""
-    successes = RunSummary.objects.using(alias).filter(level=BY_TASK, status__in=[SUCCEEDED, SENT])
+    """When each critical task among `ids` last succeeded, by its key. The time is 0 if it never has."""
+    successes = RunSummary.objects.using(alias).filter(level=BY_TASK, status__in=_SUCCESSES)
     own = successes.filter(task=OuterRef("pk")).order_by("-task_id", "-level", "-first_scheduled")
     tasks = PeriodicTask.objects.using(alias).filter(pk__in=ids, critical=True)
     newest = list(tasks.values_list("pk", "key", Subquery(own.values("first_scheduled")[:1])))

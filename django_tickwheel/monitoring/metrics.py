@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the database. Neither their number nor their cost follows the history."""
+"""Prometheus metrics, read from the database. Neither their number nor their cost grows with the history."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,33 +11,31 @@ from django.db.models import Count, Q, QuerySet
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from django_tickwheel.api import scheduler
-from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, MISSED, QUEUED, RUNNING, SKIPPED
-from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.api import operations, scheduler
+from django_tickwheel.api.operations import write_alias
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import Alert, PeriodicTask, TaskRun
 from django_tickwheel.models.task_reports import ALERTING, FAILING
 from django_tickwheel.monitoring.health import LARGE_TABLE, check_health
-from django_tickwheel.monitoring.history_metrics import function_metrics, last_successes
+from django_tickwheel.monitoring.history_metrics import ENDED, UNFINISHED, function_metrics, last_successes
 from django_tickwheel.snapshots import QueueSnapshot
-from django_tickwheel.storage.database.connections import write_alias
 
 MOST_RUNS_COUNTED = 100_000
 MOST_TASKS_LABELLED = 500
 _CENSUS_SECONDS = 60
 _RECENT = timedelta(minutes=5)
 _SAMPLED_RUNS = 1000
+_NEVER_STARTED = {TaskRun.Status.QUEUED, TaskRun.Status.SKIPPED, TaskRun.Status.MISSED}
 
 
 class _Census(NamedTuple):
-    """All that takes a pass over the task table."""
+    """The figures that take a pass over the task table. For a large table they are kept for a minute."""
 
     taken_at: float
     states: Counter[str]
     failing: int
     alerting: int
-    labelled: list[int]
+    labelled: list[int]  # These are the ids of the tasks that get metrics of their own.
 
 
 class Metrics(Collector):
@@ -48,7 +46,7 @@ class Metrics(Collector):
         yield from _cluster_metrics()
         yield from self._task_metrics(PeriodicTask.objects.using(write_alias()))
         queues, runs = scheduler.queues().values(), TaskRun.objects.using(write_alias())
-        now = to_datetime(scheduler.storage.now())
+        now = to_datetime(operations.now())
         yield from _queue_metrics(queues, now)
         yield from _run_metrics(runs, now - _RECENT)
         paced = {queue.name for queue in queues if queue.limit or queue.rate}
@@ -85,13 +83,13 @@ def _take_census(tasks: QuerySet[Any]) -> _Census:
         **{state: Count("pk", filter=Q(state=state)) for state in PeriodicTask.State.values},
     )
     failing, alerting = counts.pop("failing"), counts.pop("alerting")
-    notable = tasks.filter(Q(critical=True) | Q(declared_in__gt="")).exclude(state=RETIRED)
+    notable = tasks.filter(Q(critical=True) | Q(declared_in__gt="")).exclude(state=PeriodicTask.State.RETIRED)
     labelled = notable.order_by("-critical", "pk").values_list("pk", flat=True)[:MOST_TASKS_LABELLED]
     return _Census(monotonic(), Counter(counts), failing, alerting, list(labelled))
 
 
 def _cluster_metrics() -> Iterator[Metric]:
-    health, nodes = check_health(), scheduler.storage.nodes
+    health = check_health()
     yield _gauge("healthy", "1 if the health check passes.", not health.problems)
     yield _gauge("nodes", "Live nodes.", len(health.nodes))
     yield _gauge(
@@ -102,15 +100,16 @@ def _cluster_metrics() -> Iterator[Metric]:
     yield _gauge("runs_stuck", "Runs that have outlasted their warn_after.", health.stuck)
     yield _gauge("tasks_ahead_of_clock", "Tasks that a wrong clock has silenced.", health.ahead_of_clock)
     yield _gauge("database_writable", "0 if the database refuses writes.", health.writable)
-    ahead = (scheduler.storage.now() - current_time()) / SECOND
+    ahead = operations.clock_offset(operations.now()) / SECOND
     yield _gauge("clock_offset_seconds", "How far the database's clock is ahead of this host's.", ahead)
     unsent = Alert.objects.using(write_alias()).filter(unsent=True)[:MOST_RUNS_COUNTED].count()
     yield _gauge("alerts_unsent", "Alerts that wait to be mailed, up to 100,000.", unsent)
     if health.nodes:
         oldest = min(node.dispatched_at for node in health.nodes).timestamp()
         yield _gauge("dispatch_timestamp_seconds", "The last dispatch of the slowest live node.", oldest)
-    yield _gauge("max_concurrency", "The global limit on runs.", nodes.read_limit().runs or float("inf"))
-    yield CounterMetricFamily("tickwheel_skipped", "Instants ever skipped.", nodes.total_skipped())
+    limit, _policy = operations.global_limit()
+    yield _gauge("max_concurrency", "The global limit on runs.", limit or float("inf"))
+    yield CounterMetricFamily("tickwheel_skipped", "Instants ever skipped.", operations.total_skipped())
 
 
 def _queue_metrics(queues: Collection[QueueSnapshot], now: datetime) -> Iterator[Metric]:
@@ -136,23 +135,21 @@ def _run_metrics(runs: QuerySet[Any], since: datetime) -> Iterator[Metric]:
         # Selecting the indexed column lets the index alone answer.
         return runs.filter(status=status, **filters).values("status")[:MOST_RUNS_COUNTED].count()
 
-    yield _gauges(
-        "runs", "Unfinished runs, up to 100,000.", "status", {s: count(s) for s in (QUEUED, RUNNING)}
-    )
-    ended = sorted(ALL_STATUSES - {QUEUED, RUNNING})
-    recent = {status: count(status, scheduled_for__gte=since) for status in ended}
+    unfinished = {status: count(status) for status in UNFINISHED}
+    yield _gauges("runs", "Unfinished runs, up to 100,000.", "status", unfinished)
+    recent = {status: count(status, scheduled_for__gte=since) for status in ENDED}
     yield _gauges("recent_runs", "Ended runs for the last five minutes, up to 100,000.", "status", recent)
 
 
 def _lateness_metrics(runs: QuerySet[Any], since: datetime, paced: Collection[str]) -> Iterator[Metric]:
-    """Waiting under a queue's limit or rate is meant, so the runs of the `paced` queues do not count."""
-    # It asks status by status, as the newest rows of all may be nothing but waiting jobs.
+    """Runs wait on purpose in the `paced` queues, which have a limit or a rate, so those do not count."""
+    # Each status is read apart, because the newest rows of all may be nothing but waiting jobs.
     timeline = runs.order_by("-scheduled_for", "-pk").values_list(
         "scheduled_for", "pk", "queue", "started_at", "ready_at"
     )
     rows = [
         row
-        for status in sorted(ALL_STATUSES - {QUEUED, SKIPPED, MISSED})
+        for status in sorted(set(TaskRun.Status.values) - _NEVER_STARTED)
         for row in timeline.filter(status=status)[:_SAMPLED_RUNS]
     ]
     starts = [

@@ -23,6 +23,7 @@ _NO_DATABASE = "The database cannot be read."
 
 
 def _probe(view: View) -> View:
+    """Make a view fit for a monitor to call: with no login, no cache and no transaction."""
     view = login_not_required(never_cache(require_safe(view)))
     # ATOMIC_REQUESTS would fail before the view when the database is down, and take SQLite's write lock.
     for alias in connections:
@@ -38,9 +39,8 @@ def health(request: HttpRequest) -> HttpResponse:
         logger.warning("%s %s", _NO_DATABASE, error)
         found = Health([_NO_DATABASE])
     details = asdict(found) if _has_token(request) else {}
-    if found.problems:
-        return _unavailable(JsonResponse({"status": found.status, **details}))
-    return JsonResponse({"status": found.status, **details})
+    response = JsonResponse({"status": found.status, **details})
+    return _unavailable(response) if found.problems else response
 
 
 @_probe
@@ -51,7 +51,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
         response = _text("Send the header Authorization: Bearer <token>.", 401)
         response["WWW-Authenticate"] = "Bearer"
         return response
-    if not scheduler.storage.shared:
+    if scheduler.mode == "memory":
         return _text("Metrics need database storage.", 501)
     try:
         from prometheus_client.exposition import choose_encoder
@@ -64,7 +64,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return HttpResponse(encode(collector), content_type=content_type)
     except Error as error:
         logger.warning("%s %s", _NO_DATABASE, error)
-        return _unavailable(_text(_NO_DATABASE))
+        return _unavailable(_text(_NO_DATABASE, 503))
 
 
 def _has_token(request: HttpRequest) -> bool:
@@ -80,5 +80,5 @@ def _unavailable(response: HttpResponse) -> HttpResponse:
     return response
 
 
-def _text(message: str, status: int = 200) -> HttpResponse:
+def _text(message: str, status: int) -> HttpResponse:
     return HttpResponse(f"{message}\n", content_type="text/plain; charset=utf-8", status=status)

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -42,6 +43,11 @@ def test_a_taken_key_needs_replace(cli):
     assert (
         cli("add", "a", WORK, "--interval", "2h", "--replace", "--json").json["schedule"] == "Every 2 hours"
     )
+
+
+def test_replacing_can_pause_a_task_and_never_resumes_one(cli):
+    add = partial(cli, "add", "a", WORK, "--interval", "1h", "--replace", "--json")
+    assert [add(*flags).json["state"] for flags in ([], ["--paused"], [])] == ["active", "paused", "paused"]
 
 
 def test_every_fault_is_named_and_nothing_is_stored(cli):

@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from django_tickwheel import scheduler
+from django_tickwheel.importers.plan import READERS
 from django_tickwheel.management.commands.tickwheel import SUBCOMMANDS
+from django_tickwheel.management.subcommands.importing import SOURCES
 from django_tickwheel.management.terminal import table
 from django_tickwheel.models import TaskRun
 from tests.cli.conftest import WORK
@@ -33,6 +35,12 @@ def test_list_shows_state_outcome_and_schedule(cli, history):
         ("good", "active", "succeeded", minutely),
         ("nightly", "paused", "-", "At 03:00 (UTC)"),
     ]
+
+
+def test_failing_means_active_unless_a_state_is_named(cli, history):
+    scheduler.pause("bad")
+    assert keys(cli("list", "--json", "--failing")) == []
+    assert keys(cli("list", "--json", "--failing", "--state", "paused")) == ["bad"]
 
 
 def test_list_filters(cli, history, db_rig):
@@ -100,9 +108,10 @@ def test_memory_storage_is_refused_rather_than_shown_empty(cli, settings):
 
 
 def test_the_importers_load_only_for_import(cli, monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "django_tickwheel.management.importing", raising=False)
+    assert list(READERS) == SOURCES
+    monkeypatch.delitem(sys.modules, "django_tickwheel.importers.plan")
     cli("stats")
-    assert "django_tickwheel.management.importing" not in sys.modules
+    assert "django_tickwheel.importers.plan" not in sys.modules
     for name in SUBCOMMANDS:
         with pytest.raises(SystemExit):
             cli(name, "--help")

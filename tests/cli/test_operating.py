@@ -1,6 +1,8 @@
 import io
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from django_tickwheel import scheduler
 from django_tickwheel.models import TaskRun
@@ -26,6 +28,19 @@ def test_pause_resume_and_remove(cli):
 def test_one_unknown_key_changes_nothing(cli, verb):
     assert cli(verb, "a", "typo").status == 3
     assert scheduler.get("a").state == "active"
+
+
+@pytest.mark.parametrize("verb", ["pause", "resume", "remove"])
+def test_many_keys_take_as_many_queries_as_two(cli, verb):
+    def count_queries(keys):
+        scheduler.add_many(
+            {"key": key, "function": WORK, "cron": "0 * * * *", "paused": verb == "resume"} for key in keys
+        )
+        with CaptureQueriesContext(connection) as queries:
+            assert cli(verb, *keys).status == 0
+        return len(queries)
+
+    assert count_queries("cd") == count_queries("efghijkl")
 
 
 def test_limit_is_shown_set_and_lifted(cli):

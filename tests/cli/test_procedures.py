@@ -8,7 +8,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, call_command
 
-from django_tickwheel import recovery
+from django_tickwheel.api import recovery
 from django_tickwheel.models import Alert, Cluster, PeriodicTask, TaskRun
 from django_tickwheel.monitoring.health import check_health
 from tests.shop.tasks import failing, follow_script, work

@@ -169,7 +169,8 @@ def test_add_many_replaces_all_or_nothing(rig):
 
 def test_every_call_has_an_async_form(rig):
     calls = {name for name, member in vars(Managing).items() if callable(member) and name[0] != "_"}
-    assert {name for name in calls if not hasattr(Scheduler, f"a{name}")} == {"configure", "add_jobs"}
+    undocumented = {"configure", "editing", "add_jobs", "find_calendars"}
+    assert {name for name in calls if not hasattr(Scheduler, f"a{name}")} == undocumented
 
     async def use():
         await rig.scheduler.aadd("one", work, interval="1h")

@@ -77,6 +77,20 @@ def test_overdue_tasks_fail_only_the_cluster_form_and_are_counted_up_to_a_bound(
     assert check_health().problems[0].startswith("Overdue tasks: 7 or more")
 
 
+def test_tasks_on_hold_are_not_overdue_however_many_they_are(db_rig, queues, monkeypatch):
+    monkeypatch.setattr(health, "MOST_COUNTED", 7)
+    scheduler.add_many({"key": f"t{n}", "function": WORK, "interval": "1s", "queue": "pdf"} for n in range(9))
+    scheduler.add("other", WORK, interval="1s")
+    scheduler.hold(queue="pdf")
+    db_rig.clock.advance(120_000_000)
+    assert check_health().problems[1] == "Overdue tasks: 1 (other)."
+    scheduler.release("pdf")
+    assert check_health().overdue == 1
+    db_rig.clock.advance(61_000_000)
+    found = check_health()
+    assert (found.overdue, found.problems[1].count(","), found.problems[1][-5:]) == (7, 5, "...).")
+
+
 def test_json_is_one_value_even_when_failing(db_rig):
     with pytest.raises(CommandError):
         call_command("tickwheel", "health", "--json", stdout=(out := StringIO()))

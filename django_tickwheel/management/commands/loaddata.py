@@ -1,6 +1,6 @@
-"""The `loaddata` that the project would otherwise have, with Tickwheel's rows matched by more than their ids.
+"""Extends the project's `loaddata`, so that Tickwheel's rows are matched by more than their ids.
 
-No signal shows a whole fixture, and a row may come before the task that it refers to.
+It takes a command, because no signal shows a whole fixture, and a row may come before its task.
 """
 
 from pathlib import Path
@@ -14,6 +14,7 @@ from django_tickwheel.orm.loading import Load
 
 
 def _overridden_command() -> Any:
+    """The `loaddata` that Django would use without Tickwheel: a later app's, or else its own."""
     configs = list(apps.get_app_configs())
     later = configs[configs.index(apps.get_app_config("tickwheel")) + 1 :]
     owners = [app.name for app in later if "loaddata" in find_commands(str(Path(app.path, "management")))]

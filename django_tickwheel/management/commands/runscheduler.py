@@ -24,7 +24,6 @@ from django_tickwheel.management.failures import Exit, Failure, plain_failures, 
 from django_tickwheel.management.run_lines import RunLines
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import printable
-from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.triggers import format_duration
 
 # Worker processes need POSIX.
@@ -32,12 +31,12 @@ template: Any = import_module("django_tickwheel.executors.workers.template") if 
 
 _SIGN_OFF_SECONDS = 20  # A node gets this long to end its workers, write its last outcomes and leave.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
-_LINGER_SECONDS = 3  # Threads that its runs leave behind get this long.
+_LINGER_SECONDS = 3  # Threads that runs leave behind get this long to end.
 
 
 class Command(BaseCommand):
     help = "Runs scheduled tasks until it is stopped."
-    # Not the whole project's checks, which would load every view into a process that serves none.
+    # The whole project's checks would load every view into a process that serves none.
     requires_system_checks = ["tickwheel", "tickwheel_storage"]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -61,7 +60,7 @@ class Command(BaseCommand):
         self._verbose = options["verbosity"] > 0
         if self._owns_process:
             restart_without_gevent()
-        # A project that has set up no logging keeps its plain lines.
+        # With -v 0 all output goes through logging, unless the project has set up no handler for it.
         self._only_logs = not self._verbose and self._owns_process and output_log.logger.hasHandlers()
         log = console.log_plain_output() if self._only_logs else None
         if template:
@@ -78,7 +77,7 @@ class Command(BaseCommand):
         if log:
             log.open_pipes()
             self.stderr = OutputWrapper(output_log.Complaints())  # type: ignore[arg-type]
-        # This comes before anything that starts a thread.
+        # The template must be forked before anything starts a thread.
         self._template = template.Template() if template else None
         if self._template:
             self._template.fork_now(repeat_command=self._owns_process)
@@ -96,7 +95,7 @@ class Command(BaseCommand):
         if (node := self._start(options)) is None:
             return self._say("Stopped.")
         while not node.stopped.wait(0.5):
-            if not self._signals and self._is_dismissed():
+            if not self._signals and self._reloader_wants_stop():
                 self._signals = 1
                 self._drain(node)
         self._exit_within(_LINGER_SECONDS, 0 if node.asked_to_stop else Exit.NO)
@@ -114,42 +113,48 @@ class Command(BaseCommand):
         )
         storage, where = scheduler.storage, "in memory only"
         if storage.shared:
-            with storage.node_thread(
-                quick=False
-            ) as connection:  # It has time-outs, and is closed afterwards.
+            # A node's connection has time-outs, so a silent database cannot hang the start.
+            with storage.node_thread(quick=False) as connection:
                 wait_for_locks(storage, require_migrations, lambda: self._signals > 0)
-                where = f"in {connection.display_name} ({write_alias()!r})"
+                where = f"in {connection.display_name} ({storage.alias!r})"
             connections.close_all()  # Whatever start-up code opened would idle for ever.
         if not self._only_logs:
             scheduler.observers.append(RunLines(self._write, only_problems=not self._verbose))
-        gc.freeze()  # What start-up has built stays, so no collection needs to pause a run to look at it.
-        if self._signals or self._is_dismissed():
+        gc.freeze()  # What start-up has built is never garbage, so collections need not look at it.
+        if self._signals or self._reloader_wants_stop():
             return None
         scheduler.start_node(self._template, queues)
         node = scheduler.live_node
         assert node is not None
-        if node.executors.processes:  # With no function in this process, there is little for it to find.
+        if node.executors.processes:
+            # No function runs in this process, so it makes little garbage.
             gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-            # After each statement the dispatch loop waits this long for another thread to let it go on.
+            # After each statement, the dispatch loop may wait this long for the GIL.
             sys.setswitchinterval(0.0005)
-        me = node.node.me
-        processes = node.executors.processes
-        place = f"in up to {processes} process{'es' * (processes > 1)}" if processes else "in this process"
-        self._say(f"Tickwheel node {me.name} is running. Stop it with Ctrl-C.")
-        self._say(
-            f"Tasks are kept {where}. Workers: {me.workers}, {place}. Times are in {settings.TIME_ZONE}."
-        )
-        if len(storage.config.queues) > 1:
-            self._say(f"Queues: {', '.join(queues)}.")
+        self._show_banner(node, where, queues if len(storage.config.queues) > 1 else [])
         self._node = node
         if self._signals:
             self._drain(node)
         return node
 
+    def _show_banner(self, node: LiveNode, where: str, queues: list[str]) -> None:
+        me, processes = node.node.me, node.executors.processes
+        place = (
+            f"in up to {processes} process{'es' if processes > 1 else ''}" if processes else "in this process"
+        )
+        self._say(f"Tickwheel node {me.name} is running. Stop it with Ctrl-C.")
+        self._say(
+            f"Tasks are kept {where}. Workers: {me.workers}, {place}. Times are in {settings.TIME_ZONE}."
+        )
+        if queues:
+            self._say(f"Queues: {', '.join(queues)}.")
+
     def _on_signal(self, *_: object) -> None:
-        self._signals = (self._signals or self._is_dismissed()) + 1
+        if not self._signals and self._reloader_wants_stop():
+            self._signals = 1
+        self._signals += 1
         if self._node is None:
-            if scheduler.live_node:  # It may be waiting for a lock.
+            if scheduler.live_node:  # A node that is still starting may be waiting for a lock.
                 scheduler.live_node.stop()
             if self._signals > 1:
                 raise Failure("Stopped while starting.", Exit.INTERRUPTED)
@@ -160,9 +165,9 @@ class Command(BaseCommand):
             self._say("Stopping now. Runs under way are recorded as lost.")
             self._exit_within(_SIGN_OFF_SECONDS, Exit.NO)
 
-    def _is_dismissed(self) -> bool:
-        """Under `--reload` this counts as the first signal."""
-        return bool(self._reloads) and reloading.is_dismissed()
+    def _reloader_wants_stop(self) -> bool:
+        """Under `--reload`, the parent's request to stop counts as the first signal."""
+        return bool(self._reloads) and reloading.parent_wants_stop()
 
     def _drain(self, node: LiveNode) -> None:
         node.stop()
@@ -174,7 +179,7 @@ class Command(BaseCommand):
         self._exit_within(grace / SECOND + _SIGN_OFF_SECONDS, Exit.NO)
 
     def _exit_within(self, seconds: float, status: int) -> None:
-        """Python would wait for ever for a hung dispatch loop, or for a thread of a run that was cut off."""
+        """End the process by then. Python would wait for ever for a hung dispatch loop or a cut-off run."""
 
         def end_process() -> None:
             if status:
@@ -190,7 +195,7 @@ class Command(BaseCommand):
 
     @property
     def _owns_process(self) -> bool:
-        """Not so under `call_command`."""
+        """Under `call_command` the process belongs to the caller, and must not be ended or rewired."""
         return bool(getattr(self, "_called_from_command_line", False))
 
     def _say(self, text: str) -> None:

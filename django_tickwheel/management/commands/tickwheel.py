@@ -2,7 +2,6 @@ import getpass
 import os
 import sys
 from argparse import SUPPRESS, ArgumentParser
-from importlib import import_module
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
@@ -10,53 +9,34 @@ from django.core.management.base import BaseCommand, CommandParser
 from django_tickwheel import acting_as, scheduler
 from django_tickwheel.language import in_english
 from django_tickwheel.management.failures import Exit, Failure, plain_failures
-from django_tickwheel.management.subcommands import cluster, defining, looking, operating, queues, running
+from django_tickwheel.management.subcommands import cluster, defining, importing, listing, operating, status
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.terminal import Console
 
-_IMPORTING = "django_tickwheel.management.importing"
-
-
-class Import(Subcommand):
-    """Bring over the schedules of another scheduler."""
-
-    @staticmethod
-    def add_arguments(parser: ArgumentParser) -> None:
-        def parse_known_args(*args: Any) -> Any:  # only once it is chosen, as the importers are large
-            del parser.parse_known_args
-            import_module(_IMPORTING).add_arguments(parser)
-            return parser.parse_known_args(*args)
-
-        parser.parse_known_args = parse_known_args  # type: ignore[method-assign, assignment]
-
-    def handle(self) -> None:
-        import_module(_IMPORTING).handle(self.options, self.console.stdout, self.console.stderr)
-
-
 SUBCOMMANDS: dict[str, type[Subcommand]] = {
-    "list": looking.List,
-    "runs": looking.Runs,
-    "show": looking.Show,
+    "list": listing.List,
+    "runs": listing.Runs,
+    "show": listing.Show,
     "add": defining.Add,
     "enqueue": defining.Enqueue,
     "pause": operating.Pause,
     "resume": operating.Resume,
-    "run": running.Run,
-    "cancel": running.Cancel,
+    "run": operating.Run,
+    "cancel": operating.Cancel,
     "remove": operating.Remove,
-    "stats": looking.Stats,
-    "queues": queues.Queues,
-    "limit": operating.Limit,
+    "stats": status.Stats,
+    "queues": status.Queues,
+    "limit": cluster.Limit,
     "hold": cluster.Hold,
     "release": cluster.Release,
     "preview": defining.Preview,
-    "health": looking.Health,
-    "prune": operating.Prune,
-    "backfill": running.Backfill,
+    "health": status.Health,
+    "prune": cluster.Prune,
+    "backfill": operating.Backfill,
     "adopt": cluster.Adopt,
     "skip": cluster.Skip,
     "fix-clock": cluster.FixClock,
-    "import": Import,
+    "import": importing.Import,
 }
 
 
@@ -89,13 +69,14 @@ class Command(BaseCommand):
             if console.json and not console.answered:
                 console.answer({"error": str(failure), "options": failure.options})
             raise
-        except BrokenPipeError:  # as under `| head`; Python would trip on it again when it flushes at exit
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Python would fail again when it flushes stdout at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(Exit.READER_GONE)
 
 
 def _accept_general_options(parser: ArgumentParser) -> None:
-    """People put them last, where argparse would refuse them."""
+    """People write Django's own options after the subcommand, where argparse would otherwise refuse them."""
     parser.add_argument("--json", action="store_true", default=SUPPRESS, help="answer in JSON")
     parser.add_argument("-v", "--verbosity", type=int, choices=range(4), default=SUPPRESS, help=SUPPRESS)
     for name in ("--settings", "--pythonpath"):
@@ -107,5 +88,5 @@ def _accept_general_options(parser: ArgumentParser) -> None:
 def _user() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         return ""

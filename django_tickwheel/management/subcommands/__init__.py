@@ -1,1 +1,1 @@
-"""The subcommands of `tickwheel`. A class's docstring is its help."""
+"""The subcommands of `tickwheel`. Each is a class, whose docstring is its help."""

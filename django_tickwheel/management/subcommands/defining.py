@@ -7,8 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from django_tickwheel import scheduler, triggers, values
-from django_tickwheel.engine.clock import current_time
-from django_tickwheel.instants import to_datetime
+from django_tickwheel.api import operations
 from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options
@@ -82,7 +81,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _add_call_options(parser: ArgumentParser) -> None:
-    """What tasks and jobs have in common."""
+    """Add the options that tasks and jobs have in common."""
     option, as_json = parser.add_argument, checked(_json)
     option("function", help="a registered function's path; its @register defaults apply to flags left out")
     # Django takes the name `args` for itself.
@@ -122,14 +121,8 @@ class Add(Subcommand):
     def handle(self) -> None:
         options = self.options
         spec = _given_call(options) | _given(options, [*_SCHEDULE, *_POLICIES])
-        if options["replace"]:
-            with scheduler.storage.editing():
-                scheduler.reset(options["key"], **spec)
-                if options["paused"]:
-                    scheduler.pause(options["key"])
-            task = scheduler.get(options["key"])
-        else:
-            task = scheduler.add(options["key"], paused=options["paused"], **spec)
+        save = scheduler.reset if options["replace"] else scheduler.add
+        task = save(options["key"], paused=options["paused"], **spec)
         next_run = f"Next run: {cell(task.next_run_at)}." if task.next_run_at else f"It is {task.state}."
         self.console.answer(task_record(task), printable(f"Saved {task.key}: {task.schedule}. {next_run}"))
 
@@ -162,15 +155,11 @@ class Preview(Subcommand):
 
     def handle(self) -> None:
         schedule = _given(self.options, _SCHEDULE)
-        instants, excluded = triggers.preview_with_excluded(
-            self.options["count"],
-            to_datetime(current_time()) if self.options["after"] is None else self.options["after"],
-            find_calendars=lambda names: list(scheduler.storage.calendars.find(names).values()),
-            **schedule,
-        )
+        count = self.options["count"]
+        instants, excluded = operations.preview_with_excluded(count, self.options["after"], schedule)
         words = triggers.describe(triggers.read_schedule(schedule))
         lines = [_moment(instant) for instant in instants]
-        if len(instants) < self.options["count"]:
+        if len(instants) < count:
             lines.append("No further instant.")
         if excluded:
             lines += ["", "Excluded (the first instant of each day):", *map(_excluded_line, excluded)]

@@ -1,41 +1,33 @@
-"""`pause`, `resume`, `remove`, `limit` and `prune`."""
+"""What acts on tasks and their runs: `pause`, `resume`, `remove`, `run`, `cancel` and `backfill`."""
 
-import time
+import sys
 from argparse import ArgumentParser
-from collections import Counter
-from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 
-from django_tickwheel import scheduler, values
-from django_tickwheel.engine.editing.edit import clean_key
-from django_tickwheel.engine.queues import declared_queue
-from django_tickwheel.errors import InvalidTask
+from django_tickwheel import scheduler
+from django_tickwheel.api import operations
+from django_tickwheel.management.failures import Exit, Failure
+from django_tickwheel.management.subcommands import records
 from django_tickwheel.management.subcommands.base import Subcommand
-from django_tickwheel.management.subcommands.records import task_record
+from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options, warn_if_unserved
 from django_tickwheel.management.terminal import cell, printable
+from django_tickwheel.models import TaskRun
+from django_tickwheel.snapshots import TaskSnapshot
 
 
 class _ForKeys(Subcommand):
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("keys", nargs="+", metavar="key", type=clean_key)
+        parser.add_argument("keys", nargs="+", metavar="key")
 
-    def change_all(self, change: Callable[[str], None]) -> list[str]:
-        """All or nothing, and in the order in which every other edit locks tasks."""
-        keys = sorted(set(self.options["keys"]))
-        with self.console.progress("Changing", "tasks", len(keys)) as bar, scheduler.storage.editing():
-            for key in keys:
-                change(key)
-                bar.update()
-        return keys
-
-    def show_states(self, keys: list[str]) -> None:
-        tasks = [scheduler.get(key) for key in keys]
+    def show_states(self, tasks: list[TaskSnapshot]) -> None:
         lines = [
             printable(f"{task.key} is {task.state}.")
             + (f" Next run: {cell(task.next_run_at)}." if task.next_run_at else "")
             for task in tasks
         ]
-        self.console.answer(list(map(task_record, tasks)), "\n".join(lines))
+        self.console.answer(list(map(records.task_record, tasks)), "\n".join(lines))
 
 
 class Pause(_ForKeys):
@@ -47,90 +39,91 @@ class Pause(_ForKeys):
         parser.add_argument("--note", default="", help="why, for whoever finds it paused")
 
     def handle(self) -> None:
-        self.show_states(self.change_all(lambda key: scheduler.pause(key, self.options["note"])))
+        self.show_states(operations.pause_all(self.options["keys"], self.options["note"]))
 
 
 class Resume(_ForKeys):
     """Resume tasks from their next future instant."""
 
     def handle(self) -> None:
-        self.show_states(self.change_all(scheduler.resume))
+        self.show_states(operations.resume_all(self.options["keys"]))
 
 
 class Remove(_ForKeys):
     """Remove tasks. Their history stays."""
 
     def handle(self) -> None:
-        keys = self.change_all(scheduler.remove)
+        keys = operations.remove_all(self.options["keys"])
         self.console.answer({"removed": keys}, "\n".join(printable(f"Removed {key}.") for key in keys))
 
 
-class Limit(Subcommand):
-    """Show or set how many runs may be running over all nodes, in all or in one queue."""
+class Run(QueuesOneRun):
+    """Queue one run of a task now. Its schedule stays as it is."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("runs", nargs="?", help="a number, or none to lift the limit")
-        option = parser.add_mutually_exclusive_group().add_argument
-        option("--policy", help="at the global limit: block (queue the run) or skip")
-        option("--queue", metavar="NAME", help="this queue's limit, and not the global one")
+        parser.add_argument("key")
+        add_wait_options(parser, "--timeout")
 
     def handle(self) -> None:
-        try:
-            values.positive_limit(self.options["runs"])
-        except ValueError as error:
-            raise InvalidTask({"limit": str(error)}) from None
-        if self.options["queue"] is None:
-            self._handle_global()
-        else:
-            self._handle_queue(declared_queue(self.options["queue"]))
-
-    def _handle_queue(self, name: str) -> None:
-        if self.options["runs"] is not None:
-            scheduler.set_queue_limit(name, self.options["runs"])
-        limit, declared = scheduler.queues()[name].limit, scheduler.storage.config.queues[name].limit
-        text = f"At most {limit:,} at once in {name}." if limit else f"The queue {name} has no limit."
-        if limit != declared:
-            text += f" The settings have {declared or 'none'}; set that to let them apply again."
-        self.console.answer({"queue": name, "limit": limit, "declared_limit": declared}, printable(text))
-
-    def _handle_global(self) -> None:
-        read_limit = scheduler.storage.nodes.read_limit
-        runs, policy = self.options["runs"], self.options["policy"]
-        if runs is not None or policy is not None:
-            scheduler.set_max_concurrency(read_limit().runs if runs is None else runs, policy)
-        runs, policy = read_limit()[:2]
-        others = "wait" if policy == "block" else "are skipped"
-        self.console.answer(
-            {"max_concurrency": runs, "concurrency_policy": policy},
-            f"At most {runs:,} at once; further runs {others}." if runs else "There is no global limit.",
-        )
+        queued = scheduler.run_now(self.options["key"])
+        self.report(queued, f"Queued run {queued.id} of {queued.task_key}.")
 
 
-class Prune(Subcommand):
-    """Delete what is past KEEP_RUNS and the other KEEP_ settings now. Nodes also do it as they go."""
+class Cancel(Subcommand):
+    """Cancel a queued run, or ask a running one to stop."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument(
-            "--force",
-            action="store_true",
-            help="even if the clock has just jumped ahead, and look at every old run",
-        )
+        parser.add_argument("run", type=records.run_id, help="its id, as `runs` lists it")
 
     def handle(self) -> None:
-        storage = scheduler.storage
-        deleted = Counter(dict.fromkeys(["runs", "audit entries", "finished tasks", "nodes"], 0))
-        in_use = bool(storage.nodes.live(storage.now()))
-        with self.console.progress("Pruning", "rows") as bar:
-            began = time.monotonic()
-            for kind, rows in storage.prune(trust_clock=self.options["force"]):
-                deleted[kind] += rows
-                bar.update(rows)
-                if in_use:  # back to back, the batches would keep nodes from SQLite's write lock
-                    time.sleep(time.monotonic() - began)
-                began = time.monotonic()
-        self.console.answer(
-            {kind.replace(" ", "_"): rows for kind, rows in deleted.items()},
-            f"Deleted {', '.join(f'{kind}: {rows:,}' for kind, rows in deleted.items())}.",
-        )
+        run = scheduler.cancel(self.options["run"])
+        is_running = run.status == TaskRun.Status.RUNNING
+        state = "has been asked to stop" if is_running else f"has ended as {run.status}"
+        self.console.answer(asdict(run), printable(f"Run {run.id} of {run.task_key} {state}."))
+        if not is_running and run.status != TaskRun.Status.CANCELLED:
+            raise Failure("It was too late to cancel.", Exit.NO)
+
+
+class Backfill(Subcommand):
+    """Queue a task's instants of a past range, after showing how many they are."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        option = parser.add_argument
+        option("key")
+        option("start", help="a date or time in the task's zone; inclusive")
+        option("end", help="likewise; a date includes its whole day")
+        option("--rerun", action="store_true", help="also instants that have succeeded")
+        option("--force", action="store_true", help="also instants older than the kept history")
+        option("--dry-run", action="store_true", help="only count")
+        option("--yes", "-y", "--noinput", "--no-input", action="store_true", help="do not ask")
+
+    def handle(self) -> None:
+        options = self.options
+        backfill = partial(scheduler.backfill, options["key"], rerun=options["rerun"], force=options["force"])
+        plan = backfill(options["start"], options["end"], dry_run=True)
+        instants = plan.instants
+        summary = f"Instants to queue: {len(instants):,}"
+        summary += f", from {cell(instants[0])} to {cell(instants[-1])}." if instants else "."
+        if plan.left_out:
+            summary += f" Left out as succeeded or under way: {plan.left_out:,}."
+        if options["dry_run"] or not instants:
+            return self.console.answer(asdict(plan) | {"queued": 0}, summary)
+        self.console.remark(summary)
+        if not options["yes"]:
+            self._confirm()
+        # Only what was shown is queued. More instants of the given range may have passed since.
+        queued = backfill(instants[0], instants[-1]).instants
+        task = scheduler.get(options["key"])
+        warn_if_unserved(self.console, task.queue, task.function)
+        answer = {"instants": queued, "left_out": plan.left_out, "queued": len(queued)}
+        self.console.answer(answer, f"Queued {len(queued):,}.")
+
+    def _confirm(self) -> None:
+        if not sys.stdin.isatty():
+            raise Failure("Nothing was queued: there is no terminal to ask. Add --yes.", Exit.NO)
+        self.console.remark("Queue them? [y/N] ", ending="")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Failure("Nothing was queued.", Exit.NO)

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Right
 
 from django_tickwheel import values
-from django_tickwheel.engine.run import JOB
+from django_tickwheel.api.operations import write_alias
 from django_tickwheel.errors import RunNotFound
 from django_tickwheel.functions.masking import masked_run
 from django_tickwheel.instants import in_utc, span_to_micros
@@ -16,7 +16,6 @@ from django_tickwheel.management.terminal import brief_duration, facts, table
 from django_tickwheel.models import TaskRun
 from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.snapshots import RunSnapshot, TaskSnapshot
-from django_tickwheel.storage.database.connections import write_alias
 
 Record = dict[str, Any]
 
@@ -27,7 +26,8 @@ _TASK_FIELDS = (
     *("consecutive_failures", "critical", "alerting", "pause_note", "declared_in", "problem"),
     *("queue", "priority"),
 )
-_LAST_RUN_FIELDS = [field.name for field in fields(RunSnapshot)]  # asdict() would double the cost of `list`
+# These are copied by name, because `asdict` would double the cost of `list`.
+_LAST_RUN_FIELDS = [field.name for field in fields(RunSnapshot)]
 _RUN_TIMES = ("scheduled_for", "ready_at", "started_at", "finished_at")
 _RUN_FIELDS = (
     *("id", "task_key", "function", "queue", "priority", "status", "origin"),
@@ -52,9 +52,9 @@ def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
     rows = list(runs.values(*_RUN_FIELDS, *more, error_end=Right("error", 1000)))
     for row in rows:
         last_line = row.pop("error_end").rstrip().rpartition("\n")[2]
-        row.update(
-            {name: row[name] and in_utc(row[name]) for name in _RUN_TIMES}, reason=row["reason"] or last_line
-        )
+        row["reason"] = row["reason"] or last_line
+        for name in _RUN_TIMES:
+            row[name] = row[name] and in_utc(row[name])
     return rows
 
 
@@ -74,26 +74,20 @@ def duration_of(run: Record) -> str | None:
 
 def name_of(run: Record) -> str:
     """A job has its function's path where a task's run has the key."""
-    return f"{run['task_key']} (job)" if run["origin"] == JOB else str(run["task_key"])
+    return f"{run['task_key']} (job)" if run["origin"] == TaskRun.Origin.JOB else str(run["task_key"])
+
+
+def _attempt_row(run: Record) -> tuple[Any, ...]:
+    return run["attempt"], str(run["id"]), run["status"], run["ready_at"], duration_of(run), run["reason"]
 
 
 def run_paragraphs(run: Record) -> list[str]:
     texts = {name: run[name] for name in ("output", "error")}
     hidden = {*texts, "attempts", *(name for name in _JOB_DETAILS if not run[name])}
-    if run["origin"] == JOB:
+    if run["origin"] == TaskRun.Origin.JOB:
         hidden.add("task_key")
     short = {name: value for name, value in run.items() if name not in hidden}
-    attempts = [
-        (
-            each["attempt"],
-            str(each["id"]),
-            each["status"],
-            each["ready_at"],
-            duration_of(each),
-            each["reason"],
-        )
-        for each in run["attempts"]
-    ]
+    attempts = [_attempt_row(attempt) for attempt in run["attempts"]]
     return [
         facts(short | {"id": str(run["id"]), "duration": duration_of(run)}),
         table([("ATTEMPT", "RUN", "STATUS", "DUE", "TOOK", "REASON"), *attempts]) if attempts[1:] else "",

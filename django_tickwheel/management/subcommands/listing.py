@@ -1,28 +1,24 @@
-"""`list`, `runs`, `show`, `stats` and `health`."""
+"""`list`, `runs` and `show`."""
 
-import socket
 from argparse import ArgumentParser
-from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Lower
 
 from django_tickwheel import scheduler, values
-from django_tickwheel.engine.editing.edit import clean_key
-from django_tickwheel.engine.run import DEFAULT_QUEUE
-from django_tickwheel.engine.task import FINISHED
+from django_tickwheel.api import operations
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.masking import masked_options
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.subcommands import records
 from django_tickwheel.management.subcommands.base import Subcommand, checked
-from django_tickwheel.management.subcommands.queues import in_queue
-from django_tickwheel.management.terminal import facts, printable, table
+from django_tickwheel.management.terminal import facts, table
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.monitoring.health import check_health
-from django_tickwheel.snapshots import snapshots_of
-from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.text import storable
+
+Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 _SCREENFUL = 100
 _PAGE = 2000
@@ -34,10 +30,14 @@ class List(Subcommand):
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         option, states = parser.add_argument, PeriodicTask.State.values
-        option("search", nargs="?", type=clean_key, help="part of a key, name or function")
+        option("search", nargs="?", type=_search_text, help="part of a key, name or function")
         option("--state", type=checked(values.one_of(*states)), help=", ".join(states))
         option("--queue", metavar="NAME", help="only those of this queue")
-        option("--failing", action="store_true", help="only those whose latest instant failed")
+        option(
+            "--failing",
+            action="store_true",
+            help="only those whose latest instant failed; active ones by default",
+        )
         option("--overdue", action="store_true", help="only those that nobody is serving")
         option("--limit", type=checked(values.whole_number(0)), help="0 for all (default: 100; all in JSON)")
 
@@ -50,41 +50,42 @@ class List(Subcommand):
         tasks = self._load(ids[: limit or None])
         if self.console.json or not tasks:
             return self.console.answer(tasks, "No tasks.")
-        rows = [("KEY", "STATE", "NEXT RUN", "LAST RUN", "SCHEDULE", "QUEUE"), *map(_row, tasks)]
-        if all(task["queue"] == DEFAULT_QUEUE for task in tasks):
+        rows = [("KEY", "STATE", "NEXT RUN", "LAST RUN", "SCHEDULE", "QUEUE"), *map(_task_row, tasks)]
+        if all(task["queue"] == "default" for task in tasks):
             rows = [row[:-1] for row in rows]
         more = f"These are the first {limit:,}. Search, or add --limit 0." if len(ids) > len(tasks) else ""
         self.console.answer(tasks, table(rows), more)
 
     def _matching(self) -> QuerySet[Any]:
-        tasks: QuerySet[Any] = PeriodicTask.objects.using(write_alias())
-        if self.options["queue"] is not None:
-            tasks = in_queue(tasks, self.options["queue"])
-        if self.options["overdue"]:
-            tasks = tasks.overdue(to_datetime(scheduler.storage.now()))  # type: ignore[attr-defined]
-        if self.options["state"]:
-            tasks = tasks.filter(state=self.options["state"])
-        if self.options["failing"]:
-            tasks = tasks.filter(consecutive_failures__gt=0)
-        if text := self.options["search"]:
+        options, tasks = self.options, PeriodicTask.objects.using(operations.write_alias())
+        if options["queue"] is not None:
+            tasks = _in_queue(tasks, options["queue"])
+        if options["failing"]:  # As in the admin and the metrics, that means active unless a state is named.
+            tasks = tasks.failing().filter(state=options["state"] or PeriodicTask.State.ACTIVE)
+        elif options["state"]:
+            tasks = tasks.filter(state=options["state"])
+        if options["overdue"]:
+            tasks = tasks.overdue(to_datetime(operations.now()))
+        if text := options["search"]:
             tasks = tasks.filter(
                 Q(key__icontains=text) | Q(name__icontains=text) | Q(function__icontains=text)
             )
         return tasks
 
     def _load(self, ids: list[int]) -> list[records.Record]:
-        storage, found = scheduler.storage, {}
+        found = []
         with self.console.progress("Reading", "tasks", len(ids)) as bar:
             for start in range(0, len(ids), _PAGE):
-                page = snapshots_of(storage, storage.tasks.load(ids[start : start + _PAGE]))
-                found.update({task.id: records.task_record(task) for task in page})
+                page = ids[start : start + _PAGE]
+                tasks = operations.snapshots_by_id(page)
+                found += [records.task_record(tasks[task_id]) for task_id in page if task_id in tasks]
                 bar.update(len(page))
-        return [found[task_id] for task_id in ids if task_id in found]
+        return found
 
 
-def _row(task: records.Record) -> tuple[Any, ...]:
+def _task_row(task: records.Record) -> tuple[Any, ...]:
     state = task["state"]
-    if task["problem"] and state != FINISHED:
+    if task["problem"] and state != PeriodicTask.State.FINISHED:
         state += ", cannot run"
     elif task["consecutive_failures"]:
         state += f", {task['consecutive_failures']:,} failed"
@@ -102,7 +103,7 @@ class Runs(Subcommand):
         which("key", nargs="?", help="only this task's")
         which("--jobs", action="store_true", help="only jobs")
         option("--queue", metavar="NAME", help="only those of this queue")
-        option("--function", type=clean_key, metavar="TEXT", help="a function's path, or part of it")
+        option("--function", type=_search_text, metavar="TEXT", help="a function's path, or part of it")
         option("--status", type=checked(values.one_of(*statuses)), help=", ".join(statuses))
         count = checked(values.whole_number(1, 100_000))
         option("--last", type=count, default=20, metavar="N", help="how many (default: 20)")
@@ -120,9 +121,9 @@ class Runs(Subcommand):
         options, stored = self.options, records.stored_runs().order_by("-pk")
         runs: QuerySet[Any] = stored.jobs() if options["jobs"] else stored
         if options["queue"] is not None:
-            runs = in_queue(runs, options["queue"])
+            runs = _in_queue(runs, options["queue"])
         if options["key"] is not None:
-            runs = runs.filter(task=scheduler.get(options["key"]).id).order_by("-task_id", "-pk")
+            runs = _history(runs, scheduler.get(options["key"]).id)
         if options["function"]:
             runs = runs.filter(function__icontains=clean_path(options["function"]))
         return runs.filter(status=options["status"]) if options["status"] else runs
@@ -152,7 +153,7 @@ class Show(Subcommand):
         task = scheduler.get(self.options["key"])
         record, options = records.task_record(task), masked_options(task.function, task.options)
         upcoming = [] if task.problem else scheduler.upcoming(task.key)
-        history = records.stored_runs().filter(task=task.id).order_by("-task_id", "-pk")
+        history = _history(records.stored_runs(), task.id)
         runs = records.run_records(history[: self.options["last"]])
         shown = {name: value for name, value in (record | options).items() if value and name != "last_run"}
         shown["max_instances"] = options["max_instances"] or "unlimited"
@@ -168,51 +169,23 @@ class Show(Subcommand):
         )
 
 
-class Stats(Subcommand):
-    """Count tasks and unfinished runs."""
-
-    def handle(self) -> None:
-        stats = scheduler.stats()
-        shown = {
-            "tasks": stats.total,
-            "active": stats.pending,
-            "paused": stats.paused,
-            "finished": stats.finished,
-            "tasks running": stats.running,
-            "runs running": stats.instances,
-            "runs queued": stats.queued,
-            "instants skipped": stats.skipped,
-            "global limit": stats.max_concurrency or "none",
-            "at the limit": stats.concurrency_policy,
-        }
-        self.console.answer(asdict(stats), facts(shown))
+def _history(runs: QuerySet[Any], task_id: int) -> QuerySet[Any]:
+    """A task's runs, the newest first. Ordering by the task too keeps the query on the index of histories."""
+    return runs.filter(task=task_id).order_by("-task_id", "-pk")
 
 
-class Health(Subcommand):
-    """Exit with 1 if no node is live, a node hangs or work is overdue."""
+def _search_text(typed: str) -> str:
+    return storable(typed.strip(), 1000)
 
-    @staticmethod
-    def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("--local", action="store_true", help="only this host's nodes, and no work")
 
-    def handle(self) -> None:
-        health = check_health(socket.gethostname() if self.options["local"] else None)
-        rows = [
-            (
-                node.name,
-                "hung" if node.hung else "stuck" if node.all_stuck else "live",
-                node.running,
-                node.workers,
-                node.heartbeat_at,
-            )
-            for node in health.nodes
-        ]
-        self.console.answer(
-            {"status": health.status, **asdict(health)},
-            "\n".join(map(printable, [*(health.problems or ["Healthy."]), *health.notes])),
-            table([("NODE", "STATE", "RUNNING", "WORKERS", "HEARTBEAT"), *rows]) if rows else "",
-        )
-        if not health.writable:
-            raise Failure(health.problems[0], Exit.UNAVAILABLE)
-        if health.problems:
-            raise Failure("The scheduler is not healthy.", Exit.NO)
+def _in_queue(rows: Rows, typed: str) -> Rows:
+    """A queue that is no longer declared is still found. A name that no row has is taken for a mistake."""
+    try:
+        return rows.filter(queue=operations.declared_queue(typed))
+    except InvalidTask:
+        # On MySQL `iexact` would follow the column's collation, which tells letter case apart.
+        name = Lower(Value(_search_text(typed)))
+        found = rows.alias(folded=Lower("queue")).filter(folded=name)
+        if found.exists():
+            return found
+        raise
