@@ -17,7 +17,7 @@ from django_tickwheel.engine.run import SUCCEEDED, Run
 from django_tickwheel.executors.console import NonBlockingStream
 from django_tickwheel.management.failures import Exit, Failure
 from django_tickwheel.management.run_lines import RunLines
-from django_tickwheel.models import PeriodicTask
+from django_tickwheel.models import Cluster, PeriodicTask
 from django_tickwheel.monitoring import views
 
 FUNCTION = "benchmarks.programs.tickwheel.instant"
@@ -111,6 +111,7 @@ def request(view, status):
 
 
 def make_all_overdue():
+    Cluster.objects.update(holds=None)  # A recent hold would excuse the wait.
     table, span = PeriodicTask._meta.db_table, 7 * 86_400_000_000
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE {table} SET due_at = due_at - {span}, next_at = next_at - {span}")

@@ -143,12 +143,14 @@ def unserved_since(moment: Micros) -> dict[str, Micros]:
     return oldest
 
 
-def tasks_with_overdue_instant(moment: Micros) -> QuerySet[Any]:
-    """The part of `overdue()` that an outage fills. Unlike the whole, it can be read just up to a limit."""
+def surely_overdue_tasks(moment: Micros) -> QuerySet[Any]:
+    """The overdue tasks that an outage leaves. Unlike `overdue()`, this query can stop at a limit."""
     storage = scheduler.storage
     since = moment - storage.config.overdue_after
-    held = held_queues(storage.config, storage.nodes.read_limit().holds, since)
-    return PeriodicTask.objects.using(write_alias()).filter(due_at__lt=since).exclude(queue__in=held)
+    tasks: QuerySet[Any] = PeriodicTask.objects.using(write_alias())
+    if held_queues(storage.config, storage.nodes.read_limit().holds, since):
+        return tasks.none()  # A hold excuses some of them, and only `overdue()` says which.
+    return tasks.filter(due_at__lt=since)
 
 
 def why_foreign() -> str:

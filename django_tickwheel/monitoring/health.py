@@ -141,7 +141,7 @@ def _node_problems(nodes: list[NodeHealth], now: datetime, host: str | None) -> 
 
 def _overdue(alias: str, now: Micros) -> _Found:
     # `overdue()` gathers every such task before it gives the first, which is slow after an outage.
-    surely_overdue = operations.tasks_with_overdue_instant(now)
+    surely_overdue = operations.surely_overdue_tasks(now)
     if surely_overdue.values("pk")[:MOST_COUNTED].count() == MOST_COUNTED:
         return _Found(MOST_COUNTED, list(surely_overdue.values_list("key", flat=True)[: _MOST_NAMED + 1]))
     return _Found.among(PeriodicTask.objects.using(alias).overdue(to_datetime(now)))
