@@ -14,7 +14,7 @@ _STARTS_WITH_A_YEAR = re.compile(r"\s*\d{4}-")
 
 
 def past_moment(when: Any) -> datetime:
-    """A datetime, a date or ISO text in the current time zone, or else that long ago."""
+    """Reads a datetime, a date or ISO text in the current time zone. A duration means that long ago."""
     if _is_moment(when):
         return to_datetime(parse_moment(when, timezone.get_current_timezone()))
     return to_datetime(max(0, current_time() - span_to_micros(parse_duration(when))))
@@ -25,7 +25,7 @@ def is_whole_days(when: Any) -> bool:
 
 
 def days_around(instant: Micros, days: int = 1) -> tuple[Micros, Micros]:
-    """The start and end of its day in `TIME_ZONE`, or of its stretch of so many days."""
+    """The start and end of the instant's day in `TIME_ZONE`, or of its fixed stretch of so many days."""
     zone = timezone.get_default_timezone()
     number = to_datetime(instant, zone).toordinal()
     first = datetime.fromordinal(number - number % days).replace(tzinfo=zone)

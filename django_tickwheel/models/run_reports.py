@@ -1,6 +1,5 @@
 """Questions about runs."""
 
-from collections.abc import Collection
 from datetime import date, datetime, tzinfo
 from typing import Any, Self
 
@@ -12,22 +11,20 @@ from django.utils import timezone
 from django_tickwheel.engine.run import FAILURES, JOB, QUEUED, RUNNING
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models.periods import is_whole_days, past_moment
-from django_tickwheel.models.report import tallies_of
-from django_tickwheel.models.report_parts import Grouping
+from django_tickwheel.models.report import Grouping, tallies_of
 from django_tickwheel.models.retention import NothingPruned
-from django_tickwheel.models.run_filters import scheduled
 from django_tickwheel.models.summary import Summary
 from django_tickwheel.models.tally import TIMED
-from django_tickwheel.models.time_sql import Elapsed
+from django_tickwheel.models.time_sql import DUE_AT, Elapsed, on_timeline
 from django_tickwheel.triggers import parse_zone
 
 _DURATION = Elapsed("started_at", "finished_at")
-_LATENESS = Elapsed(Coalesce("ready_at", "scheduled_for"), "started_at")
+_LATENESS = Elapsed(DUE_AT, "started_at")
 
 
 class RunQuerySet(models.QuerySet[Any]):
     def unfinished(self) -> Self:
-        return self.filter(models.Q(status=RUNNING) | models.Q(status=QUEUED))
+        return self.filter(Q(status=RUNNING) | Q(status=QUEUED))
 
     def jobs(self) -> Self:
         """Runs that were enqueued. A removed task's runs have no task either, but are not among them."""
@@ -43,15 +40,14 @@ class RunQuerySet(models.QuerySet[Any]):
     def since(self, when: Any) -> Self:
         """Runs scheduled for that moment or later. A duration means that long ago."""
         start = past_moment(when)
-        return self._whole(start, in_days=(is_whole_days(when), False)).filter(
-            scheduled(scheduled_for__gte=start)
-        )
+        checked = self._unless_pruned(start, in_days=(is_whole_days(when), False))
+        return checked.filter(on_timeline(scheduled_for__gte=start))
 
     def between(self, start: Any, end: Any) -> Self:
         """Runs scheduled from `start` up to, but not including, `end`."""
         first, last = past_moment(start), past_moment(end)
-        whole = self._whole(first, last, in_days=(is_whole_days(start), is_whole_days(end)))
-        return whole.filter(scheduled(scheduled_for__gte=first, scheduled_for__lt=last))
+        checked = self._unless_pruned(first, last, in_days=(is_whole_days(start), is_whole_days(end)))
+        return checked.filter(on_timeline(scheduled_for__gte=first, scheduled_for__lt=last))
 
     def failures(self, since: Any = None) -> Self:
         """Attempts that failed, timed out or were lost, newest first. `since` goes by when they ended."""
@@ -59,7 +55,7 @@ class RunQuerySet(models.QuerySet[Any]):
         if since is None:
             return failures
         start = past_moment(since)
-        return failures._whole(start, ended_as=FAILURES).filter(finished_at__gte=start)
+        return failures._unless_pruned(start, ended_as=FAILURES).filter(finished_at__gte=start)
 
     def slowest(self, count: int = 10) -> Self:
         timed = self.filter(status__in=TIMED, started_at__isnull=False, finished_at__isnull=False)
@@ -76,18 +72,18 @@ class RunQuerySet(models.QuerySet[Any]):
         return self.summary().success_rate
 
     def instant_success_rate(self) -> float | None:
-        """The same among instants and jobs, each by its last attempt."""
+        """The success rate of instants and jobs, each by its last attempt."""
         return self.summary().instant_success_rate
 
     def per_task(self) -> dict[str, Summary]:
-        """By key, in order. Removed tasks are included, and jobs are not."""
+        """A summary for each key, in order. Removed tasks are included, and jobs are not."""
         return self.exclude(origin=JOB)._summaries("task_key")
 
     def by_queue(self) -> dict[str, Summary]:
         return self._summaries("queue")
 
     def by_function(self) -> dict[str, Summary]:
-        """By path, in order. A function's jobs and the runs of its tasks are counted together."""
+        """A summary for each path, in order. A function's jobs and its tasks' runs are counted together."""
         return self._summaries("function")
 
     def per_day(self, zone: tzinfo | str | None = None) -> dict[date, Summary]:
@@ -95,21 +91,12 @@ class RunQuerySet(models.QuerySet[Any]):
         local = parse_zone(zone) if isinstance(zone, str) else zone or timezone.get_current_timezone()
         return self._summaries(lambda instant: to_datetime(instant, local).date())
 
-    def _whole(
-        self,
-        start: datetime,
-        end: datetime | None = None,
-        ended_as: Collection[str] = (),
-        in_days: tuple[bool, bool] = (False, False),
-    ) -> Self:
+    def _unless_pruned(self, start: datetime, end: datetime | None = None, **options: Any) -> Self:
         task = self._hints.get("instance")  # type: ignore[attr-defined]  # It is set for `task.runs`.
-        born = vars(task).get("created_at") if task else None
-        return self.filter(NothingPruned(start, end, ended_as=ended_as, born=born, in_days=in_days))
+        task_added = vars(task).get("created_at") if task else None  # A deferred field is not fetched.
+        return self.filter(NothingPruned(start, end, task_added=task_added, **options))
 
     def _summaries(self, by: Grouping) -> dict[Any, Summary]:
-        found = tallies_of(self._on_primary(), by)
+        alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
+        found = tallies_of(self.using(alias), by)
         return {group: Summary.of(found[group]) for group in sorted(found)}
-
-    def _on_primary(self) -> Self:
-        """Unless `using()` has chosen a database."""
-        return self.using(self._db or router.db_for_write(self.model))  # type: ignore[attr-defined]

@@ -1,23 +1,19 @@
 """What outlives the runs. Each run is either in the summaries or in a range of uncounted ids, never both."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import Any
 
 from django.db import models
 
 from django_tickwheel.conf import DAY
-from django_tickwheel.instants import Micros
 from django_tickwheel.models.fields import KeyField, LooseForeignKey
-from django_tickwheel.models.histogram import pack, unpack
-from django_tickwheel.models.tally import Tally
 from django_tickwheel.models.time_sql import QUARTER
 
 LAST_ID = 2**63 - 1
 
-# The levels. Each has every counted run once.
+# The summaries come in four levels, each of which has every counted run once.
 BY_QUARTER, BY_FUNCTION, BY_TASK, EVER = range(4)
-# The columns that each tells runs apart by, besides the status.
+OVER_TIME = (BY_QUARTER, BY_FUNCTION, BY_TASK)
+# A level tells runs apart by these columns, and by their status.
 COLUMNS = {
     BY_QUARTER: ("origin",),
     BY_FUNCTION: ("origin", "function", "queue"),
@@ -26,12 +22,12 @@ COLUMNS = {
 }
 # A row for each day of 100,000 daily tasks would take more room than their runs.
 DAYS_PER_TASK_ROW = 14
-# No row spans more, even if `TIME_ZONE` has changed.
+# No row of a level spans more time than this, even if `TIME_ZONE` has changed.
 LONGEST = {BY_QUARTER: QUARTER, BY_FUNCTION: 3 * DAY, BY_TASK: (DAYS_PER_TASK_ROW + 2) * DAY}
 
 
 class RunSummary(models.Model):
-    """The `Tally` of like runs in a quarter of an hour, a day, two weeks or all time. Reports read it."""
+    """The `Tally` of similar runs in a quarter of an hour, a day, two weeks or all time. Reports read it."""
 
     level = models.SmallIntegerField()
     task = LooseForeignKey(
@@ -62,7 +58,7 @@ class RunSummary(models.Model):
     first_scheduled = models.BigIntegerField()
     durations = models.TextField(blank=True)
     latenesses = models.TextField(blank=True)
-    days = models.TextField(blank=True)  # If it covers several, this has a `day_line` for each.
+    days = models.TextField(blank=True)  # A task's row of several days has a tally for each, in JSON.
 
     class Meta:
         default_permissions = ()
@@ -75,37 +71,13 @@ class RunSummary(models.Model):
         return f"{self.runs} {self.status}"
 
 
-def read_tally(row: Sequence[Any]) -> tuple[int, ...]:
-    """From a row that begins with the fields of `Tally`."""
-    return (*row[: len(Tally._fields) - 2], unpack(row[12]), unpack(row[13]))
-
-
-def day_line(tally: Tally) -> str:
-    """Its later times are given from its first, which is shorter."""
-    first = tally.first_scheduled
-    numbers = first, *tally[:9], tally.last_finished - first, tally.last_scheduled - first
-    return ",".join([*map(str, numbers), pack(tally.durations), pack(tally.latenesses)])
-
-
-def first_of_day(line: str) -> Micros:
-    return int(line[: line.index(",")])
-
-
-def read_day(line: str) -> Tally:
-    *numbers, durations, latenesses = line.split(",")
-    first, *figures, finished, last = map(int, numbers)
-    return Tally._make(
-        [*figures, first + finished, first + last, first, unpack(durations), unpack(latenesses)]
-    )
-
-
 class UncountedRuns(models.Model):
     """A range of ids whose runs may still change or appear. The last range has no end."""
 
     first_id = models.BigIntegerField(primary_key=True)
     last_id = models.BigIntegerField()
     look_at = models.BigIntegerField(default=0)  # Looking again is of little use before this.
-    lost = models.BooleanField(default=False)  # The level `EVER` has them as lost already.
+    lost = models.BooleanField(default=False)  # The level `EVER` has counted these runs as lost already.
 
     class Meta:
         default_permissions = ()
@@ -115,7 +87,7 @@ class UncountedRuns(models.Model):
 
 
 class UncountedIds:
-    """As they are when it is made."""
+    """The uncounted ranges, read once. Before counting has begun there are none, and no id is counted."""
 
     def __init__(self, alias: str) -> None:
         ranges = UncountedRuns.objects.using(alias).order_by("first_id").values_list("first_id", "last_id")

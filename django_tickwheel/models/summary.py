@@ -11,13 +11,13 @@ from django_tickwheel.models.tally import NOTHING, Tally, merged
 
 
 class Summary(NamedTuple):
-    runs: int = 0  # rows of any status
+    runs: int = 0  # These are rows of any status.
     succeeded: int = 0
-    failed: int = 0  # or timed out, or lost
-    skipped: int = 0  # instants
-    missed: int = 0  # instants
+    failed: int = 0  # These include the timed out and the lost.
+    skipped: int = 0  # These two count instants, of which one row can stand for many.
+    missed: int = 0
     started: int = 0
-    timed: int = 0  # runs that have a duration
+    timed: int = 0  # These runs have a duration.
     total_duration: timedelta = timedelta()
     total_lateness: timedelta = timedelta()
     max_duration: timedelta | None = None

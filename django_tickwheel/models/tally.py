@@ -6,23 +6,15 @@ from typing import Any, NamedTuple
 from django.db.models import BigIntegerField, Case, Count, Max, Min, Q, QuerySet, Sum, When
 from django.db.models.functions import Coalesce
 
-from django_tickwheel.engine.run import (
-    ALL_STATUSES,
-    DEFERRED,
-    FAILED,
-    FAILURES,
-    RUNNING,
-    SUCCEEDED,
-    TIMED_OUT,
-)
+from django_tickwheel.engine.run import DEFERRED, FAILED, FAILURES, SUCCEEDED, TIMED_OUT
 from django_tickwheel.instants import Micros
 from django_tickwheel.models.histogram import in_bucket
-from django_tickwheel.models.time_sql import Bucket, ElapsedMicros, InMicros
+from django_tickwheel.models.time_sql import DUE_AT, Bucket, ElapsedMicros, InMicros, on_timeline
 
-# The others did not run to an end that is known: a lost run "finishes" when it is found lost.
+# Only these statuses have a duration that is known: a lost run "finishes" when it is found lost.
 TIMED = (SUCCEEDED, FAILED, TIMED_OUT, DEFERRED)
-_CHUNK = 10_000
-_LEAST = -(2**62)  # This is the maximum of nothing.
+_MOST_IDS = 10_000
+_NO_MAXIMUM, _NO_MINIMUM = -(2**62), 2**62
 
 
 class Tally(NamedTuple):
@@ -33,34 +25,36 @@ class Tally(NamedTuple):
     timed: int = 0
     total_duration: Micros = 0
     total_lateness: Micros = 0
-    max_duration: Micros = _LEAST
-    max_lateness: Micros = _LEAST
-    last_finished: Micros = _LEAST
-    last_scheduled: Micros = _LEAST
-    first_scheduled: Micros = -_LEAST
-    durations: int = 0  # These two are histograms.
-    latenesses: int = 0
+    max_duration: Micros = _NO_MAXIMUM
+    max_lateness: Micros = _NO_MAXIMUM
+    last_finished: Micros = _NO_MAXIMUM
+    last_scheduled: Micros = _NO_MAXIMUM
+    first_scheduled: Micros = _NO_MINIMUM
+    durations: str = ""  # These two are the texts of histograms.
+    latenesses: str = ""
 
 
 NOTHING = Tally()
-_MERGES: Sequence[Any] = [*[sum] * 7, *[max] * 4, min, sum, sum]
+# Each field of `Tally` is merged by the function at its place here.
+_MERGES: Sequence[Any] = [*[sum] * 7, *[max] * 4, min, " ".join, " ".join]
 
 
-def merged(parts: Sequence[Sequence[int]]) -> Tally:
+def merged(parts: Sequence[Sequence[Any]]) -> Tally:
+    """Each part is a `Tally`, or a row that begins with its fields."""
     if len(parts) < 2:
-        return Tally._make(parts[0]) if parts else NOTHING
-    return Tally._make([merge(column) for merge, column in zip(_MERGES, zip(*parts))])  # noqa: B905
+        return Tally._make(parts[0][: len(_MERGES)]) if parts else NOTHING
+    columns = zip(*parts, strict=False)
+    return Tally._make([merge(column) for merge, column in zip(_MERGES, columns, strict=False)])
 
 
 def tally_rows(runs: QuerySet[Any], groups: Sequence[Any]) -> Iterator[tuple[tuple[Any, ...], Tally]]:
-    """Each comes with the values of those expressions and then the status, which several may share."""
-    duration = ElapsedMicros("started_at", "finished_at")
-    lateness = ElapsedMicros(Coalesce("ready_at", "scheduled_for"), "started_at")
+    """Yields the values of `groups` followed by a status, and a tally. Several tallies may have the same."""
+    duration, lateness = ElapsedMicros("started_at", "finished_at"), ElapsedMicros(DUE_AT, "started_at")
     # A success has a reason only if it was taken for lost, and only then can a retry have followed.
     may_be_retried = Q(status__in=sorted(FAILURES)) | Q(status=SUCCEEDED, reason__gt="")
-    own = [Bucket(duration), Bucket(lateness), Case(When(may_be_retried, then="id"))]
+    own = [Case(When(may_be_retried, then="id")), Bucket(duration), Bucket(lateness)]
     keys = {f"tally_{n}": each for n, each in enumerate([*own, *groups])}
-    figures = [
+    aggregates = [
         Count("*"),
         Sum("instants"),
         Count("started_at"),
@@ -73,42 +67,39 @@ def tally_rows(runs: QuerySet[Any], groups: Sequence[Any]) -> Iterator[tuple[tup
         InMicros(Max("scheduled_for")),
         InMicros(Min("scheduled_for")),
     ]
-    named = {f"figure_{n}": each for n, each in enumerate(figures)}
-    rows = runs.order_by().values("status", **keys).annotate(**named).values_list(*named, *keys, "status")
-    found = list(rows)
-    for start in range(0, len(found), _CHUNK):
-        chunk = found[start : start + _CHUNK]
-        ids = [row[13] for row in chunk if row[13]]
-        retried = _retried(runs.model._base_manager.using(runs.db), ids) if ids else set()
-        for row in chunk:
-            count, instants, started, timed, took, late, longest, latest, finished, last, first = row[:11]
-            if not timed or row[-1] not in TIMED:
-                timed, took, longest = 0, 0, _LEAST
-            if not started:
-                late, latest = 0, _LEAST
-            counts = count, instants, int(row[13] in retried), started, timed
-            times = took, late, longest, latest, finished or last, last, first
-            yield row[14:], Tally(*counts, *times, in_bucket(row[11], timed), in_bucket(row[12], started))
+    figures = {f"figure_{n}": each for n, each in enumerate(aggregates)}
+    grouped = runs.order_by().values("status", **keys).annotate(**figures)
+    rows = list(grouped.values_list(*figures, *keys, "status"))
+    ids, retried = [row[len(figures)] for row in rows if row[len(figures)]], set[int]()
+    for at in range(0, len(ids), _MOST_IDS):
+        retried |= _retried(runs.model._base_manager.using(runs.db), ids[at : at + _MOST_IDS])
+    for row in rows:
+        count, instants, started, timed, took, late, longest, latest, finished, last, first = row[:11]
+        run_id, duration_bucket, lateness_bucket = row[11:14]
+        if not timed or row[-1] not in TIMED:
+            timed, took, longest = 0, 0, _NO_MAXIMUM
+        if not started:
+            late, latest = 0, _NO_MAXIMUM
+        counts = count, instants, int(run_id in retried), started, timed
+        times = took, late, longest, latest, finished or last, last, first
+        histograms = in_bucket(duration_bucket, timed), in_bucket(lateness_bucket, started)
+        yield row[14:], Tally._make(counts + times + histograms)
 
 
 def _retried(runs: QuerySet[Any], ids: list[int]) -> set[int]:
-    """Those that another attempt followed. As a subquery, this would have PostgreSQL compile for seconds."""
-    instant = ("scheduled_for", "task_key", "origin")
-    columns = (
-        "id",
-        "attempt",
-        Coalesce("first_attempt_id", "id", output_field=BigIntegerField()),
-        "function",
-    )
-    rows = list(runs.filter(pk__in=ids).values_list(*columns, *instant))
-    linked = runs.filter(first_attempt_id__in={row[2] for row in rows}).values_list("first_attempt_id")
-    last: dict[Any, int] = dict(linked.annotate(Max("attempt")))
-    # Version 1.0 stored neither a run's function nor its first attempt.
-    unlinked = {row[4] for row in rows if not row[3]}
-    alike = runs.filter(
-        status__in=sorted(ALL_STATUSES - {RUNNING}), scheduled_for__in=unlinked, attempt__gt=1
-    )
-    last |= {row[:3]: row[3] for row in alike.values_list(*instant).annotate(Max("attempt"))}
+    """The ids of the attempts that another followed. PostgreSQL would compile a subquery for seconds."""
+    # Version 1.0 stored neither a run's function nor its first attempt, so its retries go by instant.
+    asked, instant = runs.filter(pk__in=ids), ("scheduled_for", "task_key", "origin")
+    first_attempt = Coalesce("first_attempt_id", "id", output_field=BigIntegerField())
+    rows = list(asked.values_list("id", "attempt", "function", first_attempt, *instant))
+    linked = runs.filter(first_attempt_id__in={first for _, _, _, first, *_ in rows})
+    last_by_id = dict(linked.values_list("first_attempt_id").annotate(Max("attempt")))
+    old_times = {at for _, _, function, _, at, *_ in rows if not function}
+    unlinked = runs.filter(on_timeline(scheduled_for__in=old_times, attempt__gt=1))
+    last_by_instant = {row[:-1]: row[-1] for row in unlinked.values_list(*instant).annotate(Max("attempt"))}
     return {
-        row[0] for row in rows if row[1] < max(last.get(row[2], 0), 0 if row[3] else last.get(row[4:], 0))
+        run_id
+        for run_id, attempt, function, first, *its_instant in rows
+        if attempt < last_by_id.get(first, 0)
+        or (not function and attempt < last_by_instant.get(tuple(its_instant), 0))
     }

@@ -1,10 +1,12 @@
-"""Arithmetic on stored instants that is exact and the same on every database, and needs no zone tables."""
+"""SQL on the times of runs. It is exact and the same on every database, and needs no zone tables."""
 
 from math import log
 from typing import Any
 
 from django.db import models
+from django.db.models.functions import Coalesce
 
+from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.models.histogram import PER_DECADE
 
@@ -12,9 +14,21 @@ QUARTER_SECONDS = 15 * 60
 QUARTER: Micros = QUARTER_SECONDS * SECOND
 _PER_LN = PER_DECADE / log(10)
 
+DUE_AT = Coalesce("ready_at", "scheduled_for")  # A run's lateness is counted from this.
+ENDED = sorted(ALL_STATUSES - {QUEUED, RUNNING})
+
+
+def on_timeline(**conditions: Any) -> models.Q:
+    """Conditions on `scheduled_for`, in the form that lets the database use an index for them.
+
+    The indexes begin with the status, so it names every one. Running rows are in an index of their own.
+    """
+    others = sorted(ALL_STATUSES - {RUNNING})
+    return models.Q(status__in=others, **conditions) | models.Q(status=RUNNING, **conditions)
+
 
 class _PerVendor(models.Func):
-    """Over columns, which bring no parameters and so may appear twice.
+    """Its arguments must be columns: they bring no parameters, so a template may use one twice.
 
     SQLite keeps text, and its date functions round to the millisecond, so they never see the fraction.
     """
@@ -44,7 +58,7 @@ class ElapsedMicros(_PerVendor):
 
 
 class InMicros(_PerVendor):
-    """An instant as the engine has it."""
+    """An instant in microseconds since 1970."""
 
     output_field = models.BigIntegerField()
     templates = {
@@ -55,7 +69,7 @@ class InMicros(_PerVendor):
 
 
 class Bucket(_PerVendor):
-    """Of a `Histogram`, for a number of microseconds. The half keeps round spans off the buckets' edges."""
+    """A span's bucket in a `Histogram`. Half a microsecond less keeps round spans off the buckets' edges."""
 
     output_field = models.IntegerField()
     templates = {

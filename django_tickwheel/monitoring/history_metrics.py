@@ -11,7 +11,7 @@ from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SENT, SUC
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.models import PeriodicTask, RunSummary
 from django_tickwheel.models.histogram import PER_DECADE, Histogram
-from django_tickwheel.models.run_summary import BY_TASK, EVER, LONGEST, read_tally
+from django_tickwheel.models.run_summary import BY_TASK, EVER, LONGEST
 from django_tickwheel.models.tally import Tally, merged
 
 _ENDED = sorted(ALL_STATUSES - {QUEUED, RUNNING})
@@ -23,7 +23,7 @@ def function_metrics(alias: str) -> Iterator[Metric]:
     for row in (
         RunSummary.objects.using(alias).filter(level=EVER).values_list(*Tally._fields, "function", "status")
     ):
-        found[row[-2]][row[-1]].append(read_tally(row))
+        found[row[-2]][row[-1]].append(row)
     ended = CounterMetricFamily(
         "tickwheel_runs_ended", "Runs that have ever ended.", labels=["function", "status"]
     )

@@ -80,6 +80,6 @@ class SummaryLoad:
         if not row or not row.state:
             return False
         progress = CountingProgress.parse(row.state)
-        row.state = replace(progress, turn=progress.turn + 1, **changes).text()
+        row.state = replace(progress, version=progress.version + 1, **changes).text()
         row.save(using=self._alias)
         return True

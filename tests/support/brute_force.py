@@ -16,7 +16,7 @@ def histogram(spans):
         micros = span // timedelta(microseconds=1)
         return len(str((2 * micros - 1) ** 24 // 2**24)) if micros > 1 else 0
 
-    return Histogram(sum(in_bucket(bucket(span), 1) for span in spans))
+    return Histogram(" ".join(in_bucket(bucket(span), 1) for span in spans))
 
 
 def by_hand(rows, retried=()):

@@ -3,37 +3,40 @@
 import json
 from collections.abc import Generator, Iterator
 
-from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, QUEUED, RUNNING
+from django_tickwheel.engine.run import FAILURES
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import RunSummary, TaskRun
 from django_tickwheel.models.periods import days_around
-from django_tickwheel.models.retention import Gap, note_pruned
-from django_tickwheel.models.run_summary import DAYS_PER_TASK_ROW, UncountedIds
+from django_tickwheel.models.retention import PRUNED_RUNS, Gap, parse_gaps
+from django_tickwheel.models.run_summary import DAYS_PER_TASK_ROW, OVER_TIME, UncountedIds
+from django_tickwheel.models.time_sql import ENDED
 from django_tickwheel.storage.database.counting import changing_progress
 from django_tickwheel.storage.database.runs import DatabaseRuns
-from django_tickwheel.storage.database.summary_rows import OVER_TIME
 from django_tickwheel.storage.database.table import Table
-
-ENDED = sorted(ALL_STATUSES - {QUEUED, RUNNING})
 
 _BATCH = 1000
 _MOST_PASSED = 5000
-_PLACES = "pruned until"
+_PLACES = "pruned until"  # This `Lock` row has, by status, the last cutoff and the place to look again from.
 
 _Place = tuple[Micros, int]  # This is an instant and an id, in the timeline index.
+_BEGINNING: _Place = (0, 0)
 
 
 class RunPruning:
-    """One pass. It goes on from where the last one ended, and looks again at a part of what stayed."""
+    """One pass. It goes on from the last pass's cutoff, and looks again at only a part of what lies before.
+
+    A task's latest run is never pruned, so finished one-offs would otherwise make every pass longer.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self._storage, self._alias = storage, storage.alias
         self._table, self._runs = Table(TaskRun, self._alias), DatabaseRuns(self._alias)
         self._uncounted = UncountedIds(self._alias)
-        self._is_announced = False
+        self._has_warned_reports = False
 
     def batches(self, now: Micros, since: Micros | None, *, thorough: bool) -> Iterator[int]:
+        """With `since`, it prunes only the runs from then on. If `thorough`, it looks at all old runs."""
         storage, config = self._storage, self._storage.config
         with storage.editing():
             places = json.loads(storage.nodes.lock(_PLACES, "wait") or "{}")
@@ -44,10 +47,10 @@ class RunPruning:
             if since is not None:
                 yield from self._walk(status, (since, 0), cutoff, cutoff)
                 continue
-            until, place = (0, (0, 0)) if thorough else places.get(status, (0, (0, 0)))
-            if until := min(until, cutoff):
-                place = yield from self._walk(status, place, until, cutoff, _MOST_PASSED)
-            yield from self._walk(status, (until, 0), cutoff, cutoff)
+            last_cutoff, place = places[status] if status in places and not thorough else (0, _BEGINNING)
+            if last_cutoff := min(last_cutoff, cutoff):
+                place = yield from self._walk(status, place, last_cutoff, cutoff, _MOST_PASSED)
+            yield from self._walk(status, (last_cutoff, 0), cutoff, cutoff)
             places[status] = max(cutoff, 0), place
         with storage.editing():
             storage.nodes.write_state(_PLACES, json.dumps(places))
@@ -55,7 +58,7 @@ class RunPruning:
     def _walk(
         self, status: str, place: _Place, until: Micros, cutoff: Micros, most_passed: int | None = None
     ) -> Generator[int, None, _Place]:
-        """Returns where to go on, which is the beginning once it has come to the end."""
+        """Prunes until it has passed over so many runs that stay. Returns the place to go on from."""
         table, passed = self._table, 0
         columns = table.reading("scheduled_for", "id", "task_id", "finished_at")
         where = (
@@ -63,31 +66,37 @@ class RunPruning:
         )
         while most_passed is None or passed < most_passed:
             end, start = table.instant(until), table.instant(place[0])
-            with self._storage.dispatching():  # This is for its pinned plans.
+            with self._storage.dispatching():  # Such a transaction keeps PostgreSQL to the indexes.
                 params = [status, end, start, start, place[1], _BATCH]
                 page = table.select(columns, f"{where} ORDER BY scheduled_for, id LIMIT %s", params)
                 latest = set(self._runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
             if not page:
-                return 0, 0
+                return _BEGINNING
             old = {
-                i: (at, ended)
-                for at, i, _, ended in page
-                if i not in latest and (ended or 0) < cutoff and i not in self._uncounted
+                run_id: (instant, instant, finished or instant)
+                for instant, run_id, _, finished in page
+                if run_id not in latest and (finished or 0) < cutoff and run_id not in self._uncounted
             }
             if old:
-                self._announce()
-                with self._storage.editing():
-                    note_pruned(self._alias, status, list(old.values()))
+                self._warn_reports()
+                self._note_gap(status, Gap.around(old.values()))
             yield table.delete(list(old))
             place, passed = (page[-1][0], page[-1][1]), passed + len(page) - len(old)
         return place
 
-    def _announce(self) -> None:
-        """A report that is under way may still mean to read these runs, and so begins again."""
-        if not self._is_announced:
+    def _warn_reports(self) -> None:
+        """A report that is under way may still mean to read these runs. This makes it begin again."""
+        if not self._has_warned_reports:
             with changing_progress(self._storage) as progress:
                 progress.prunings += 1
-            self._is_announced = True
+            self._has_warned_reports = True
+
+    def _note_gap(self, status: str, gap: Gap) -> None:
+        """The note is committed before the runs are deleted, so no report can miss both."""
+        with self._storage.editing():
+            gaps = parse_gaps(self._storage.nodes.lock(PRUNED_RUNS, "wait"))
+            gaps[status] = Gap.around([gap, gaps.get(status, gap)])
+            self._storage.nodes.write_state(PRUNED_RUNS, json.dumps(gaps))
 
 
 def prune_summaries(storage: Storage, cutoff: Micros) -> Iterator[int]:
@@ -97,7 +106,7 @@ def prune_summaries(storage: Storage, cutoff: Micros) -> Iterator[int]:
         old = rows.filter(level=level, first_scheduled__lt=end)
         while page := list(old.order_by("first_scheduled").values_list("pk", *Gap._fields)[:_BATCH]):
             with changing_progress(storage) as progress:
-                progress.turn += 1  # A node may be about to add to one of these.
+                progress.version += 1  # A node may be about to add to one of these rows.
                 progress.gaps = [Gap.around([*progress.gaps, *(row[1:] for row in page)])]
                 deleted = Table(RunSummary, storage.alias).delete([row[0] for row in page])
             yield deleted
