@@ -484,6 +484,10 @@ class Migration(migrations.Migration):
             model_name="runsummary",
             index=models.Index(fields=["task", "level", "first_scheduled"], name="tickwheel_summary_task"),
         ),
+        migrations.AddIndex(
+            model_name="runsummary",
+            index=models.Index(fields=["task_key", "first_scheduled"], name="tickwheel_summary_key"),
+        ),
         migrations.RunPython(mark_parked_tasks, count_waiting_runs),
         migrations.RemoveField(
             model_name="periodictask",

@@ -48,8 +48,8 @@ class AuditEntry(models.Model):
         verbose_name_plural = _("audit entries")
         default_permissions = ["view"]
         indexes = [
-            models.Index(fields=["task_key", "id"], name="tickwheel_audit_task"),  # a task's trail
-            models.Index(fields=["created_at"], name="tickwheel_audit_time"),  # pruning
+            models.Index(fields=["task_key", "id"], name="tickwheel_audit_task"),  # A task's trail.
+            models.Index(fields=["created_at"], name="tickwheel_audit_time"),  # Pruning.
         ]
 
     def __str__(self) -> str:
@@ -60,10 +60,10 @@ class AuditEntry(models.Model):
         """`changes` with secrets masked, also if they were stored before they counted as secret."""
         if not isinstance(self.changes, dict) or MAY_HOLD_SECRETS.isdisjoint(self.changes):
             return self.changes  # type: ignore[no-any-return]
-        old, new = self.changes.get("function") or [self._function_then()] * 2
+        old, new = self.changes.get("function") or [self._function_at_the_time()] * 2
         return masked_changes(self.changes, old, new)
 
-    def _function_then(self) -> str:
+    def _function_at_the_time(self) -> str:
         """An entry names the function only if that changed. Otherwise a later entry or the task does."""
         alias = self._state.db
         later = AuditEntry.objects.using(alias).filter(task_key=self.task_key, pk__gt=self.pk)

@@ -24,7 +24,7 @@ else:
 
 
 class InstantField(DateTimeField):
-    """Stored in UTC even with `USE_TZ = False`, where local time would repeat an hour each year."""
+    """A time that is stored in UTC even with `USE_TZ = False`, as local time repeats an hour each year."""
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
         if not prepared:
@@ -55,7 +55,7 @@ class InstantField(DateTimeField):
 
 
 class KeyField(CharField):
-    """Compared exactly. MySQL's default collations would take `job`, `JOB` and `jöb` for one key."""
+    """Text that is compared exactly. By default MySQL would take `job`, `JOB` and `jöb` for one key."""
 
     def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
         parameters: Any = super().db_parameters(connection)
@@ -99,7 +99,7 @@ class LooseForeignKey(ForeignKey):
 
 
 class FormerField(BaseField):
-    """Has no column. It lets `loaddata` read the dumps of a version in which it had one."""
+    """A field with no column. It lets `loaddata` read the dumps of a version in which it had one."""
 
     def __init__(self) -> None:
         super().__init__(editable=False, blank=True, null=True, serialize=False)
@@ -113,7 +113,7 @@ class FormerField(BaseField):
 
 
 class SparseIndex(models.Index):
-    """Partial on the given databases and whole on the others, which would otherwise get no index at all."""
+    """An index that is partial on the given databases, and whole on the others, where Django makes none."""
 
     def __init__(self, *, fields: list[str], name: str, only: models.Q, vendors: list[str]) -> None:
         super().__init__(fields=fields, name=name)

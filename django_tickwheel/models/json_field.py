@@ -52,7 +52,7 @@ class _Exact(JSONExact):
 
 
 class _ComparableColumn(Col):
-    """In lookups it is the database's own JSON type. Selected, it is the stored text."""
+    """A lookup sees the database's own JSON type, and a SELECT gives the stored text."""
 
     def as_postgresql(self, compiler: Any, connection: Any) -> Any:
         sql, params = self.as_sql(compiler, connection)
@@ -71,5 +71,5 @@ class _ComparableColumn(Col):
 
 
 def _is_mysql(connection: Any) -> bool:
-    """MariaDB's JSON is text already."""
+    """MariaDB does not count, as its JSON is text already."""
     return bool(connection.vendor == "mysql" and not connection.mysql_is_mariadb)

@@ -12,7 +12,7 @@ from django_tickwheel.models.fields import InstantField, KeyField
 
 class NodeQuerySet(models.QuerySet[Any]):
     def live(self, now: datetime | None = None, config: Config | None = None) -> Self:
-        """A heartbeat from the future was written by a wrong clock, and says nothing of the present."""
+        """Nodes with a recent heartbeat. One from the future was written by a wrong clock, and is ignored."""
         instant, config = to_micros(now) if now else current_time(), config or get_config()
         beats = (instant - config.lost_after, instant + max(config.lost_after, config.overdue_after))
         return self.filter(stopped_at=None, heartbeat_at__range=list(map(to_datetime, beats)))
@@ -36,8 +36,8 @@ class Node(models.Model):
     stopped_at = InstantField(_("stopped"), null=True, blank=True)
     lost = models.BooleanField(_("lost"), default=False)  # It fell silent, and another node noticed.
     skipped = models.BigIntegerField(_("skipped"), default=0)
-    stuck = models.JSONField(default=list, editable=False)  # These runs of its have outlasted `warn_after`.
-    all_stuck = models.BooleanField(default=False, editable=False)  # They fill its workers.
+    stuck = models.JSONField(default=list, editable=False)  # The runs that have outlasted `warn_after`.
+    all_stuck = models.BooleanField(default=False, editable=False)  # Stuck runs fill all its workers.
     # What its code has: function paths, trigger types, and a fingerprint for each declared key.
     functions = models.JSONField(default=list, editable=False)
     triggers = models.JSONField(default=list, editable=False)
@@ -67,8 +67,8 @@ class Cluster(models.Model):
     """The one row with what is set for all nodes."""
 
     max_concurrency = models.IntegerField(null=True)
-    concurrency_policy = models.CharField(max_length=10, blank=True)  # empty: the settings still apply
-    skipped = models.BigIntegerField(default=0)  # by nodes that have been pruned
+    concurrency_policy = models.CharField(max_length=10, blank=True)  # If it is empty, the settings apply.
+    skipped = models.BigIntegerField(default=0)  # It takes over the counts of nodes that are pruned.
     queue_limits = models.JSONField(null=True)  # These win over the settings.
     holds = models.JSONField(null=True)  # See `engine.holds`.
     environment = models.CharField(max_length=100, blank=True, default="", db_default="")
@@ -86,7 +86,7 @@ class Lock(models.Model):
     """A row that nodes lock to take turns. Nothing else writes it, so no edit can hold them up."""
 
     name = KeyField(max_length=150, primary_key=True)
-    state = models.TextField(blank=True)  # The lock guards this.
+    state = models.TextField(blank=True)  # Only the holder of the lock changes this.
 
     class Meta:
         default_permissions = ()

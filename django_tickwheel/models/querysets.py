@@ -1,4 +1,4 @@
-"""The writes of a QuerySet of tasks or calendars. See `writes`."""
+"""Sends the writes of a QuerySet of tasks or calendars to the model's `Writer`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -29,9 +29,9 @@ class EditedQuerySet(models.QuerySet[Any]):
         rows, writer, count = self._for_writing("update"), self.model.writer(), 0
         with writer.transaction_on(rows.db):
             for ids in rows._batches_of_ids():
-                # Expressions must see the values from before, so a subclass's are worked out first.
                 if others:
-                    ids = writer.update(rows, {row_id: {} for row_id in ids})
+                    ids = writer.update(rows, {row_id: {} for row_id in ids})  # This only locks them.
+                    # Expressions must see the values from before, so they are worked out before any write.
                     rows_now = self._plain(rows.db, ids)
                     computed = evaluate(rows_now, dict.fromkeys(ids, own))
                     rows_now.update(**others)
@@ -80,7 +80,7 @@ class EditedQuerySet(models.QuerySet[Any]):
         update_fields: Iterable[str] | None = None,
         unique_fields: Iterable[str] | None = None,
     ) -> list[Any]:
-        """Conflicts are conflicts of the natural key."""
+        """A conflict is a stored row with the same natural key."""
         if self.model._meta.concrete_model is not self.model.edited_model():
             raise ValueError("bulk_create() cannot write a model that has several tables. Use save().")
         if ignore_conflicts and update_conflicts:
@@ -90,7 +90,7 @@ class EditedQuerySet(models.QuerySet[Any]):
         with writer.transaction_on(alias):
             new, known = objs, dict[int, Any]()
             if ignore_conflicts or update_conflicts:
-                new, known = self._sort_out_conflicts(objs, drop_repeats=ignore_conflicts)
+                new, known = self._split_by_conflict(objs, drop_repeats=ignore_conflicts)
             if update_conflicts:
                 self._write_fields(models.QuerySet(self.model, using=alias), known, names)
             writer.insert(new, alias)
@@ -132,8 +132,8 @@ class EditedQuerySet(models.QuerySet[Any]):
         ids = list(dict.fromkeys(self.order_by(self.model.natural_field).values_list("id", flat=True)))
         return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
 
-    def _sort_out_conflicts(self, objs: list[Any], *, drop_repeats: bool) -> tuple[list[Any], dict[int, Any]]:
-        """The new objects, and the others by the id of their row."""
+    def _split_by_conflict(self, objs: list[Any], *, drop_repeats: bool) -> tuple[list[Any], dict[int, Any]]:
+        """The new objects, and the objects that have a row, by its id."""
         name, keys = self.model.natural_field, [each.natural_key()[0] for each in objs]
         rows: models.QuerySet[Any] = models.QuerySet(self.model, using=self._alias)
         stored: dict[str, int] = {}
@@ -151,7 +151,7 @@ class EditedQuerySet(models.QuerySet[Any]):
         return new, known
 
     def _split(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Those that the engine writes, and those of a subclass."""
+        """The values of the fields that the engine writes, and the values of a subclass's own fields."""
         own, others, edited = dict[str, Any](), dict[str, Any](), self.model.edited_names()
         for name, value in values.items():
             (own if self.model._meta.get_field(name).name in edited else others)[name] = value
@@ -161,7 +161,7 @@ class EditedQuerySet(models.QuerySet[Any]):
 def evaluate(
     rows: "models.QuerySet[Any]", values: Mapping[int, Mapping[str, Any]]
 ) -> dict[int, dict[str, Any]]:
-    """By id, the values of those that are among `rows`, with any expression worked out."""
+    """The values by id, with any expression worked out. Ids that are not among `rows` are left out."""
     # An `update()` has the same expressions for all its rows, so they take one query.
     groups: dict[tuple[tuple[str, int], ...], list[int]] = {}
     for row_id, given in values.items():

@@ -63,8 +63,12 @@ class RunSummary(models.Model):
     class Meta:
         default_permissions = ()
         indexes = [
+            # Reports on a period, and pruning.
             models.Index(fields=["level", "first_scheduled"], name="tickwheel_summary_timeline"),
+            # Counting, and reports on `task.runs`.
             models.Index(fields=["task", "level", "first_scheduled"], name="tickwheel_summary_task"),
+            # Reports on one key.
+            models.Index(fields=["task_key", "first_scheduled"], name="tickwheel_summary_key"),
         ]
 
     def __str__(self) -> str:

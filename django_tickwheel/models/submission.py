@@ -8,7 +8,7 @@ class Submission(models.Model):
 
     token = KeyField(max_length=64, primary_key=True)
     created_at = InstantField(db_index=True)
-    redirect = models.TextField(blank=True)  # The first answer led there.
+    redirect = models.TextField(blank=True)  # A repeat is sent where the first answer led.
 
     class Meta:
         default_permissions = ()

@@ -31,7 +31,7 @@ class TaskQuerySet(EditedQuerySet, TaskReports):  # type: ignore[override]
 
 
 def _with_path(values: Any) -> Any:
-    """Django would call a task's function to get the field's value. Only a lambda is meant for that."""
+    """Replaces a function by its path, or Django would call it. Only a lambda is meant to be called."""
     function = (values or {}).get("function", "")
     if isinstance(function, str) or getattr(function, "__name__", "") == "<lambda>":
         return values
@@ -125,7 +125,7 @@ class PeriodicTask(EditedModel):
 
     # Field values as last read, so that `save()` writes only what was changed since.
     as_loaded: dict[str, Any] | None = None
-    unconfirmed: frozenset[str] = frozenset()  # saved in a transaction that has not committed
+    unconfirmed: frozenset[str] = frozenset()  # These were saved in a transaction that has not committed.
     left_to_defaults: Collection[str] = ()  # These options were not given to the constructor.
 
     class Meta:

@@ -10,12 +10,13 @@ from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.holds import read_holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
-from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SENT, SUCCEEDED
+from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, RETIRED
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
 from django_tickwheel.models.retention import NothingPruned
+from django_tickwheel.models.time_sql import ENDED
 from django_tickwheel.triggers import parse_duration
 
 # The admin and the metrics count these. A task that is paused or over can do nothing to recover.
@@ -62,8 +63,7 @@ class TaskReports(models.QuerySet[Any]):
         future = (to_micros(now) if now else current_time()) + get_config().overdue_after
         # PostgreSQL would price a subquery for each task so high that it spent 200 ms on compiling it.
         early = {"task__isnull": False, "started_at__isnull": False, "scheduled_for__gt": to_datetime(future)}
-        ended = sorted(ALL_STATUSES - {QUEUED, RUNNING})
-        runs = self._runs.filter(Q(status__in=ended, **early) | Q(status=RUNNING, **early))
+        runs = self._runs.filter(Q(status__in=ENDED, **early) | Q(status=RUNNING, **early))
         ran = Q(pk__in=runs.values("task"))
         ahead = self.filter(Q(served_at__gt=future) | Q(anchor__gt=future)).exclude(state=RETIRED)
         return ahead.exclude(Q(trigger="date") & (ran | Q(state=FINISHED, served_at__lte=future)))
@@ -91,7 +91,7 @@ class TaskReports(models.QuerySet[Any]):
         return found.filter(NothingPruned(moment, ended_as=[SUCCEEDED, SENT], doubtful=found))
 
     def _excused_queues(self, now: datetime | None, since: Micros) -> tuple[list[str], list[str]]:
-        """Those that are paced, and those that have been on hold since then."""
+        """The queues that have a limit or a rate, and the queues that have been on hold since then."""
         alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
         limits, holds = Cluster.objects.using(alias).values_list("queue_limits", "holds").first() or ({}, {})
         served = Node.objects.using(alias).live(now).values_list("queues", flat=True)
@@ -100,4 +100,5 @@ class TaskReports(models.QuerySet[Any]):
 
     @property
     def _runs(self) -> Any:
+        """`TaskRun` cannot be imported here, as its module imports this one."""
         return self.model._meta.get_field("runs").related_model._base_manager

@@ -27,20 +27,23 @@ class Writer(Protocol):
     def insert(self, new: Sequence[Any], alias: str) -> None: ...
 
     def change(self, instance: Any, alias: str, names: Collection[str] | None) -> bool:
-        """Write those fields, or all, to the instance's row. Says whether there is one."""
+        """Writes the named fields, or with `None` all, to the instance's row. Says whether it has a row."""
 
     def load(self, instance: Any, alias: str) -> bool:
-        """Write a row of a fixture. Says whether one with its natural key was there."""
+        """Writes a row of a fixture. Says whether a row with its natural key was there."""
 
     def update(self, rows: "models.QuerySet[Any]", values: Mapping[int, Mapping[str, Any]]) -> list[int]:
-        """Give each id its values, if it is among `rows` once it is locked. Returns those that were."""
+        """Locks the rows with these ids, and writes those that are then among `rows`. Returns their ids."""
 
     def prepare_to_delete(self, rows: "models.QuerySet[Any]", ids: Collection[int]) -> list[int]:
-        """Refuse, or do all but delete those that are among `rows` once they are locked. Returns them."""
+        """Locks the rows with these ids, and readies those that are then among `rows` for deletion.
+
+        Returns their ids, or raises if one may not be deleted.
+        """
 
 
 class EditedModel(models.Model):
-    """Its direct subclasses are the two models whose rows the engine writes."""
+    """The base of `PeriodicTask` and `Calendar`, whose rows the engine writes."""
 
     natural_field: ClassVar[str]
     id: Any
@@ -51,7 +54,7 @@ class EditedModel(models.Model):
     def save(self, *, using: str | None = None, **options: Any) -> None:
         using = using or router.db_for_write(type(self), instance=self)
         # Django would mark the caller's transaction as broken when input is refused, hence the savepoint.
-        # For several tables it would begin one at the project's isolation level.
+        # For several tables it would begin a transaction at the project's isolation level.
         in_one_step = transaction.get_autocommit(using) and self._meta.concrete_model is self.edited_model()
         with nullcontext() if in_one_step else self.writer().transaction_on(using):
             super().save(using=using, **options)
@@ -95,6 +98,7 @@ class EditedModel(models.Model):
 
     @classmethod
     def edited_model(cls) -> type[Any]:
+        """`PeriodicTask` or `Calendar`, also for a project's subclass of it."""
         return next(base for base in cls.__mro__ if EditedModel in base.__bases__)
 
     @classmethod
@@ -109,7 +113,7 @@ class EditedModel(models.Model):
 
 @contextmanager
 def deleting(model: type, ids: Iterable[int]) -> Iterator[None]:
-    """These rows have been seen to, so a cascade that reaches a subclass's row must leave them alone."""
+    """Marks rows as prepared for deletion, so that a cascade to a subclass does not prepare them again."""
     token = _being_deleted.set(_being_deleted.get() | {(model, row_id) for row_id in ids})
     try:
         yield

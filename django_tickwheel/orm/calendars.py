@@ -9,10 +9,10 @@ from django.utils.translation import gettext as _
 from django_tickwheel.engine.editing import calendar_edits
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.records import StoredCalendar
-from django_tickwheel.errors import InvalidTask, TaskExists
+from django_tickwheel.errors import TaskExists
 from django_tickwheel.models import Calendar
 from django_tickwheel.models.querysets import evaluate
-from django_tickwheel.orm.editing import editing_on, transaction_on
+from django_tickwheel.orm.editing import editing_on, refuse_unwritable, transaction_on
 from django_tickwheel.orm.fixtures import free_id
 
 _WRITABLE = ("name", "holidays", "dates", "windows")
@@ -41,7 +41,7 @@ class CalendarWriter:
         return bool(found)
 
     def load(self, instance: Calendar, alias: str) -> bool:
-        """A new one gets no audit entry, as a dump brings its own trail."""
+        """A new calendar gets no audit entry, as a dump brings its own trail."""
         rules = instance.rules()
         with editing_on(alias) as edit:
             stored = _rows(alias).select_for_update().filter(name=rules.name).first()
@@ -85,8 +85,7 @@ def _lock(
 
 
 def _apply(edit: Edit, alias: str, stored: Calendar, values: Mapping[str, Any]) -> None:
-    for name in values.keys() - set(_WRITABLE):
-        raise InvalidTask({name: _("The scheduler keeps this field; it cannot be set.")})
+    refuse_unwritable(values, _WRITABLE)
     rules = Calendar(**{name: values.get(name, getattr(stored, name)) for name in _WRITABLE}).rules()
     if rules.name != stored.name:
         _refuse_if_taken(alias, rules.name)

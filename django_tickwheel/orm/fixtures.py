@@ -1,4 +1,4 @@
-"""One row of a fixture. A task is matched by its key, as its id may be another task's in this database."""
+"""Loads one row of a fixture. A task is matched by its key, as its id may be another task's here."""
 
 import json
 from contextlib import suppress
@@ -20,15 +20,17 @@ from django_tickwheel.orm import instances
 
 
 def load_task(edit: Edit, instance: PeriodicTask, alias: str) -> tuple[Task, bool]:
-    """Also says whether the task was there."""
+    """Gives the stored task, and whether it was there before."""
     known = edit.storage.tasks.find(instance.natural_key(), lock="wait") or _renamed(edit, instance, alias)
-    for task in known:
-        _load_over(edit, task, instance)
-        return task, True
+    if known:
+        _load_over(edit, known[0], instance)
+        return known[0], True
     instance.id = free_id(PeriodicTask, instance.id, alias)
     if instance.revision:
         return _restore(edit, instance), False
-    task_edits.add(edit, [task := instances.new_task(edit, instance)])  # It was written by hand.
+    # A row with no revision was written by hand, and is added like any new task.
+    task = instances.new_task(edit, instance)
+    task_edits.add(edit, [task])
     return task, False
 
 
@@ -36,11 +38,11 @@ def free_id(model: type[Model], wanted: int | None, alias: str) -> int | None:
     """The fixture's id if no row has it. Otherwise `None`, for the database to choose one."""
     if wanted is not None and not QuerySet(model, using=alias).filter(pk=wanted).exists():
         return wanted
-    _pass_loaded_ids(model, alias)
+    _advance_sequence(model, alias)
     return None
 
 
-def _pass_loaded_ids(model: type[Model], alias: str) -> None:
+def _advance_sequence(model: type[Model], alias: str) -> None:
     """PostgreSQL's sequence knows nothing of the ids that were given, until `loaddata` ends."""
     connection = connections[alias]
     if connection.vendor == "postgresql":
@@ -65,7 +67,7 @@ def keep_started_run(instance: TaskRun, raw: bool, using: str, **kwargs: Any) ->
 
 
 def _renamed(edit: Edit, instance: PeriodicTask, alias: str) -> list[Task]:
-    """The dumped task, if it has had another key since. A second one would serve its instants again."""
+    """Finds the dumped task if it has been renamed since. A second copy would serve its instants again."""
     for stored in edit.storage.tasks.load([instance.id] if instance.id and instance.revision else []):
         entries = AuditEntry.objects.using(alias).filter(action="changed", changes__has_key="key")
         key = stored.key
@@ -78,9 +80,9 @@ def _renamed(edit: Edit, instance: PeriodicTask, alias: str) -> list[Task]:
 
 def _load_over(edit: Edit, task: Task, instance: PeriodicTask) -> None:
     values = instances.changed_values(instance, None)
-    if values["state"] != PAUSED:  # Like any stale copy, it undoes no pause.
+    if values["state"] != PAUSED:  # A dump is a stale copy, and so undoes no pause.
         del values["state"]
-    if _unchecked(instance) == task.definition or (task.declared_in and instance.declared_in):
+    if _unchecked_definition(instance) == task.definition or (task.declared_in and instance.declared_in):
         values = {name: value for name, value in values.items() if name not in STORED_OPTIONS}
     served, cursor = instance.served_at, task.cursor
     if served is not None and served > (cursor.served_at or 0):  # It has gone further where it was dumped.
@@ -92,7 +94,7 @@ def _load_over(edit: Edit, task: Task, instance: PeriodicTask) -> None:
 
 
 def _skip_served(task: Task, served: Micros) -> bool:
-    """Make `reschedule` go on after that instant. Says whether the task stood before it."""
+    """Makes `reschedule` go on after that instant. Says whether the task had yet to pass it."""
     cursor = task.cursor
     if cursor.next_at is None or cursor.next_at > served:
         return False
@@ -105,7 +107,9 @@ def _restore(edit: Edit, instance: PeriodicTask) -> Task:
     """A dumped task goes on where it stood, as after an outage. The dump brings its own audit trail."""
     cursor = TaskCursor(instance.id or 0, instance.revision, instance.state, served_at=instance.served_at)
     cursor.failures, cursor.alerts = instance.consecutive_failures, instance.alerts
-    task = Task(_unchecked(instance), cursor, instance.anchor, to_micros(in_utc(instance.created_at)))
+    task = Task(
+        _unchecked_definition(instance), cursor, instance.anchor, to_micros(in_utc(instance.created_at))
+    )
     task.paused_at = to_micros(in_utc(instance.paused_at)) if instance.paused_at else None
     task.pause_note, task.declared_in = instance.pause_note, instance.declared_in
     task.fingerprints = instance.fingerprints
@@ -123,5 +127,5 @@ def _restore(edit: Edit, instance: PeriodicTask) -> Task:
     return task
 
 
-def _unchecked(instance: PeriodicTask) -> Definition:
+def _unchecked_definition(instance: PeriodicTask) -> Definition:
     return Definition.from_options({name: getattr(instance, name) for name in STORED_OPTIONS})

@@ -1,4 +1,4 @@
-"""Between `PeriodicTask` instances and the engine's tasks."""
+"""Carries values from `PeriodicTask` instances to the engine's tasks, and back."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -18,6 +18,7 @@ from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.functions.function import DEFAULT_OPTIONS
 from django_tickwheel.instants import as_project_time, in_utc, to_datetime_or_none
 from django_tickwheel.models import PeriodicTask
+from django_tickwheel.orm.editing import refuse_unwritable
 
 _WRITABLE = (*STORED_OPTIONS, "state", "pause_note", "next_run_at", "consecutive_failures")
 _MODEL_DEFAULTS = {name: vars(PeriodicTask())[name] for name in DEFAULT_OPTIONS}
@@ -40,7 +41,7 @@ def new_task(edit: Edit, instance: PeriodicTask) -> Task:
 
 
 def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dict[str, Any]:
-    """Only what differs from when it was read, so that a stale copy undoes nothing."""
+    """The values that have changed since the instance was read, so that a stale copy undoes nothing."""
     loaded, current = instance.as_loaded, vars(instance)
     if loaded is None:
         return {name: current[name] for name in names or (*STORED_OPTIONS, "state")}
@@ -52,14 +53,8 @@ def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dic
     }
 
 
-def refuse_unwritable(names: Collection[str]) -> None:
-    for name in names:
-        if name not in _WRITABLE:
-            raise InvalidTask({name: _("The scheduler keeps this field; it cannot be set.")})
-
-
 def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
-    refuse_unwritable(values)
+    refuse_unwritable(values, _WRITABLE)
     if options := {name: _aware(value) for name, value in values.items() if name in STORED_OPTIONS}:
         definition = define(task.definition.options() | options)
         if definition.key != task.key:
@@ -78,13 +73,15 @@ def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:
     if "next_run_at" in values:
         task_edits.set_next_run(edit, task, _aware(values["next_run_at"]))
     if "consecutive_failures" in values:
-        task.cursor.failures = _read("consecutive_failures", readers.whole_number(0), values)
+        task.cursor.failures = _read(
+            "consecutive_failures", values["consecutive_failures"], readers.whole_number(0)
+        )
         task.cursor.revise()
         edit.save(task)
 
 
 def fill(instance: PeriodicTask, task: Task) -> None:
-    """Make the instance show what was stored."""
+    """Makes the instance show what was stored."""
     values = deepcopy(task.definition.options()) | asdict(task.cursor)
     values["consecutive_failures"] = values.pop("failures")
     values |= {
@@ -105,9 +102,9 @@ def fill(instance: PeriodicTask, task: Task) -> None:
     instance.remember_values()
 
 
-def _read(name: str, reader: Any, values: Mapping[str, Any]) -> Any:
+def _read(name: str, value: Any, reader: Any) -> Any:
     try:
-        return reader(values[name])
+        return reader(value)
     except ValueError as error:
         raise InvalidTask({name: str(error)}) from error
 
@@ -115,7 +112,7 @@ def _read(name: str, reader: Any, values: Mapping[str, Any]) -> Any:
 def _read_state(state: object) -> str:
     if state in (FINISHED, RETIRED):
         raise InvalidTask({"state": _("Only the scheduler finishes or retires a task. Pause or remove it.")})
-    return str(_read("state", readers.one_of(ACTIVE, PAUSED), {"state": state}))
+    return str(_read("state", state, readers.one_of(ACTIVE, PAUSED)))
 
 
 def _aware(value: Any) -> Any:

@@ -1,6 +1,6 @@
-"""One `loaddata`. A row that has another id here than in the fixture is followed by all that refer to it."""
+"""Carries out one `loaddata`. If a row gets another id than in the fixture, all references follow it."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -16,8 +16,8 @@ from django_tickwheel.language import gettext_noop
 from django_tickwheel.models import Alert, AuditEntry, Calendar, Cluster, Lock, Node, PeriodicTask, TaskRun
 from django_tickwheel.models.querysets import StoredId
 from django_tickwheel.orm.fixtures import free_id
-from django_tickwheel.orm.history import IDENTITY, StoredRows
-from django_tickwheel.orm.summaries import SummaryLoad, is_of_summaries
+from django_tickwheel.orm.loading_summaries import SummaryLoad, is_of_summaries
+from django_tickwheel.orm.stored_rows import IDENTITY, StoredRows
 from django_tickwheel.storage.database.removed_tasks import finish_detaching
 
 _RENUMBERED = (PeriodicTask, Calendar, *IDENTITY)
@@ -29,7 +29,7 @@ class Load:
         self._save = save
         self._model_of = cache(self._read_model)
         self._ids: dict[tuple[type[Model], Any], int] = {}  # The fixture's ids lead to this database's.
-        self._served_before: dict[int, Micros] = {}  # This is for the tasks that were already here.
+        self._served_before: dict[int, Micros] = {}  # How far each task that was already here had got.
         # These wait for the end, when all that they refer to has been seen.
         self._tasks: list[DeserializedObject] = []
         self._history: dict[type[Model], list[DeserializedObject]] = defaultdict(list)
@@ -38,7 +38,7 @@ class Load:
         self._summaries = SummaryLoad(alias, save)
 
     def add(self, item: DeserializedObject) -> None:
-        """Whatever can be is saved at once, since a later row may look it up by a natural key."""
+        """Saves the row at once if it can, since a later row may look it up by a natural key."""
         row = item.object
         model: Any = row._meta.concrete_model
         if model is PeriodicTask and self._lacks_calendar(row):
@@ -55,7 +55,7 @@ class Load:
         elif self._must_wait(item):
             self._others.append(item)
         else:
-            self._save_following(item)
+            self._save_with_new_ids(item)
 
     def finish(self) -> None:
         for item in self._tasks:
@@ -65,9 +65,9 @@ class Load:
         for model in IDENTITY:
             self._save_history(model, self._history[model])
         if has_history:
-            self._summaries.finish(self._follow_summarized_task, is_empty_site=is_empty_site)
+            self._summaries.finish(self._link_summary_to_task, is_empty_site=is_empty_site)
         for item in self._others:
-            self._save_following(item)
+            self._save_with_new_ids(item)
 
     def _rows(self, model: type[Model]) -> "QuerySet[Any]":
         return QuerySet(model, using=self._alias)
@@ -81,7 +81,9 @@ class Load:
         row: Any = item.object
         dumped_id = row.id
         if isinstance(row, PeriodicTask):
-            deque(self._detaching, 0)  # It may get a removed task's id, and must not get its runs.
+            # The task may get a removed task's id, and must not get its runs. Only the first pass has work.
+            for _batch in self._detaching:
+                pass
             known = self._rows(PeriodicTask).filter(key=row.natural_key()[0]).values_list("id", "served_at")
             self._served_before |= {task_id: served or 0 for task_id, served in known}
             if row.revision and row.key in self._served_by_removed:
@@ -111,13 +113,13 @@ class Load:
         for item in sorted(items, key=lambda item: item.object.pk or 0):
             row: Any = item.object
             self._resolve_natural_keys(item)
-            self._follow_runs(row)
+            self._renumber_runs(row)
             dumped_id, found = row.pk, stored.take(row)
             if found is None and model is Node:
                 found = self._rows(Node).filter(name=row.name).values_list("pk", flat=True).first()
             if found is None:
                 if model is TaskRun:
-                    self._follow_task(row)
+                    self._link_to_task(row)
                 row.pk = free_id(model, dumped_id, self._alias)
                 if model is TaskRun:
                     self._summaries.note_run(row)
@@ -125,7 +127,7 @@ class Load:
             if dumped_id is not None:
                 self._ids[model, dumped_id] = found or row.pk
 
-    def _follow_runs(self, row: Model) -> None:
+    def _renumber_runs(self, row: Model) -> None:
         if isinstance(row, TaskRun) and (first := row.first_attempt_id):
             # If the first attempt has been pruned, its id must not lead to another run.
             if (TaskRun, first) not in self._ids and self._is_unrelated(first, row):
@@ -139,20 +141,20 @@ class Load:
     def _is_unrelated(self, run_id: int, run: TaskRun) -> bool:
         return self._rows(TaskRun).filter(pk__in=[run_id, run.pk]).exclude(task_key=run.task_key).exists()
 
-    def _follow_task(self, run: TaskRun) -> None:
+    def _link_to_task(self, run: TaskRun) -> None:
         if run.origin == JOB:
             return
         if run.task_id is not None and not isinstance(run.task_id, StoredId):
             by_key = self._rows(PeriodicTask).filter(key=run.task_key).values_list("id", flat=True)
             run.task_id = self._ids.get((PeriodicTask, run.task_id)) or by_key.first()
-        # Its row may have been pruned since it ran.
+        # The run may have taken place here after the dump, and have been pruned since.
         was_passed = to_micros(in_utc(run.scheduled_for)) <= self._served_before.get(run.task_id or 0, 0)
         if run.status in (QUEUED, RUNNING) and was_passed:
             run.status, run.claimable_at, run.routine = CANCELLED, None, False
             run.finished_at = timezone.now()
             run.reason = gettext_noop("It was loaded from a dump, and its task had already gone past it.")
 
-    def _follow_summarized_task(self, item: DeserializedObject) -> None:
+    def _link_summary_to_task(self, item: DeserializedObject) -> None:
         row: Any = item.object
         self._resolve_natural_keys(item)
         if not isinstance(row.task_id, StoredId):
@@ -170,7 +172,7 @@ class Load:
             for model, row_id in given
         )
 
-    def _save_following(self, item: DeserializedObject) -> None:
+    def _save_with_new_ids(self, item: DeserializedObject) -> None:
         row = item.object
         for name, model in self._references(row):
             setattr(row, name, self._new_id(model, getattr(row, name)))

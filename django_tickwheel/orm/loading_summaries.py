@@ -1,4 +1,7 @@
-"""What one `loaddata` does to the summaries. They go with the runs that they have counted, or not at all."""
+"""Keeps the summaries right through a `loaddata`.
+
+An empty site takes a dump's summaries with its runs. Any other site leaves them out, and counts the new runs.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,12 +15,12 @@ from django_tickwheel.instants import MILLISECOND, in_utc, to_micros
 from django_tickwheel.models import Lock, RunSummary, TaskRun, UncountedRuns
 from django_tickwheel.models.retention import PRUNED_RUNS, SUMMARIES, CountingProgress, Gap, pruned_runs
 from django_tickwheel.models.run_summary import LAST_ID, UncountedIds
-from django_tickwheel.storage.database.removed_tasks import NOTE
+from django_tickwheel.storage.database.removed_tasks import REMOVED_TASK
 
 
 def is_of_summaries(row: Model) -> bool:
     if isinstance(row, Lock):
-        return row.name in (SUMMARIES, PRUNED_RUNS) or row.name.startswith(NOTE)
+        return row.name in (SUMMARIES, PRUNED_RUNS) or row.name.startswith(REMOVED_TASK)
     return isinstance(row, RunSummary | UncountedRuns)
 
 
@@ -32,19 +35,19 @@ class SummaryLoad:
         return not any(model.objects.using(self._alias).exists() for model in (TaskRun, RunSummary))
 
     def note_run(self, run: TaskRun) -> None:
-        """Call it before a new run is saved. One that was pruned here and comes back is counted already."""
+        """Call it before a new run is saved. A run that was pruned here and comes back is counted already."""
         instant = to_micros(in_utc(run.scheduled_for))
         is_back = any(gap.touches(instant, instant + MILLISECOND) for gap in self._pruned_here)
         if run.pk is not None and not is_back:  # With no id, it gets one above all that were counted.
             self._new_runs.append(run.pk)
 
-    def finish(self, follow_task: Callable[[DeserializedObject], None], *, is_empty_site: bool) -> None:
+    def finish(self, link_to_task: Callable[[DeserializedObject], None], *, is_empty_site: bool) -> None:
         locks = {item.object.pk: item for item in self.items if isinstance(item.object, Lock)}
         kinds = {type(item.object) for item in self.items}
         if not is_empty_site:
             self._count_new_runs()
         elif SUMMARIES in locks and {RunSummary, UncountedRuns} <= kinds:
-            self._take_over(follow_task)
+            self._save_dumped(link_to_task)
         elif PRUNED_RUNS in locks or self._new_runs:
             self._locks.filter(name=SUMMARIES).delete()  # Counting begins again, and notes what is missing.
             if PRUNED_RUNS in locks:
@@ -54,12 +57,12 @@ class SummaryLoad:
     def _pruned_here(self) -> list[Gap]:
         return pruned_runs(self._alias)
 
-    def _take_over(self, follow_task: Callable[[DeserializedObject], None]) -> None:
+    def _save_dumped(self, link_to_task: Callable[[DeserializedObject], None]) -> None:
         self._ranges.delete()
         for item in self.items:
             if isinstance(item.object, RunSummary):
-                follow_task(item)
-            if not str(item.object.pk).startswith(NOTE):
+                link_to_task(item)
+            if not str(item.object.pk).startswith(REMOVED_TASK):
                 self._save(item)
         # This database goes on from the newest run that it has, and knows no transaction of the other.
         newest = TaskRun.objects.using(self._alias).aggregate(id=Max("id"))["id"] or 0
@@ -75,7 +78,7 @@ class SummaryLoad:
             self._ranges.bulk_create(ranges, batch_size=500)
 
     def _change_progress(self, **changes: Any) -> bool:
-        """A node that is counting meanwhile has to begin its batch again."""
+        """Makes any node that is counting begin its batch again. Says whether counting has begun."""
         row = self._locks.select_for_update().filter(name=SUMMARIES).first()
         if not row or not row.state:
             return False
