@@ -486,7 +486,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="runsummary",
-            index=models.Index(fields=["task_key", "first_scheduled"], name="tickwheel_summary_key"),
+            index=models.Index(fields=["task_key", "level", "first_scheduled"], name="tickwheel_summary_key"),
         ),
         migrations.RunPython(mark_parked_tasks, count_waiting_runs),
         migrations.RemoveField(

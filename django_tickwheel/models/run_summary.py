@@ -68,7 +68,7 @@ class RunSummary(models.Model):
             # Counting, and reports on `task.runs`.
             models.Index(fields=["task", "level", "first_scheduled"], name="tickwheel_summary_task"),
             # Reports on one key.
-            models.Index(fields=["task_key", "first_scheduled"], name="tickwheel_summary_key"),
+            models.Index(fields=["task_key", "level", "first_scheduled"], name="tickwheel_summary_key"),
         ]
 
     def __str__(self) -> str:
