@@ -12,9 +12,9 @@ def floors(bench, database):
     if database != "postgres":
         return
 
-    def with_jobs(count, function, **arguments):
+    def with_jobs(jobs, function, **arguments):
         with bench.project(database) as project:
-            project.call("enqueue_together", count=count)
+            project.call("enqueue_together", count=jobs)
             project.sql("ANALYZE")
             return project.call(function, BARE_SQL, **arguments)
 
