@@ -19,8 +19,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
 
+from django_tickwheel.admin.page_language import in_one_language
 from django_tickwheel.admin.requests import refreshing, sessions
-from django_tickwheel.admin.requests.page_language import in_one_language
 from django_tickwheel.admin.requests.submissions import act_once
 from django_tickwheel.admin.theme import CHECKBOX_CLASSES, STYLESHEETS, ModelAdmin
 from django_tickwheel.conf import get_config

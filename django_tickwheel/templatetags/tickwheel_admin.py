@@ -10,7 +10,7 @@ import django
 from django import template
 from django.apps import apps
 from django.utils import timezone
-from django.utils.formats import date_format, number_format
+from django.utils.formats import number_format
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
@@ -18,7 +18,6 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros, to_timedelta
-from django_tickwheel.language import in_own_language
 from django_tickwheel.models import Node, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.stored_sentences import translated
@@ -63,12 +62,6 @@ def _whole_units(seconds: int) -> str:
 @register.filter
 def clock(moment: datetime | None) -> str:
     return f"{timezone.localtime(in_utc(moment)):%Y-%m-%d %H:%M:%S}" if moment else NOTHING
-
-
-@register.filter
-def day_in_sentence(moment: datetime) -> str:
-    with in_own_language():
-        return date_format(moment, "D Y-m-d")
 
 
 @register.filter

@@ -136,6 +136,21 @@ def test_a_language_in_the_address_is_kept(rig, staff):
     assert "the 1st Monday" in page.text
 
 
+@pytest.mark.urls(__name__)
+def test_a_language_in_the_address_mixes_no_sentence(rig, staff, settings):
+    settings.LANGUAGES = [("en", "English"), ("ja", "Japanese")]
+    task = rig.scheduler.add("t1", work, rrule=RULE)
+    for page in ("periodictask/", "periodictask/add/", f"periodictask/{task.id}/delete/", "calendar/add/"):
+        english, japanese = (staff.client.get(f"/{code}/admin/tickwheel/{page}") for code in ("en", "ja"))
+        assert (words_of(japanese), japanese["Content-Language"]) == (words_of(english), "en")
+        assert "/en/" not in japanese.text
+    added = staff.client.post("/ja/admin/tickwheel/calendar/add/", {"name": "c1"}, follow=True)
+    assert added.redirect_chain == [("/ja/admin/tickwheel/calendar/", 302)]
+    assert "was added successfully" in added.text
+    assert staff.client.get("/ja/admin/auth/user/")["Content-Language"] == "ja"
+    assert "/ja/" not in staff.client.get("/en/admin/tickwheel/periodictask/").text
+
+
 def test_a_chinese_site_stores_and_logs_english_and_mails_chinese(settings, request, caplog):
     settings.LANGUAGE_CODE = "zh-hans"
     request.getfixturevalue("trouble")
