@@ -12,10 +12,10 @@ from django.utils.formats import date_format
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import pgettext
+from django.utils.translation import ngettext, pgettext
 
+from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.forms.merging import MergingAdmin, MergingForm
-from django_tickwheel.admin.tasks.deletion import CalendarProtection
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
@@ -98,7 +98,7 @@ class CalendarForm(MergingForm):
         """Left to `save()`, which asks the write database."""
 
 
-class CalendarAdmin(MergingAdmin, CalendarProtection):
+class CalendarAdmin(MergingAdmin, TickwheelAdmin):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]
@@ -119,6 +119,27 @@ class CalendarAdmin(MergingAdmin, CalendarProtection):
             "excluded_by": self.abilities(request)["tasks"],
         }
         return [name for name, applies in shown.items() if applies]
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Tasks keep a calendar from being deleted. Only users who may see tasks are told which."""
+        deleted, counts, lacking, protected = super().get_deleted_objects(objs, request)
+        keys = sorted({key for each in objs for key in _keys_excluding(each)})
+        if self.abilities(request)["tasks"]:
+            tasks = [_("Task: %s") % key for key in keys[:_SHOWN]]
+        else:
+            tasks = [ngettext("%d task", "%d tasks", len(keys)) % len(keys)] if keys else []
+        return deleted, counts, lacking, [*protected, *tasks]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """The refusal of a new name lists tasks, so users who may not see tasks get other words."""
+        try:
+            super().save_model(request, obj, form, change)
+        except InvalidTask as error:
+            taken = self.get_queryset(request).filter(name=obj.name).exclude(pk=obj.pk)
+            if "name" not in error.message_dict or self.abilities(request)["tasks"] or taken.exists():
+                raise
+            message = _("Tasks exclude this calendar, and this change would leave one unable to run.")
+            raise InvalidTask({"name": str(message)}) from error
 
     @admin.display(description=_("whole days left out in the next year"))
     def coming_days(self, calendar: Calendar) -> Any:

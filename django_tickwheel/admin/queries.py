@@ -1,17 +1,21 @@
-"""Questions about runs that follow an index, so that their cost does not grow with the history."""
+"""What the pages read. Each query follows an index or has a bound, so that large tables stay quick."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connections
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Window
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 
+from django_tickwheel.conf import get_config
 from django_tickwheel.engine.run import summarize
-from django_tickwheel.instants import in_utc, to_micros
-from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.instants import Micros, in_utc, to_micros
+from django_tickwheel.models import Alert, AuditEntry, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.stored_sentences import translated
+
+_FEW = 500
+_BATCH = 900  # SQLite may take as few as 999 parameters.
 
 
 def all_tasks() -> QuerySet[Any]:
@@ -22,8 +26,53 @@ def all_runs() -> QuerySet[Any]:
     return TaskRun.objects.using(write_alias()).all()
 
 
+def all_alerts() -> QuerySet[Any]:
+    return Alert.objects.using(write_alias()).defer("details").order_by("-pk")
+
+
+def all_audit_entries() -> QuerySet[Any]:
+    return AuditEntry.objects.using(write_alias()).all()
+
+
+def all_nodes() -> Any:
+    return Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
+
+
+def in_order(rows: QuerySet[Any], ids: Sequence[int]) -> list[Any]:
+    """The rows with these ids, in the order of the ids. A row that has just been deleted is left out."""
+    found = rows.in_bulk(ids)
+    return [found[pk] for pk in ids if pk in found]
+
+
+def in_batches(rows: QuerySet[Any], ids: Sequence[int]) -> Iterator[QuerySet[Any]]:
+    for start in range(0, len(ids), _BATCH):
+        yield rows.filter(pk__in=ids[start : start + _BATCH])
+
+
+def narrowed(tasks: QuerySet[Any]) -> QuerySet[Any]:
+    """The same tasks. If they are few they are given by id, so that the table is searched only once."""
+    ids = list(tasks.order_by().values_list("pk", flat=True)[:_FEW])
+    return all_tasks().filter(pk__in=ids) if len(ids) < _FEW else tasks
+
+
+def of_visible_tasks(rows: QuerySet[Any], visible: QuerySet[Any]) -> QuerySet[Any]:
+    """Leaves out the runs or alerts of the tasks that a project's `get_queryset` hides."""
+    if not visible.query.where:
+        return rows
+    return rows.exclude(task_key__in=all_tasks().exclude(pk__in=visible.values("pk")).values("key"))
+
+
+def owed_before(now: Micros) -> Micros:
+    """An instant before this time that no node has come to is shown as "due, not started"."""
+    return now - get_config().overdue_after
+
+
+def owes_instants(task: PeriodicTask, now: Micros) -> bool:
+    return task.next_at is not None and task.next_at < owed_before(now)
+
+
 def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
-    """Without the output and the JSON."""
+    """Leaves out the large columns, which no list shows."""
     return runs.defer("output", "result", "args", "kwargs", "options", "meta", "checkpoint")
 
 
@@ -55,14 +104,7 @@ def recent_runs(task_ids: Sequence[int], count: int) -> dict[int, list[TaskRun]]
 
 
 def latest_on_timeline(runs: QuerySet[Any], parts: Iterable[Q], count: int) -> list[int]:
-    """The ids of the runs with the latest instants. Each part is of one status, as the index has it."""
+    """The ids of the runs with the latest instants. Each part names one status, which opens the index."""
     newest = runs.order_by("-scheduled_for", "-pk").values_list("scheduled_for", "pk")
     rows = [(to_micros(in_utc(at)), pk) for part in parts for at, pk in newest.filter(part)[:count]]
     return [pk for _at, pk in sorted(rows, reverse=True)[:count]]
-
-
-def first_and_count(tasks: QuerySet[Any], count: int) -> tuple[list[PeriodicTask], int]:
-    """The first few, and how many there are, in one pass over the table."""
-    rows = list(tasks.values_list("pk", Window(Count("*")))[:count])
-    found = all_tasks().in_bulk([pk for pk, _total in rows])
-    return [found[pk] for pk, _total in rows if pk in found], rows[0][1] if rows else 0

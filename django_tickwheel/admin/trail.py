@@ -8,21 +8,16 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.queries import all_runs
+from django_tickwheel.admin.queries import all_audit_entries, all_runs
 from django_tickwheel.engine.run import BACKFILL, CANCELLED, SCHEDULE
 from django_tickwheel.models import AuditEntry, TaskRun
-from django_tickwheel.storage.database.connections import write_alias
 
 _MOST_RENAMES = 100
 
 
-def _entries() -> QuerySet[AuditEntry]:
-    return AuditEntry.objects.using(write_alias()).all()
-
-
 def _renames() -> QuerySet[AuditEntry]:
     """Each is filed under the new key."""
-    return _entries().filter(action="changed", changes__has_key="key")
+    return all_audit_entries().filter(action="changed", changes__has_key="key")
 
 
 def _former_keys(key: str) -> Iterator[tuple[str, int]]:
@@ -54,13 +49,17 @@ class TrailFilter(admin.SimpleListFilter):
 def keys_once_called(text: str, most: int) -> set[str]:
     """Keys, then and now, of tasks that were removed or renamed while their key or name had this text."""
     matches = Q(changes__key__0__icontains=text) | Q(changes__name__0__icontains=text)
-    entries = _entries().filter(action__in=("removed", "changed")).filter(matches).order_by("-pk")
+    entries = all_audit_entries().filter(action__in=("removed", "changed")).filter(matches).order_by("-pk")
     return _with_later_keys(entries, most)
 
 
 def keys_after(key: str, most: int) -> set[str]:
     """This key, if another task has had it, and the keys that such tasks went on to have."""
-    marks = _entries().filter(task_key=key, action__in=("added", "removed")).values_list("action", flat=True)
+    marks = (
+        all_audit_entries()
+        .filter(task_key=key, action__in=("added", "removed"))
+        .values_list("action", flat=True)
+    )
     if list(marks[:2]) == ["added"]:
         return set()  # This usual case costs no pass over the log.
     return {key} | _with_later_keys(_renames().filter(changes__key__0=key), most)
@@ -81,7 +80,7 @@ def started_by(run: TaskRun) -> AuditEntry | None:
     first = all_runs().only("ready_at").filter(pk=run.first_attempt_id).first() or run
     if run.origin == SCHEDULE or first.ready_at is None:
         return None
-    entries = _entries().filter(created_at=first.ready_at)
+    entries = all_audit_entries().filter(created_at=first.ready_at)
     if run.origin == BACKFILL:
         return entries.filter(action="backfilled", task_key=run.task_key).first()
     return entries.filter(action="run_now", changes__run__1=first.pk).first()
@@ -90,11 +89,11 @@ def started_by(run: TaskRun) -> AuditEntry | None:
 def cancelled_by(run: TaskRun) -> AuditEntry | None:
     if run.status != CANCELLED and not run.cancel_requested:
         return None
-    entries = _entries().filter(task_key=run.task_key).order_by("-pk")
+    entries = all_audit_entries().filter(task_key=run.task_key).order_by("-pk")
     if by_itself := entries.filter(action="cancelled", changes__run__0=run.pk).last():
         return by_itself
     if run.finished_at is None:
         return None
     # It went with its backfill, or with its task.
     together = Q(action="cancelled", changes__has_key="instants") | Q(action__in=("removed", "retired"))
-    return _entries().filter(together, created_at=run.finished_at).first()
+    return all_audit_entries().filter(together, created_at=run.finished_at).first()

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from django_tickwheel.admin import PeriodicTaskAdmin
-from django_tickwheel.admin.overview import incidents
+from django_tickwheel.admin.overview import attention, incidents
 from django_tickwheel.instants import MINUTE, to_datetime
 from django_tickwheel.models import Alert, Node, PeriodicTask, TaskRun
 from django_tickwheel.monitoring import health
@@ -53,6 +53,20 @@ def test_the_admin_and_the_metrics_count_the_same_tasks_as_failing(rig, staff):
         assert words in page
     assert len(staff.get("periodictask/", health="failing").context["cl"].result_list) == 1
     assert len(staff.get("periodictask/", health="failed").context["cl"].result_list) == 2
+
+
+def test_the_worst_tasks_come_first_and_a_count_at_its_bound_says_so(rig, staff, monkeypatch):
+    for number in range(1, 8):
+        rig.scheduler.add(f"k{number}", work, interval="1h", critical=number == 2)
+        overwrite(f"k{number}", consecutive_failures=number)
+    failing = staff.get("cluster/").context["attention"]["failing"]
+    assert [each.task.key for each in failing.incidents] == ["k2", "k7", "k6", "k5", "k4"]
+    assert "Failing 7 of 7" in staff.read("cluster/")
+    monkeypatch.setattr(attention, "MOST_COUNTED", 6)
+    rig.clock.advance(120 * MINUTE)
+    page = staff.read("cluster/")
+    assert "Failing 6+ of 7 tasks Overdue 6+" in page
+    assert page.count("All 6+ of these") == 2
 
 
 def test_a_stuck_run_shows_on_the_overview_and_on_its_tasks_page_and_its_own(rig, staff, staff_with):

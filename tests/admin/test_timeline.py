@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_tickwheel.admin.activity import coming, outcomes
+from django_tickwheel.admin.activity import charts, coming, outcomes
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import TaskRun
 from tests.admin.browsing import overwrite, stored, text_of
@@ -133,6 +133,28 @@ def test_the_chart_counts_each_instant_of_a_gap_once(rig, staff):
     rig.start_node()
     rig.advance("1s")
     assert "Succeeded 3 Skipped or missed 297" in staff.read("cluster/")
+
+
+def test_the_chart_asks_only_so_many_overdue_tasks(rig, staff, monkeypatch):
+    rig.scheduler.add_many({"key": f"k{n}", "function": work, "interval": "1m"} for n in range(3))
+    leap(rig, minutes=10, seconds=30)
+    monkeypatch.setattr(coming, "MOST_OWING", 3)
+    assert staff.get("cluster/").context["chart"]["owed"] == "30"
+    monkeypatch.setattr(coming, "MOST_OWING", 2)
+    assert staff.get("cluster/").context["chart"]["owed"] == "20+"
+
+
+@pytest.mark.parametrize("period", charts.PERIODS)
+def test_the_gaps_of_a_large_outage_are_sampled_and_marked(rig, staff, monkeypatch, period):
+    now = to_datetime(rig.clock.now())
+    gap = {"scheduled_for": now - timedelta(minutes=40), "finished_at": now, "instants": 40}
+    TaskRun.objects.bulk_create(TaskRun(status="missed", **gap) for _ in range(34))
+    exact = staff.get("cluster/", period=period)
+    monkeypatch.setattr(charts, "MOST_GAPS", 33)
+    sampled = staff.get("cluster/", period=period)
+    assert "Skipped or missed 1,360" in text_of(exact)
+    assert "Skipped or missed ≈1,360" in text_of(sampled)
+    assert sampled.context["chart"]["columns"] == exact.context["chart"]["columns"]
 
 
 def test_a_busy_task_is_sampled_but_loses_no_failure(rig, staff, monkeypatch):

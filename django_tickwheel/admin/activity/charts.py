@@ -2,30 +2,41 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django.db.models import Case, Count, Max, Min, Value, When
+from django.db import connections
+from django.db.models import Count, F, Max, Min
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.activity.coming import instants_owed
-from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, OUTCOMES, gaps_in, micros, spread
+from django_tickwheel.admin.activity.coming import cell_of, instants_owed
+from django_tickwheel.admin.activity.outcomes import (
+    LABELS,
+    OUTCOME_OF,
+    OUTCOMES,
+    UNSERVED,
+    gaps_in,
+    micros,
+    spread,
+)
 from django_tickwheel.admin.activity.summaries import instants_by_cell, last_pruned
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.conf import DAY
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, QUEUED, RUNNING, SUCCEEDED
+from django_tickwheel.engine.run import MISSED, QUEUED, RUNNING, SUCCEEDED
 from django_tickwheel.instants import Micros, in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.models.report import is_nearly_counted
-from django_tickwheel.models.time_sql import QUARTER, Quarter
+from django_tickwheel.models.time_sql import QUARTER, InMicros, Quarter
 from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
 
-MOST_COUNTED = 2_000_000  # past this, older bars are left out rather than keep the page waiting
+MOST_COUNTED = 2_000_000  # Past so many rows, older bars are left out rather than keep the page waiting.
+MOST_GAPS = 10_000  # Past so many gaps, one in `_GAP_STRIDE` is read and stands for the others.
+_GAP_STRIDE = 17
 
 
 class Period(NamedTuple):
@@ -43,6 +54,14 @@ PERIODS = {
 }
 # From the bottom of a bar up. Failures sit on the axis, to be compared.
 _ENDED = {name: label for name, (label, _statuses) in OUTCOMES.items() if name not in (QUEUED, RUNNING)}
+_ENDED_STATUSES = [status for status, name in sorted(OUTCOME_OF.items()) if name in _ENDED]
+_RARER = ", ".join(f"'{status}'" for status in _ENDED_STATUSES if status != SUCCEEDED)
+_IN_BAR = f"FROM {TaskRun._meta.db_table} WHERE scheduled_for >= %s AND scheduled_for < %s"
+# Successes are counted apart, as grouping them takes half as long again.
+_COUNT_ROWS = (
+    f"SELECT status, COUNT(*) {_IN_BAR} AND status IN ({_RARER}) GROUP BY status "
+    f"UNION ALL SELECT '{SUCCEEDED}', COUNT(*) {_IN_BAR} AND status = '{SUCCEEDED}'"
+)
 
 
 class Bar(NamedTuple):
@@ -50,6 +69,23 @@ class Bar(NamedTuple):
     title: str
     label: str
     link: str
+
+
+class Percentiles(NamedTuple):
+    """Exact figures of a small sample of durations or delays. An empty sample has none."""
+
+    size: int = 0
+    median: timedelta | None = None
+    p95: timedelta | None = None
+    longest: timedelta | None = None
+
+    @classmethod
+    def of(cls, sample: Iterable[timedelta | None]) -> "Percentiles":
+        spans = sorted(each for each in sample if each is not None)
+        if not spans:
+            return cls()
+        middle = (spans[(len(spans) - 1) // 2] + spans[len(spans) // 2]) / 2
+        return cls(len(spans), middle, spans[len(spans) * 95 // 100], spans[-1])
 
 
 def aligned_before(now: Micros, step: Micros) -> Micros:
@@ -60,41 +96,42 @@ def aligned_before(now: Micros, step: Micros) -> Micros:
 
 def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
     """It counts instants. A row that stands for several is spread over the time that it covers."""
+    edges = _edges(period)
+    gaps = _Gaps(edges)
+    # Bars of a few minutes are finer than any summary.
+    has_summaries = not span_to_micros(period.step) % QUARTER and is_nearly_counted(all_runs())
+    if has_summaries and (cells := instants_by_cell(all_runs(), edges)):
+        in_first_bars, cut_short = gaps.begun_instants, False
+    else:
+        cells, in_first_bars = _rows_by_cell(edges), gaps.begun_rows
+        cut_short = len(cells) < period.bars and sum(map(Counter.total, cells.values())) >= MOST_COUNTED
     bars: list[Bar] = []
     totals: Counter[str] = Counter()
-    edges, rows = _edges(period), 0
-    in_gaps, gap_rows, gap_instants = _count_gaps(edges)
-    # Bars of a few minutes are finer than any summary.
-    is_summarized = not span_to_micros(period.step) % QUARTER and is_nearly_counted(all_runs())
-    summarized = instants_by_cell(all_runs(), edges) if is_summarized else {}
-    pruned = 0 if is_summarized else last_pruned(edges[0])
-    for cell in reversed(range(period.bars)):
-        since, until = to_datetime(edges[cell]), to_datetime(edges[cell + 1])
-        if cell in summarized:
-            counts, unspread = summarized[cell], gap_instants[cell]
-        elif bars and (is_summarized or rows >= MOST_COUNTED or edges[cell] <= pruned):
-            break
-        else:
-            counts, unspread = _count_rows(since, until), gap_rows[cell]
-            rows += counts.total()
-        counts["unserved"] = max(counts["unserved"] - unspread, 0) + in_gaps[cell]
+    for cell, counts in sorted(cells.items()):
+        # A gap has been counted in the bar where it begins. Its share of each bar takes the place of that.
+        counts["unserved"] = max(counts["unserved"] - in_first_bars[cell], 0) + gaps.instants[cell]
         totals.update(counts)
-        words = [f"{label}: {number(counts[name])}" for name, label in _ENDED.items() if counts[name]]
-        link = (
-            list_url and f"{list_url}?{urlencode({'since': since.isoformat(), 'until': until.isoformat()})}"
-        )
-        label = date_format(timezone.localtime(since), period.time_format)
-        parts: dict[str, float] = {name: counts[name] for name in _ENDED}
-        bars.insert(0, Bar(parts, "\n".join([clock(since)[:-3], *words]), label, link))
-    owed = _add_owed(bars, edges[-len(bars) - 1 :])
-    legend = [(name, label, totals[name]) for name, label in reversed(_ENDED.items())]
+        bars.append(_bar(counts, to_datetime(edges[cell]), to_datetime(edges[cell + 1]), period, list_url))
+    owed = _add_owed(bars, edges[min(cells) :])
     return _lay_out(bars, period.bars, lambda value: number(int(value)), least=2) | {
         "owed": owed,
-        "legend": [entry for entry in legend if entry[2]],
-        "since": to_datetime(edges[period.bars - len(bars)]),
-        "cut_short": len(bars) < period.bars and rows >= MOST_COUNTED,
-        "pruned": len(bars) < period.bars and rows < MOST_COUNTED,
+        "gaps_sampled": gaps.are_sampled,
+        "legend": [(name, label, totals[name]) for name, label in reversed(_ENDED.items()) if totals[name]],
+        "since": to_datetime(edges[min(cells)]),
+        "cut_short": cut_short,
+        "pruned": len(bars) < period.bars and not cut_short,
     }
+
+
+def _bar(counts: Counter[str], since: datetime, until: datetime, period: Period, list_url: str) -> Bar:
+    words = [f"{label}: {number(counts[name])}" for name, label in _ENDED.items() if counts[name]]
+    query = urlencode({"since": since.isoformat(), "until": until.isoformat()})
+    return Bar(
+        parts={name: counts[name] for name in _ENDED},
+        title="\n".join([clock(since)[:-3], *words]),
+        label=date_format(timezone.localtime(since), period.time_format),
+        link=list_url and f"{list_url}?{query}",
+    )
 
 
 def _edges(period: Period) -> list[Micros]:
@@ -107,38 +144,69 @@ def _edges(period: Period) -> list[Micros]:
     return [last + bar * step for bar in places]
 
 
-def _count_rows(since: datetime, until: datetime) -> Counter[str]:
-    """From the index alone. Successes are counted apart, as grouping them takes half as long again."""
-    runs = all_runs().filter(scheduled_for__gte=since, scheduled_for__lt=until)
-    rarer = runs.filter(status__in=sorted(ALL_STATUSES - {QUEUED, RUNNING, SUCCEEDED})).values_list("status")
-    successes = runs.filter(status=SUCCEEDED).values_list(Value(SUCCEEDED))
+def _rows_by_cell(edges: Sequence[Micros]) -> dict[int, Counter[str]]:
+    """Counts ended runs by outcome, back from now, until it meets pruned history or has counted too many."""
+    cells: dict[int, Counter[str]] = {}
+    pruned, first, total = last_pruned(edges[0]), _first_ended_instant(), 0
+    for cell in reversed(range(len(edges) - 1)):
+        if cells and (total >= MOST_COUNTED or edges[cell] <= pruned):
+            break
+        is_empty = first is None or edges[cell + 1] <= first
+        cells[cell] = Counter() if is_empty else _count_rows(edges[cell], edges[cell + 1])
+        total += cells[cell].total()
+    return cells
+
+
+def _first_ended_instant() -> Micros | None:
+    """The index begins with the status, so each status is asked for by itself."""
+    runs = all_runs().order_by("scheduled_for").values_list("scheduled_for", flat=True)
+    return min(
+        (micros(at) for status in _ENDED_STATUSES for at in runs.filter(status=status)[:1]), default=None
+    )
+
+
+def _count_rows(since: Micros, until: Micros) -> Counter[str]:
+    """The ORM would take longer to build this query for each bar than the index takes to answer it."""
+    connection, field = connections[all_runs().db], TaskRun._meta.get_field("scheduled_for")
+    bounds = [field.get_db_prep_value(to_datetime(at), connection) for at in (since, until)]
     counts: Counter[str] = Counter()
-    for status, count in rarer.annotate(runs=Count("*")).union(successes.annotate(runs=Count("*")), all=True):
-        counts[OUTCOME_OF[status]] += count
+    with connection.cursor() as cursor:
+        cursor.execute(_COUNT_ROWS, bounds * 2)
+        for status, count in cursor.fetchall():
+            counts[OUTCOME_OF[status]] += count
     return counts
 
 
-def _count_gaps(edges: Sequence[Micros]) -> tuple[Counter[int], Counter[int], Counter[int]]:
-    """By bar, the instants that gaps stand for, and the rows and instants of those that begin there.
+class _Gaps:
+    """The rows that stand for several instants, counted by bar."""
 
-    An outage leaves a row for each task, so those of one shape are read as one.
-    """
-    bar = Case(*(When(scheduled_for__lt=to_datetime(edge), then=cell - 1) for cell, edge in enumerate(edges)))
-    shapes = gaps_in(all_runs(), edges).values("instants", bar=bar, ending=Quarter("finished_at"))
-    shapes = shapes.annotate(size=Count("*"), first=Min("scheduled_for"), end=Max("finished_at"))
-    instants, rows, begun = Counter[int](), Counter[int](), Counter[int]()
-    for shape in shapes:
-        rows[shape["bar"]] += shape["size"]
-        begun[shape["bar"]] += shape["size"] * shape["instants"]
-        for cell, share in spread(micros(shape["first"]), micros(shape["end"]), shape["instants"], edges):
-            instants[cell] += share * shape["size"]
-    return instants, rows, begun
+    def __init__(self, edges: Sequence[Micros]) -> None:
+        self.instants: Counter[int] = Counter()  # These lie in the bar, wherever their gaps began.
+        self.begun_rows: Counter[int] = Counter()
+        self.begun_instants: Counter[int] = Counter()
+        gaps = gaps_in(all_runs().filter(UNSERVED), edges)
+        self.are_sampled = gaps.filter(status=MISSED)[MOST_GAPS:].exists()
+        if self.are_sampled:
+            gaps = gaps.alias(turn=F("pk") % _GAP_STRIDE).filter(turn=0)
+        # An outage leaves a row for each task, so rows that begin and end together are read as one.
+        began = InMicros("scheduled_for")
+        beginning = began - began % min(edges[-1] - edges[-2], QUARTER)
+        shapes = gaps.values("instants", beginning=beginning, ending=Quarter("finished_at"))
+        for shape in shapes.annotate(size=Count("*"), first=Min("scheduled_for"), end=Max("finished_at")):
+            size = shape["size"] * (_GAP_STRIDE if self.are_sampled else 1)
+            self._add(size, micros(shape["first"]), micros(shape["end"]), shape["instants"], edges)
+
+    def _add(self, size: int, first: Micros, end: Micros, instants: int, edges: Sequence[Micros]) -> None:
+        self.begun_rows[cell_of(edges, first)] += size
+        self.begun_instants[cell_of(edges, first)] += size * instants
+        for cell, share in spread(first, end, instants, edges):
+            self.instants[cell] += share * size
 
 
 def _add_owed(bars: list[Bar], edges: Sequence[Micros]) -> str:
     """An outage that is still under way has left no rows yet. This returns its total, for the legend."""
     owed = instants_owed(edges)
-    label, more = _("Due, not started"), "+" if owed.cut_short else ""
+    label, more = LABELS["owed"], "+" if owed.cut_short else ""
     for cell, count in owed.items():
         bar = bars[cell]
         title = f"{bar.title}\n{label}: {number(count)}{more}"

@@ -12,9 +12,8 @@ from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
 
-from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.queries import all_tasks, owed_before
 from django_tickwheel.api import scheduler
-from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.loaded_task import build_schedule
 from django_tickwheel.engine.task import ACTIVE, Task
@@ -27,6 +26,12 @@ _CUSTOM_SECONDS = 0.1  # A project's own triggers may take any time, so a page g
 _MOST_GROUPS = 2000
 _MOST_FOLLOWED = 200
 _MOST_OWED_PER_CELL = 60
+MOST_OWING = 10_000  # Only so many overdue tasks are asked what they owe.
+
+
+def cell_of(edges: Sequence[Micros], instant: Micros) -> int:
+    """It is -1 before the first cell."""
+    return bisect_right(edges, instant) - 1
 
 
 class Tally(Counter[int]):
@@ -67,7 +72,7 @@ class Schedules:
         spec, instant = task.definition.schedule, task.cursor.next_at
         try:
             while instant is not None and instant < edges[-1]:
-                cell = bisect_right(edges, instant) - 1
+                cell = cell_of(edges, instant)
                 if cell >= 0 and spec.trigger == "interval" and not spec.exclude and pk in self._built:
                     tally[cell] = self._built[pk].elapsed(instant, edges[cell + 1] - 1, 1).count
                 elif cell >= 0 and tally[cell] < most:
@@ -122,7 +127,10 @@ def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
 def instants_owed(edges: Sequence[Micros]) -> Tally:
     """Those of overdue tasks, up to now. No run stands for them until a node has come to the task."""
     now, total = current_time(), Tally()
-    overdue = all_tasks().filter(due_at__lt=now - get_config().overdue_after)
+    overdue = all_tasks().filter(due_at__lt=owed_before(now))
+    if overdue[MOST_OWING:].exists():
+        last = overdue.order_by("pk").values_list("pk", flat=True)[MOST_OWING - 1 : MOST_OWING]
+        overdue, total.cut_short = overdue.filter(pk__lte=next(iter(last), 0)), True
     for size, first, due in _in_groups(overdue, edges, _MOST_OWED_PER_CELL, until=now):
         total.cut_short |= due.cut_short or bool(due.at_least)
         total.update({cell: size * max(due[cell], 1) for cell in {*due, first} - {-1}})
@@ -156,7 +164,7 @@ def _in_groups(
     for _trigger, size, example, latest in groups:
         due = schedules.due(example, [*edges[:-1], until or edges[-1]], most)
         due.cut_short |= len(groups) == _MOST_GROUPS or len(repeating) > _MOST_FOLLOWED
-        yield size, bisect_right(edges, latest) - 1, due
+        yield size, cell_of(edges, latest), due
 
 
 def _is_custom(task: Task) -> bool:

@@ -11,14 +11,12 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.activity.coming import Schedules, Tally
-from django_tickwheel.admin.activity.outcomes import OUTCOMES, Outcomes, outcomes_of
+from django_tickwheel.admin.activity.outcomes import LABELS, OUTCOMES, Outcomes, count_in_words, outcomes_of
 from django_tickwheel.admin.activity.summaries import add_summarized_days
-from django_tickwheel.admin.activity.timeline import LABELS, count_in_words
-from django_tickwheel.conf import get_config
+from django_tickwheel.admin.queries import owes_instants
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import Micros, to_datetime, to_micros
-from django_tickwheel.language import in_own_language
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.triggers import BrokenTrigger, Excluded, excluded_days, parse_zone
 
@@ -47,8 +45,7 @@ class Day:
             return ""
         words = {"calendars": ", ".join(self.excluded.calendars)}
         if moved_to := self.excluded.moved_to:
-            with in_own_language():
-                words["time"] = date_format(moved_to, "D Y-m-d H:i")
+            words["time"] = date_format(moved_to, "D Y-m-d H:i")
             return _("Moved to %(time)s by %(calendars)s") % words
         return (
             _("Partly left out by %(calendars)s") if self.counts else _("Left out by %(calendars)s")
@@ -80,7 +77,7 @@ def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
     if runs_url and past:
         add_summarized_days(outcomes, task.pk, edges[: len(past)])
     layers = {name: (outcomes[name], 0) for name in OUTCOMES if name in outcomes}
-    if past and task.next_at is not None and task.next_at < now - get_config().overdue_after:
+    if past and owes_instants(task, now):
         layers["owed"] = schedules.due(task.pk, past, _MOST_PER_DAY), 0
     layers["coming"] = coming, len(edges) - len(future)
     for name in LABELS:

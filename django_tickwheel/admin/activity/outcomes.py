@@ -10,12 +10,13 @@ from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.activity.coming import Schedules, Tally
+from django_tickwheel.admin.activity.coming import Schedules, Tally, cell_of
 from django_tickwheel.admin.queries import all_runs, all_tasks, history
 from django_tickwheel.admin.runs.run_list import GROUPS
 from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED
-from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime, to_micros
-from django_tickwheel.models.time_sql import QUARTER_SECONDS, Quarter
+from django_tickwheel.instants import Micros, in_utc, to_datetime, to_micros
+from django_tickwheel.models.time_sql import QUARTER, Quarter
+from django_tickwheel.templatetags.tickwheel_admin import number
 
 # The worst comes first. Each has the name that the run list's filter has for it.
 OUTCOMES = {
@@ -29,6 +30,11 @@ OUTCOMES = {
     QUEUED: (_("Queued"), {QUEUED}),
 }
 OUTCOME_OF = {status: name for name, (_label, statuses) in OUTCOMES.items() for status in statuses}
+LABELS = {name: label for name, (label, _statuses) in OUTCOMES.items()} | {
+    "owed": _("Due, not started"),
+    "coming": _("Coming"),
+}
+UNSERVED = Q(status__in=sorted(GROUPS["unserved"]))  # Only these can be gaps, and an index leads to them.
 MOST_READ = 12_000  # The tasks of one page share this many runs. Of older ones, successes are only sampled.
 _MOST_RARE = 2000
 _MOST_GAPS = 500
@@ -41,10 +47,15 @@ def micros(moment: datetime) -> Micros:
     return to_micros(in_utc(moment))
 
 
+def count_in_words(name: str, count: int, at_least: bool) -> str:
+    words = _("%(outcome)s: at least %(count)s") if at_least else _("%(outcome)s: %(count)s")
+    return words % {"outcome": LABELS[name], "count": number(count)}
+
+
 def gaps_in(runs: QuerySet[Any], edges: Sequence[Micros]) -> QuerySet[Any]:
     """The rows that stand for several instants, of which some may lie in these cells."""
     period = {"finished_at__gte": to_datetime(edges[0]), "scheduled_for__lt": to_datetime(edges[-1])}
-    return runs.filter(status__in=sorted(GROUPS["unserved"]), instants__gt=1, **period)
+    return runs.filter(instants__gt=1, **period)
 
 
 def spread(first: Micros, end: Micros, count: int, edges: Sequence[Micros]) -> Iterator[tuple[int, int]]:
@@ -53,7 +64,7 @@ def spread(first: Micros, end: Micros, count: int, edges: Sequence[Micros]) -> I
     def before(edge: Micros) -> int:
         return min(count, max(0, -((first - edge) * count // max(end - first, 1))))
 
-    for cell in range(max(bisect_right(edges, first) - 1, 0), min(bisect_right(edges, end), len(edges) - 1)):
+    for cell in range(max(cell_of(edges, first), 0), min(bisect_right(edges, end), len(edges) - 1)):
         if share := before(edges[cell + 1]) - before(edges[cell]):
             yield cell, share
 
@@ -69,10 +80,10 @@ def outcomes_of(schedules: Schedules, edges: Sequence[Micros]) -> defaultdict[in
     dated = recent.annotate(quarter=Quarter("scheduled_for"), at=Coalesce("scheduled_for", "ready_at"))
     dated = dated.filter(instants__lte=1, at__gte=to_datetime(edges[0]), at__lt=to_datetime(edges[-1]))
     for pk, status, quarter, count in dated.values_list("task", "status", "quarter").annotate(Count("pk")):
-        found[pk][OUTCOME_OF[status]][_cell(edges, quarter)] += count
+        found[pk][OUTCOME_OF[status]][_cell_of_quarter(edges, quarter)] += count
     if busy:
         _add_older(found, {pk: starts[pk] for pk in busy}, edges)
-    unserved = _owned_by(starts) if busy else recent
+    unserved = _owned_by(starts).filter(UNSERVED) if busy else recent
     gaps = gaps_in(unserved, edges).order_by("-pk")
     for pk, first, end, count in gaps.values_list("task", "scheduled_for", "finished_at", "instants")[
         :_MOST_GAPS
@@ -87,7 +98,7 @@ def _add_gap(
     first, end, count = gap
     instants = schedules.following(pk, first, count) if count <= _LONGEST_WALKED_GAP else None
     if instants and instants[-1] <= end:
-        tally.update(bisect_right(edges, at) - 1 for at in instants if edges[0] <= at < edges[-1])
+        tally.update(cell_of(edges, at) for at in instants if edges[0] <= at < edges[-1])
     else:
         tally.update(dict(spread(first, end, count, edges)))
 
@@ -114,7 +125,7 @@ def _add_older(found: defaultdict[int, Outcomes], starts: dict[int, int], edges:
         runs = older.filter(status__in=sorted(OUTCOMES[name][1]), instants__lte=1)
         rows = list(runs.values_list("task", Quarter("scheduled_for"))[:_MOST_RARE])
         for pk, quarter in rows:
-            found[pk][name][_cell(edges, quarter)] += 1
+            found[pk][name][_cell_of_quarter(edges, quarter)] += 1
         if len(rows) == _MOST_RARE:
             unsure.add(name)
     reached = dict(
@@ -122,7 +133,7 @@ def _add_older(found: defaultdict[int, Outcomes], starts: dict[int, int], edges:
     )
     for pk, status, instant in _samples(starts, edges):
         if OUTCOME_OF[status] in unsure and edges[0] <= micros(instant) < edges[-1]:
-            tally, cell = found[pk][OUTCOME_OF[status]], bisect_right(edges, micros(instant)) - 1
+            tally, cell = found[pk][OUTCOME_OF[status]], cell_of(edges, micros(instant))
             tally[cell] = tally[cell] or 1
     for pk, moment in reached.items():
         for name in unsure:
@@ -152,5 +163,5 @@ def _owned_by(tasks: Collection[int]) -> QuerySet[Any]:
     return runs.filter(owner__in=list(tasks))
 
 
-def _cell(edges: Sequence[Micros], quarter: int) -> int:
-    return bisect_right(edges, quarter * QUARTER_SECONDS * SECOND) - 1
+def _cell_of_quarter(edges: Sequence[Micros], quarter: int) -> int:
+    return cell_of(edges, quarter * QUARTER)

@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
 
+from django_tickwheel.admin.activity.coming import cell_of
 from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, Outcomes, micros
 from django_tickwheel.admin.queries import all_runs
 from django_tickwheel.engine.run import QUEUED, RUNNING
@@ -23,7 +25,7 @@ def instants_by_cell(runs: QuerySet[Any], edges: Sequence[Micros]) -> dict[int, 
     while first < len(edges) - 1:
         period = runs.between(to_datetime(edges[first]), to_datetime(edges[-1]))  # type: ignore[attr-defined]
         try:
-            found = tallies_of(period, lambda instant: bisect_right(edges, instant) - 1)
+            found = tallies_of(period, partial(cell_of, edges))
         except HistoryPruned as error:
             first = max(first + 1, bisect_right(edges, micros(error.whole_from or to_datetime(0)) - 1))
             continue

@@ -16,14 +16,12 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.activity.charts import aligned_before, percent
 from django_tickwheel.admin.activity.coming import Schedules, Tally, tasks_due
-from django_tickwheel.admin.activity.outcomes import OUTCOMES, outcomes_of
-from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.activity.outcomes import LABELS, OUTCOMES, count_in_words, outcomes_of
+from django_tickwheel.admin.queries import all_tasks, in_order, owes_instants
 from django_tickwheel.admin.tasks.task_list import schedule_in_words
-from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.task import FINISHED, RETIRED
 from django_tickwheel.instants import MINUTE, Micros, in_utc, to_datetime, to_micros
-from django_tickwheel.language import in_own_language
 from django_tickwheel.templatetags.tickwheel_admin import number
 
 ROWS = 20
@@ -43,18 +41,9 @@ REACHES = {
     "day": Reach(_("24 hours"), _HOUR // 2, 48, (0, 6, 12, 18), "D H:i"),
     "week": Reach(_("7 days"), 3 * _HOUR, 56, (0,), "D j H:i"),
 }
-LABELS = {name: label for name, (label, _statuses) in OUTCOMES.items()} | {
-    "owed": _("Due, not started"),
-    "coming": _("Coming"),
-}
 # Height says what colour says. Lower marks lie on top of higher ones, so that none hides another.
 _HEIGHTS = {"failures": 24, "succeeded": 14, "sent": 14, "coming": 14, "running": 10, "owed": 10}
 _LOW = 6
-
-
-def count_in_words(name: str, count: int, at_least: bool) -> str:
-    words = _("%(outcome)s: at least %(count)s") if at_least else _("%(outcome)s: %(count)s")
-    return words % {"outcome": LABELS[name], "count": number(count)}
 
 
 class Axis:
@@ -66,8 +55,7 @@ class Axis:
         self.past = [start - cell * reach.step for cell in range(reach.cells, -1, -1)] + [now]
         self.future = [now] + [start + cell * reach.step for cell in range(1, reach.cells + 2)]
         self._reach, local = reach, {at: _local(at) for at in (*self.past, *self.future)}
-        with in_own_language():
-            self._words = {at: date_format(moment, reach.time_format) for at, moment in local.items()}
+        self._words = {at: date_format(moment, reach.time_format) for at, moment in local.items()}
         self._links = {at: urlencode({"": moment.isoformat()}) for at, moment in local.items()}
 
     def x(self, instant: Micros) -> str:
@@ -104,13 +92,13 @@ def timeline_context(tasks: QuerySet[Any], reach: Reach, page: Any, runs_url: st
     shown = tasks.exclude(**over, served_at__lt=axis.past[0]).exclude(**over, served_at=None)
     page = Paginator(shown.order_by("key").values_list("pk", flat=True), ROWS).get_page(page)
     ids = list(page)
-    found, schedules = all_tasks().in_bulk(ids), Schedules(ids)
+    schedules = Schedules(ids)
     coming = {pk: schedules.due(pk, axis.future, _MOST_PER_CELL) for pk in ids}
     past = outcomes_of(schedules, axis.past) if runs_url else {}
     rows, was_due, will_be_due, used = [], Tally(), Tally(), set()
-    for task in (found[pk] for pk in ids if pk in found):
+    for task in in_order(all_tasks(), ids):
         before, due = dict(past.get(task.pk, {})), Tally() if task.problem else coming[task.pk]
-        if task.next_at is not None and task.next_at < axis.now - get_config().overdue_after:
+        if owes_instants(task, axis.now):
             before["owed"] = schedules.due(task.pk, axis.past, 1)
         layers = [(name, tally, axis.past) for name, tally in before.items()] + [("coming", due, axis.future)]
         layers.sort(key=lambda layer: -_HEIGHTS.get(layer[0], _LOW))

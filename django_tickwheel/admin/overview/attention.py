@@ -2,35 +2,41 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Coalesce
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_tickwheel.admin.overview.incidents import Incident, explain, stuck_runs
-from django_tickwheel.admin.overview.narrowing import narrowed, of_tasks
-from django_tickwheel.admin.queries import first_and_count
-from django_tickwheel.admin.tasks.task_list import ATTENTION
+from django_tickwheel.admin.overview.incidents import TROUBLES, Incident, explain, stuck_runs
+from django_tickwheel.admin.queries import all_nodes, all_tasks, in_order, narrowed, of_visible_tasks
 from django_tickwheel.api import scheduler
 from django_tickwheel.instants import to_datetime, to_timedelta
-from django_tickwheel.models import Node
-from django_tickwheel.monitoring.health import Health, check_health, clock_difference, unsent_since
+from django_tickwheel.models import PeriodicTask
+from django_tickwheel.monitoring.health import (
+    MOST_COUNTED,
+    Health,
+    check_health,
+    clock_difference,
+    unsent_since,
+)
 from django_tickwheel.snapshots import QueueSnapshot
-from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.stored_sentences import translated
 from django_tickwheel.templatetags.tickwheel_admin import number, relative, span
 
 _ROWS = 5
 _LOST_SHOWN_FOR = timedelta(hours=1)
-_ORDERS = {
-    "failing": ("-critical", "-consecutive_failures", "key"),
-    "overdue": ("due_at",),
+# The tasks of each kind are listed in ascending order of these values.
+_ORDERS: dict[str, tuple[Any, ...]] = {
+    "failing": (~F("critical"), -F("consecutive_failures"), "key"),
+    "overdue": (Coalesce("due_at", 0),),
     "unrunnable": ("key",),
     "ahead": ("key",),
-    "alerting": ("-critical", "key"),
-    "failed": ("-served_at", "key"),
+    "alerting": (~F("critical"), "key"),
+    "failed": (-Coalesce("served_at", 0), "key"),
 }
 
 
@@ -38,44 +44,58 @@ class Kind(NamedTuple):
     incidents: list[Incident]
     total: int
 
+    @property
+    def total_in_words(self) -> str:
+        return number(self.total) + ("+" if self.total >= MOST_COUNTED else "")
+
 
 def attention_context(
     visible: QuerySet[Any], can: dict[str, bool], queues: Iterable[QueueSnapshot]
 ) -> dict[str, Any]:
     health = check_health()
-    # Few tasks are in trouble as a rule, and one pass over the table then serves three of the kinds.
-    troubled = narrowed(visible.filter(Q(consecutive_failures__gt=0) | Q(alerts__gt=0)))
-    among = dict.fromkeys(("failing", "alerting", "failed"), troubled)
-    # What the check has looked for in vain need not be looked for again.
-    absent = {"overdue": not health.overdue, "ahead": not health.ahead_of_clock} if health.writable else {}
-    found = {
-        name: first_and_count(ATTENTION[name][1](among.get(name, visible)).order_by(*order), _ROWS)
-        for name, order in _ORDERS.items()
-        if not absent.get(name)
-    }
-    stuck = list(of_tasks(stuck_runs(), visible)[:_ROWS]) if can["runs"] and health.stuck else []
-    tasks = {name: some for name, (some, _total) in found.items()}
+    tasks, totals = dict[str, list[PeriodicTask]](), dict[str, int]()
+    for name, candidates in _candidates(visible, health).items():
+        tasks[name], totals[name] = _worst(TROUBLES[name].find(candidates), _ORDERS[name])
+    stuck = list(of_visible_tasks(stuck_runs(), visible)[:_ROWS]) if can["runs"] and health.stuck else []
+    totals["stuck"] = health.stuck if len(stuck) == _ROWS else 0
+    # An open alert says nothing new about a task that is listed for another reason.
     listed = {task.pk for name, some in tasks.items() if name != "alerting" for task in some}
     listed |= {run.task_id for run in stuck}
     tasks["alerting"] = [task for task in tasks["alerting"] if task.pk not in listed]
     incidents = explain(tasks, stuck, can["runs"])
-    kinds = {name: Kind(incidents[name], total) for name, (_some, total) in found.items()}
-    kinds["alerting"] = Kind(incidents["alerting"], found["alerting"][1] if tasks["alerting"] else 0)
     return {
         "healthy": not health.problems,
         "faults": [*_faults(health, can, queues)],
-        "attention": {
-            "stuck": Kind(incidents["stuck"], health.stuck if len(stuck) == _ROWS else 0),
-            **kinds,
-        },
+        "attention": {name: Kind(some, totals[name] if some else 0) for name, some in incidents.items()},
         "has_incidents": any(incidents.values()),
     }
+
+
+def _candidates(visible: QuerySet[Any], health: Health) -> dict[str, QuerySet[Any]]:
+    """For each kind of trouble, the tasks among which it has to be looked for."""
+    # Few tasks are in trouble as a rule, and one pass over the table then serves three of the kinds.
+    troubled = narrowed(visible.filter(Q(consecutive_failures__gt=0) | Q(alerts__gt=0)))
+    # The health check has looked for two more, unless it stopped at a database that cannot be written.
+    return {
+        "failing": troubled,
+        "overdue": visible if health.overdue or not health.writable else visible.none(),
+        "unrunnable": visible,
+        "ahead": visible if health.ahead_of_clock or not health.writable else visible.none(),
+        "alerting": troubled,
+        "failed": troubled,
+    }
+
+
+def _worst(tasks: QuerySet[Any], order: tuple[Any, ...]) -> tuple[list[PeriodicTask], int]:
+    """The first few tasks, and how many there are. To sort them, the database would read every match."""
+    rows = list(tasks.order_by().values_list(*order, "pk")[:MOST_COUNTED])
+    return in_order(all_tasks(), [row[-1] for row in nsmallest(_ROWS, rows)]), len(rows)
 
 
 def _faults(
     health: Health, can: dict[str, bool], queues: Iterable[QueueSnapshot]
 ) -> Iterator[tuple[str, str]]:
-    """Those that belong to no one task, each with the status whose colour it takes."""
+    """The faults that belong to no one task, each with the status whose colour it takes."""
     now = scheduler.storage.now()
     if not health.writable:
         yield "failed", _("The database cannot be written, so nothing can start or be recorded.")
@@ -84,7 +104,7 @@ def _faults(
     yield from _node_faults(health, can["nodes"])
     if can["nodes"]:
         since = to_datetime(now) - _LOST_SHOWN_FOR
-        lost = Node.objects.using(write_alias()).filter(lost=True, stopped_at__gte=since)
+        lost = all_nodes().filter(lost=True, stopped_at__gte=since)
         for name, last in lost.order_by("-stopped_at").values_list("name", "heartbeat_at")[:_ROWS]:
             words = _("The node {name} was lost. It was last heard from {when}.")
             yield "missed", format_html(words, name=name, when=relative(last))

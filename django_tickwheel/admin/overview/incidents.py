@@ -1,29 +1,59 @@
 """What is wrong with tasks and runs: why, since when, and when each last succeeded."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
+from django.utils.translation import gettext_lazy, ngettext
 
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, summary_of
+from django_tickwheel.admin.queries import (
+    all_alerts,
+    all_nodes,
+    all_runs,
+    all_tasks,
+    brief,
+    history,
+    owes_instants,
+    summary_of,
+)
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import BACKFILL, FAILURES, QUEUED, RUNNING, SENT, SUCCEEDED, RunGroup
-from django_tickwheel.engine.task import ACTIVE, PAUSED
+from django_tickwheel.engine.task import FINISHED, PAUSED
 from django_tickwheel.engine.unserved import why_unserved
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.models import Alert, Node, PeriodicTask, TaskRun
-from django_tickwheel.storage.database.connections import write_alias
+from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models.task_reports import ALERTING, FAILING
 from django_tickwheel.stored_sentences import translated
 from django_tickwheel.templatetags.tickwheel_admin import number, relative
 
 MOST_SEARCHED = 5000  # So many of a task's latest runs are searched for a success.
 _MOST_STUCK = 3
+
+
+class Trouble(NamedTuple):
+    label: Any
+    find: Callable[[Any], QuerySet[Any]]  # It narrows a queryset of tasks to those in this trouble.
+
+
+# The overview, the task list's filter and a task's page all go by these.
+TROUBLES = {
+    "unrunnable": Trouble(
+        gettext_lazy("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")
+    ),
+    "overdue": Trouble(gettext_lazy("Overdue"), lambda tasks: tasks.overdue()),
+    "failing": Trouble(gettext_lazy("Failing"), lambda tasks: tasks.filter(FAILING)),
+    "failed": Trouble(
+        gettext_lazy("Paused or ended after a failure"),
+        lambda tasks: tasks.filter(consecutive_failures__gt=0, state__in=[PAUSED, FINISHED]),
+    ),
+    "ahead": Trouble(gettext_lazy("Ahead of the clock"), lambda tasks: tasks.ahead_of_clock()),
+    "alerting": Trouble(gettext_lazy("With an open alert"), lambda tasks: tasks.filter(ALERTING)),
+}
 
 
 @dataclass
@@ -50,26 +80,24 @@ class _Record:
 
 def stuck_runs() -> QuerySet[Any]:
     """Those that have outlasted `warn_after`, the oldest first."""
-    ids = Node.objects.using(write_alias()).live().stuck_run_ids()
+    ids = all_nodes().live().stuck_run_ids()
     return brief(all_runs()).filter(pk__in=ids, status=RUNNING).order_by("started_at")
 
 
-def all_alerts() -> QuerySet[Any]:
-    return Alert.objects.using(write_alias()).defer("details").order_by("-pk")
+def troubles_of(task: PeriodicTask) -> list[str]:
+    itself = all_tasks().filter(pk=task.pk)
+    return [name for name, trouble in TROUBLES.items() if trouble.find(itself).exists()]
 
 
-def incidents_of(task: PeriodicTask, overdue: bool, with_runs: bool) -> list[Incident]:
-    ahead = all_tasks().filter(pk=task.pk).ahead_of_clock().exists()  # type: ignore[attr-defined]
+def incidents_of(task: PeriodicTask, troubles: Collection[str], with_runs: bool) -> list[Incident]:
+    """A trouble that follows from another one is left out."""
     stuck = list(stuck_runs().filter(task=task.pk)[:_MOST_STUCK]) if with_runs else []
-    applies = {
-        "unrunnable": bool(task.problem),
-        "overdue": overdue and not task.problem,
-        "failing" if task.state == ACTIVE else "failed": task.consecutive_failures > 0,
-        "ahead": ahead,
-    }
-    applies["alerting"] = bool(task.alerts) and task.state == ACTIVE and not (stuck or any(applies.values()))
-    found = explain({kind: [task] for kind in applies if applies[kind]}, stuck, with_runs)
-    return [incident for some in found.values() for incident in some]
+    tasks = {name: [task] for name in troubles}
+    if "unrunnable" in tasks:
+        tasks.pop("overdue", None)
+    if stuck or len(tasks) > 1:
+        tasks.pop("alerting", None)
+    return [incident for some in explain(tasks, stuck, with_runs).values() for incident in some]
 
 
 def explain(
@@ -103,21 +131,18 @@ def _records(tasks: Collection[int]) -> dict[int, _Record]:
     own = history(OuterRef("pk")).values("pk")
     floor = Coalesce(Subquery(own[MOST_SEARCHED - 1 : MOST_SEARCHED]), 0, output_field=TaskRun._meta.pk)
     # Making up for an old instant neither ends a streak of failures nor adds to it.
-    latest = own.filter(pk__gte=OuterRef("floor")).exclude(origin=BACKFILL)
-    failures = latest.filter(status__in=sorted(FAILURES))
+    counted = own.exclude(origin=BACKFILL)
+    successes = counted.filter(Q(status=SUCCEEDED) | Q(status=SENT), pk__gte=OuterRef("floor"))
+    failures = counted.filter(status__in=sorted(FAILURES))
     rows = list(
         all_tasks()
         .filter(pk__in=tasks)
-        .annotate(floor=floor, success=Subquery(latest.filter(Q(status=SUCCEEDED) | Q(status=SENT))[:1]))
+        .annotate(floor=floor, success=Subquery(successes[:1]))
         .annotate(after=Coalesce("success", "floor"))
         .values_list(
             *("pk", "floor", "success"),
-            Subquery(
-                own.filter(pk__gte=OuterRef("after"), status__in=sorted(FAILURES))
-                .exclude(origin=BACKFILL)
-                .reverse()[:1]
-            ),
-            Subquery(failures[:1]),
+            Subquery(failures.filter(pk__gte=OuterRef("after")).reverse()[:1]),
+            Subquery(failures.filter(pk__gte=OuterRef("floor"))[:1]),
         )
     )
     runs = brief(all_runs()).in_bulk({pk for row in rows for pk in row[2:] if pk})
@@ -159,7 +184,7 @@ def _overdue(tasks: Sequence[PeriodicTask]) -> list[Incident]:
     waiting = all_runs().filter(task=OuterRef("pk"), status=QUEUED).order_by("ready_at").values("ready_at")
     queued = dict(all_tasks().filter(pk__in=[t.pk for t in tasks]).values_list("pk", Subquery(waiting[:1])))
     for task in tasks:
-        if task.next_at is not None and task.next_at < now - storage.config.overdue_after:
+        if task.next_at is not None and owes_instants(task, now):
             what = _when(_("It was due {when}."), to_datetime(task.next_at))
         else:
             what = _when(_("A run that was due {when} has not started."), queued.get(task.pk))

@@ -1,6 +1,6 @@
 """What ran, what will run and what is wrong, on one page."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -13,16 +13,23 @@ from django_tickwheel.admin.activity.timeline import REACHES, timeline_context
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.nodes import ORDER
 from django_tickwheel.admin.overview.attention import attention_context
-from django_tickwheel.admin.overview.incidents import all_alerts
 from django_tickwheel.admin.overview.limits import LimitControls
-from django_tickwheel.admin.overview.narrowing import narrowed, of_tasks
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, latest_on_timeline
+from django_tickwheel.admin.queries import (
+    all_alerts,
+    all_nodes,
+    all_runs,
+    all_tasks,
+    brief,
+    latest_on_timeline,
+    narrowed,
+    of_visible_tasks,
+)
 from django_tickwheel.admin.queues import has_several_queues
 from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.holds import ALL_QUEUES, in_force
 from django_tickwheel.engine.run import DEFERRED, FAILURES, RUNNING, SUCCEEDED
-from django_tickwheel.models import Node, PeriodicTask
+from django_tickwheel.models import PeriodicTask
 from django_tickwheel.snapshots import MOST_COUNTED
 from django_tickwheel.storage.database.connections import write_alias
 
@@ -49,7 +56,6 @@ class OverviewAdmin(LimitControls):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         require(self.has_view_permission(request))
         can, storage = self.abilities(request), scheduler.storage
-        nodes = Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
         tasks = self.admin_site.get_model_admin(PeriodicTask).get_queryset(request).using(write_alias())
         next_up = (
             tasks.defer("args", "kwargs", "meta").filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
@@ -63,7 +69,7 @@ class OverviewAdmin(LimitControls):
             top_level=True,
             stats=scheduler.stats(),
             next_up=[(task, schedule_in_words(task)) for task in next_up],
-            nodes=nodes.filter(stopped_at=None).order_by(*ORDER)[:_NODES],
+            nodes=all_nodes().filter(stopped_at=None).order_by(*ORDER)[:_NODES],
             queues=[(queue, declared.get(name), holds.get(name)) for name, queue in queues.items()],
             overall_hold=holds.get(ALL_QUEUES),
             leftover_holds={name: hold for name, hold in holds.items() if name and name not in declared},
@@ -105,24 +111,15 @@ class OverviewAdmin(LimitControls):
             "periods": charts.PERIODS,
             "chart": chart,
             "lateness": _lateness(chart["since"]),
-            "running": of_tasks(brief(all_runs()), tasks)
+            "running": of_visible_tasks(brief(all_runs()), tasks)
             .filter(status=RUNNING)
             .order_by("started_at")[:_ROWS],
-            "alerts": of_tasks(all_alerts(), tasks)[:_ROWS],
+            "alerts": of_visible_tasks(all_alerts(), tasks)[:_ROWS],
         }
 
 
-def _lateness(since: datetime) -> dict[str, Any]:
+def _lateness(since: datetime) -> charts.Percentiles:
     statuses = [Q(status=status) for status in sorted({SUCCEEDED, DEFERRED, *FAILURES})]
     ids = latest_on_timeline(all_runs().filter(scheduled_for__gte=since), statuses, _LATENESS_SAMPLE)
     runs = all_runs().filter(pk__in=ids).only("scheduled_for", "ready_at", "started_at")
-    delays: list[timedelta] = sorted(delay for run in runs if (delay := run.lateness) is not None)
-    if not delays:
-        return {"count": 0, "median": None}
-    count = len(delays)
-    return {
-        "count": count,
-        "median": delays[count // 2],
-        "p95": delays[count * 95 // 100],
-        "worst": delays[-1],
-    }
+    return charts.Percentiles.of(run.lateness for run in runs)

@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin import trail
 from django_tickwheel.admin.paging import NewestFirstList
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, latest_on_timeline
+from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, in_order, latest_on_timeline
 from django_tickwheel.admin.runs import gaps
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, MISSED, QUEUED, SKIPPED
@@ -135,8 +135,7 @@ class RunList(NewestFirstList):
             self.params.get(name) for name in ("status", "kind", "queue", "within", "since", "until")
         )
         ids = self._by_instant(count, before) if by_instant else self._by_id(count, before)
-        found = brief(all_runs()).in_bulk(ids)
-        return [found[pk] for pk in ids if pk in found]
+        return in_order(brief(all_runs()), ids)
 
     def _chosen_tasks(self, request: HttpRequest) -> list[int] | None:
         """None for all. An empty list leaves the jobs, or the removed task, that were searched for."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.overview.incidents import stuck_runs
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history
+from django_tickwheel.admin.queries import all_nodes, all_runs, all_tasks, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_waiting
 from django_tickwheel.admin.runs.gaps import gap_of
 from django_tickwheel.admin.trail import cancelled_by, started_by
@@ -13,7 +13,7 @@ from django_tickwheel.engine.run import DEFAULT_QUEUE, DEFERRED, JOB, QUEUED, RU
 from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.functions.masking import masked_run
 from django_tickwheel.functions.secrets import masked
-from django_tickwheel.models import Node, TaskRun
+from django_tickwheel.models import TaskRun
 
 _NEIGHBOURS = 500  # So many of its task's runs, before and after it, are searched for the same instant.
 _NEAR_ATTEMPTS = 10  # So many attempts are listed before it and after it. A run may defer without end.
@@ -51,7 +51,7 @@ def run_page_context(run: TaskRun, can: dict[str, bool]) -> dict[str, Any]:
 
 
 def _has_live_node(run: TaskRun) -> bool:
-    return Node.objects.using(run._state.db).live().filter(name=run.node).exists()
+    return bool(all_nodes().live().filter(name=run.node).exists())
 
 
 def _indented(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Deleting tasks in bulk, and what stands in the way of changing a calendar."""
+"""Deleting tasks in bulk."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,11 +13,8 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import TickwheelAdmin
-from django_tickwheel.admin.queries import first_and_count
-from django_tickwheel.admin.tasks.selections import in_batches
-from django_tickwheel.api import scheduler
+from django_tickwheel.admin.queries import all_tasks, in_batches, in_order
 from django_tickwheel.engine.task import RETIRED
-from django_tickwheel.errors import InvalidTask
 
 _LISTED = 20
 _CHECKED_FIRST = 100  # The others are checked on confirming, so that the question comes quickly.
@@ -26,13 +23,11 @@ _CHECKED_FIRST = 100  # The others are checked on confirming, so that the questi
 class TaskDeletion(TickwheelAdmin):
     @admin.action(description=_("Delete selected tasks"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
-        """With the checks of Django's own, which would put every row on the confirmation page."""
+        """It makes the checks of Django's own action, but does not list every row for confirming."""
         removable = Q(declared_in="") | Q(state=RETIRED)
-        tasks, count = first_and_count(queryset.filter(removable), _CHECKED_FIRST)
-        if confirmed := bool(request.POST.get("post")):
-            ids = list(queryset.filter(removable).values_list("pk", flat=True))
-        else:
-            ids = [task.pk for task in tasks]
+        selected = queryset.filter(removable).values_list("pk", flat=True)
+        confirmed = bool(request.POST.get("post"))
+        ids = list(selected if confirmed else selected[:_CHECKED_FIRST])
         found = self._consequences(request, in_batches(self.get_queryset(request), ids))
         if confirmed and not found["forbidden"] and not found["protected"]:
             with transaction.atomic(queryset.db):
@@ -42,11 +37,12 @@ class TaskDeletion(TickwheelAdmin):
             message = ngettext("Deleted %d task.", "Deleted %d tasks.", len(ids)) % len(ids)
             self.message_user(request, message, messages.SUCCESS)
             return None
+        count = selected.count()
         return self.page(
             request,
             "delete_tasks.html",
             _("Delete tasks"),
-            tasks=tasks[:_LISTED],
+            tasks=in_order(all_tasks(), ids[:_LISTED]),
             count=count,
             unlisted=max(count - _LISTED, 0),
             checked=len(ids),
@@ -72,26 +68,3 @@ class TaskDeletion(TickwheelAdmin):
             "protected": protected[:_LISTED],
             "more_protected": len(protected[_LISTED:]),
         }
-
-
-class CalendarProtection(TickwheelAdmin):
-    """Tasks keep a calendar from being deleted or renamed. Only those who may see tasks are told which."""
-
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        deleted, counts, lacking, protected = super().get_deleted_objects(objs, request)
-        keys = sorted({key for each in objs for key in scheduler.storage.tasks.keys_excluding(each.name)})
-        if self.abilities(request)["tasks"]:
-            tasks = [_("Task: %s") % key for key in keys[:_LISTED]]
-        else:
-            tasks = [ngettext("%d task", "%d tasks", len(keys)) % len(keys)] if keys else []
-        return deleted, counts, lacking, [*protected, *tasks]
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        try:
-            super().save_model(request, obj, form, change)
-        except InvalidTask as error:
-            taken = self.get_queryset(request).filter(name=obj.name).exclude(pk=obj.pk)
-            if "name" not in error.message_dict or self.abilities(request)["tasks"] or taken.exists():
-                raise
-            message = _("Tasks exclude this calendar, and this change would leave one unable to run.")
-            raise InvalidTask({"name": str(message)}) from error

@@ -14,9 +14,8 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.forms.backfill import BackfillForm
-from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.queries import all_tasks, in_batches
 from django_tickwheel.admin.tasks.deletion import TaskDeletion
-from django_tickwheel.admin.tasks.selections import in_batches, permitted_ids
 from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED
@@ -120,8 +119,9 @@ class TaskOperations(TaskDeletion):
     # In bulk
 
     def _operable_ids(self, request: HttpRequest, tasks: QuerySet[Any]) -> list[int]:
-        ids, refused = permitted_ids(tasks, lambda task: self.has_operate_permission(request, task))
-        if refused:
+        verdicts = {task.pk: self.has_operate_permission(request, task) for task in tasks.iterator(1000)}
+        ids = [pk for pk, permitted in verdicts.items() if permitted]
+        if refused := len(verdicts) - len(ids):
             message = ngettext(
                 "%d task was left out, as you may not operate it.",
                 "%d tasks were left out, as you may not operate them.",

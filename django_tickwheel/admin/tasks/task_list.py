@@ -1,6 +1,5 @@
 """The task list's rows and filters."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC
 from typing import Any
@@ -14,14 +13,13 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
+from django_tickwheel.admin.overview.incidents import TROUBLES
 from django_tickwheel.admin.paging import FetchedList
-from django_tickwheel.admin.queries import all_tasks, recent_runs
+from django_tickwheel.admin.queries import all_tasks, in_order, recent_runs
 from django_tickwheel.admin.queues import why_undeclared
-from django_tickwheel.engine.task import FINISHED, PAUSED
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.models.task_reports import ALERTING, FAILING
 from django_tickwheel.templatetags.tickwheel_admin import badge, clock
 from django_tickwheel.triggers import ScheduleSpec, describe, parse_moment, parse_zone, trigger_types
 
@@ -32,17 +30,6 @@ TRIGGER_LABELS = {
     "date": _("Once"),
     "repeat_after": _("Fixed delay"),
     "rrule": _("Recurrence rule"),
-}
-ATTENTION: dict[str, tuple[Any, Callable[[Any], QuerySet[Any]]]] = {
-    "failing": (_("Failing"), lambda tasks: tasks.filter(FAILING)),
-    "overdue": (_("Overdue"), lambda tasks: tasks.overdue()),
-    "unrunnable": (_("No node can run it"), lambda tasks: tasks.filter(parked=True).exclude(problem="")),
-    "ahead": (_("Ahead of the clock"), lambda tasks: tasks.ahead_of_clock()),
-    "alerting": (_("With an open alert"), lambda tasks: tasks.filter(ALERTING)),
-    "failed": (
-        _("Paused or ended after a failure"),
-        lambda tasks: tasks.filter(consecutive_failures__gt=0, state__in=[PAUSED, FINISHED]),
-    ),
 }
 
 
@@ -119,10 +106,10 @@ class AttentionFilter(admin.SimpleListFilter):
     title, parameter_name = _("health"), "health"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [(name, label) for name, (label, _narrow) in ATTENTION.items()]
+        return [(name, trouble.label) for name, trouble in TROUBLES.items()]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return ATTENTION[name][1](queryset) if (name := self.value() or "") in ATTENTION else queryset
+        return TROUBLES[name].find(queryset) if (name := self.value() or "") in TROUBLES else queryset
 
 
 class SourceFilter(admin.SimpleListFilter):
@@ -144,14 +131,15 @@ class TaskList(FetchedList):
         ids, count = self._page_of_ids()
         if not ids and self.page_num > 1:
             raise IncorrectLookupParameters
-        page: Any = all_tasks().filter(pk__in=ids)
-        found, overdue = page.in_bulk(), set(page.overdue().values_list("pk", flat=True))
-        runs = recent_runs(ids, STRIP_LENGTH)
+        overdue = TROUBLES["overdue"].find(all_tasks().filter(pk__in=ids))
+        overdue_ids, runs = set(overdue.values_list("pk", flat=True)), recent_runs(ids, STRIP_LENGTH)
+        tasks = in_order(all_tasks(), ids)
         model_admin: Any = self.model_admin
-        for pk, task in found.items():
+        for task in tasks:
             task.may_operate = model_admin.has_operate_permission(request, task)
-            task.recent, task.is_overdue, task.list_url = runs[pk], pk in overdue, request.get_full_path()
-        self.show([found[pk] for pk in ids if pk in found], Paginator(range(count), self.list_per_page))
+            task.recent, task.is_overdue = runs[task.pk], task.pk in overdue_ids
+            task.list_url = request.get_full_path()
+        self.show(tasks, Paginator(range(count), self.list_per_page))
 
     def _page_of_ids(self) -> tuple[list[int], int]:
         """Only ids are sorted, and a search that fits on one page passes over the table once."""

@@ -1,7 +1,6 @@
 """What the page of one task shows."""
 
 from collections.abc import Iterator
-from statistics import median
 from typing import Any
 
 from django.urls import reverse
@@ -10,8 +9,8 @@ from django.utils.translation import gettext as _
 from django_tickwheel.admin.activity import charts
 from django_tickwheel.admin.activity.day_grid import day_grid
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
-from django_tickwheel.admin.overview.incidents import all_alerts, incidents_of
-from django_tickwheel.admin.queries import all_tasks, brief, history
+from django_tickwheel.admin.overview.incidents import incidents_of, troubles_of
+from django_tickwheel.admin.queries import all_alerts, all_audit_entries, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs.run_admin import remarks_on
 from django_tickwheel.admin.tasks.task_list import (
@@ -25,7 +24,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, SUCCEEDED
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.masking import masked_call, masked_options
-from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
+from django_tickwheel.models import PeriodicTask, TaskRun
 
 _SAMPLE = 100
 _BARS = 40
@@ -47,14 +46,13 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks
     decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
     succeeded = sum(run.status == SUCCEEDED for run in decided)
     timed = [run for run in runs if run.duration is not None]
-    delays = [run.lateness for run in runs if run.lateness is not None]
-    overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
+    troubles = troubles_of(task)
     function = registry.find(task.function)
-    audit = AuditEntry.objects.using(task._state.db).filter(under_any_key(task.key))
+    audit = all_audit_entries().filter(under_any_key(task.key))
     return {
         "task": task,
-        "badges": state_badges(task, overdue),
-        "incidents": incidents_of(task, overdue, can["runs"]),
+        "badges": state_badges(task, "overdue" in troubles),
+        "incidents": incidents_of(task, troubles, can["runs"]),
         "alerts": all_alerts().filter(task_key=task.key)[:_ALERTS] if can["runs"] else [],
         "grid": day_grid(task, weeks, runs_url),
         "undeclared": why_undeclared(task.queue),
@@ -66,10 +64,8 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks
         "decided": len(decided),
         "succeeded": succeeded,
         "success_rate": 100 * succeeded // len(decided) if decided else None,
-        "usual_duration": median(run.duration for run in timed) if timed else None,
-        "longest_duration": max((run.duration for run in timed), default=None),
-        "usual_lateness": median(delays) if delays else None,
-        "worst_lateness": max(delays, default=None),
+        "durations": charts.Percentiles.of(run.duration for run in runs),
+        "lateness": charts.Percentiles.of(run.lateness for run in runs),
         "chart": charts.durations(timed[:_BARS][::-1], _BARS, link),
         "runs": [(run, remarks_on(run)) for run in runs[:_ROWS]],
         "audit": audit.order_by("-pk")[:_ROWS],
