@@ -19,9 +19,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_http_methods
 
+from django_tickwheel.admin import requests
 from django_tickwheel.admin.page_language import in_one_language
-from django_tickwheel.admin.requests import refreshing, sessions
-from django_tickwheel.admin.requests.submissions import act_once
 from django_tickwheel.admin.theme import CHECKBOX_CLASSES, STYLESHEETS, ModelAdmin
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.editing.actor import acting_as
@@ -87,7 +86,7 @@ class TickwheelAdmin(ModelAdmin):
         return not is_in_tenant() and super().has_module_permission(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """The site's autocomplete view asks this, and is not among the guarded URLs."""
+        """The site's autocomplete view asks this too, and `_logged_in` does not guard that view."""
         return not is_in_tenant() and super().has_view_permission(request, obj)
 
     def has_operate_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -124,6 +123,12 @@ class TickwheelAdmin(ModelAdmin):
         name = f"admin:tickwheel_{self.opts.model_name}_{name}"
         return reverse(name, args=args, current_app=self.admin_site.name)
 
+    def run_url(self, run_id: int) -> str:
+        return reverse("admin:tickwheel_taskrun_change", args=[run_id], current_app=self.admin_site.name)
+
+    def run_list_url(self) -> str:
+        return reverse("admin:tickwheel_taskrun_changelist", current_app=self.admin_site.name)
+
     def get_urls(self) -> list[URLPattern]:
         patterns = self.own_urls() + super().get_urls()
         previews = [f"tickwheel_{self.opts.model_name}_{name}" for name in self.preview_routes]
@@ -133,7 +138,7 @@ class TickwheelAdmin(ModelAdmin):
         return patterns
 
     def _logged_in(self, view: View) -> View:
-        """The CSRF check comes after this one, as the token may have expired along with the session."""
+        """Checks the login before the CSRF token, as the token may have expired along with the session."""
         checked, is_button = csrf_protect(view), getattr(view, "is_button", False)
 
         @csrf_exempt
@@ -151,18 +156,20 @@ class TickwheelAdmin(ModelAdmin):
                 if request.method != "POST":
                     return respond()
                 login_url = reverse("admin:login", current_app=self.admin_site.name)
-                page = sessions.on_this_site(request.POST.get("next"), page)
-                return sessions.log_in_and_return(page, login_url, by_way_of=listing)
-            if request.method == "GET" and sessions.RETURN_TO in request.GET:
-                page = sessions.on_this_site(request.GET[sessions.RETURN_TO], listing)
-                return sessions.say_not_done(request, page)
+                page = requests.on_this_site(request.POST.get("next"), page)
+                return requests.log_in_and_return(page, login_url, by_way_of=listing)
+            if request.method == "GET" and requests.RETURN_TO in request.GET:
+                page = requests.on_this_site(request.GET[requests.RETURN_TO], listing)
+                return requests.say_not_done(request, page)
             if request.method == "GET" and is_button:  # A project's own middleware has had the user log in.
-                return sessions.say_not_done(request, page)
-            return refreshing.refresh(request, respond) if refreshing.is_refresh(request) else respond()
+                return requests.say_not_done(request, page)
+            return requests.refresh(request, respond) if requests.is_refresh(request) else respond()
 
         return logged_in
 
     def _acting(self, view: Callable[..., Any], *, once: bool) -> View:
+        """Names the user for the audit log, and shows what the scheduler refuses as a message."""
+
         @wraps(view)
         def acting(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
             if get_config().storage == "memory":
@@ -170,7 +177,9 @@ class TickwheelAdmin(ModelAdmin):
             respond = partial(view, request, *args, **kwargs)
             try:
                 with acting_as(request.user.get_username(), source="admin"):
-                    return act_once(request, respond) if once and request.method == "POST" else respond()
+                    if once and request.method == "POST":
+                        return requests.act_once(request, respond)
+                    return respond()
             except (InvalidTask, TaskNotFound, RunNotFound) as error:
                 if request.method != "POST":
                     raise Http404(str(error)) from error
@@ -187,7 +196,7 @@ class TickwheelAdmin(ModelAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if "%00" in request.META.get("QUERY_STRING", ""):
-            raise BadRequest("A filter cannot hold a NUL character.")  # PostgreSQL would refuse the query
+            raise BadRequest("A filter cannot hold a NUL character.")  # PostgreSQL would refuse the query.
         title = capfirst(self.opts.verbose_name_plural)
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
@@ -199,9 +208,12 @@ class TickwheelAdmin(ModelAdmin):
             return super().changeform_view(request, *args, **kwargs)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        form: Any = super().get_form(request, obj, change, **kwargs)  # a new class each time
+        form: Any = super().get_form(request, obj, change, **kwargs)  # This is a new class each time.
         form.refusal = getattr(request, "tickwheel_refusal", None)
         return form
+
+    def succeed(self, request: HttpRequest, message: Any) -> None:
+        self.message_user(request, message, messages.SUCCESS)
 
     def find(self, request: HttpRequest, pk: object) -> Any:
         if (found := self.get_object(request, str(pk))) is None:
@@ -217,10 +229,10 @@ class TickwheelAdmin(ModelAdmin):
         return TemplateResponse(request, f"admin/tickwheel/{template}", context)
 
     def go_back(self, request: HttpRequest) -> HttpResponse:
-        """To the page whose button was pressed."""
+        """Redirects to the page whose button was pressed."""
         listing = self.url("changelist")
         otherwise = request.get_full_path() if request.path == listing else listing
-        return HttpResponseRedirect(sessions.on_this_site(request.POST.get("next"), otherwise))
+        return HttpResponseRedirect(requests.on_this_site(request.POST.get("next"), otherwise))
 
 
 class RecordAdmin(TickwheelAdmin):

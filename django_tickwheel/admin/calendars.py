@@ -8,7 +8,6 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.utils import timezone
-from django.utils.formats import date_format
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
@@ -21,6 +20,7 @@ from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Calendar
+from django_tickwheel.templatetags.tickwheel_admin import day_in_words
 from django_tickwheel.triggers import read_calendar
 from django_tickwheel.triggers.exclusions import Blackouts
 from django_tickwheel.triggers.wall_clock import DAY_SECONDS, to_date, to_day
@@ -83,7 +83,7 @@ class CalendarForm(MergingForm):
                 self.add_faults(error)
 
     def _add_from(self, upload: Any) -> None:
-        """Into the posted text too, as a form that is shown again has no file."""
+        """Adds the file's days to the posted text too, as a form that is shown again has no file."""
         upload.seek(0)  # After a refusal the form is read a second time.
         try:
             found = read_calendar("any", dates=upload)
@@ -95,7 +95,7 @@ class CalendarForm(MergingForm):
             self.data[part] = self.cleaned_data[part] = "\n".join(lines).strip()
 
     def validate_unique(self) -> None:
-        """Left to `save()`, which asks the write database."""
+        """`save()` checks the name instead, as it asks the write database and not a replica."""
 
 
 class CalendarAdmin(MergingAdmin, TickwheelAdmin):
@@ -152,10 +152,7 @@ class CalendarAdmin(MergingAdmin, TickwheelAdmin):
             range(today, today + 366), lambda day: blackouts.remaining(day * DAY_SECONDS) >= DAY_SECONDS
         )
         stretches = [list(stretch) for left_out, stretch in days if left_out]
-        ends = [
-            [date_format(to_date(day), "D Y-m-d") for day in sorted({each[0], each[-1]})]
-            for each in stretches
-        ]
+        ends = [[day_in_words(to_date(day)) for day in sorted({each[0], each[-1]})] for each in stretches]
         return _as_lines([" \N{EN DASH} ".join(pair) for pair in ends] or [pgettext("days", "None")])
 
     @admin.display(description=_("excluded by"))

@@ -44,7 +44,7 @@ def _in_words(field: Any, value: Any) -> Any:
 
 
 def call_in_words(args: Any, kwargs: Any, separator: str = ", ") -> str:
-    if not isinstance(args, list) or not isinstance(kwargs, dict):  # They are damaged.
+    if not isinstance(args, list) or not isinstance(kwargs, dict):  # The row is damaged.
         return as_text([args, kwargs])
     named = [*(("", value) for value in args), *((f"{name}=", value) for name, value in kwargs.items())]
     return separator.join(name + json.dumps(value, ensure_ascii=False) for name, value in named)

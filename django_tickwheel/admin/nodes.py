@@ -8,6 +8,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.base import RecordAdmin
+from django_tickwheel.admin.queries import with_liveness
 from django_tickwheel.models import Node
 from django_tickwheel.templatetags.tickwheel_admin import node_badge, node_load, relative
 
@@ -33,7 +34,8 @@ class NodeAdmin(RecordAdmin):
     readonly_fields = ["serves"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).defer(*self.exclude)
+        nodes: QuerySet[Any] = with_liveness(super().get_queryset(request))
+        return nodes.defer(*self.exclude)
 
     @admin.display(description=_("state"))
     def health(self, node: Node) -> str:

@@ -12,7 +12,7 @@ CURSOR = "before"
 
 class FetchedList(ChangeList):
     def show(self, rows: list[Any], paginator: "Paginator[Any]") -> None:
-        """All that `get_results` has to set."""
+        """Sets all that Django's `get_results` would, from rows that have been fetched already."""
         self.result_list, self.paginator, self.result_count = rows, paginator, paginator.count
         self.multi_page = paginator.num_pages > 1
         self.show_admin_actions = bool(rows)

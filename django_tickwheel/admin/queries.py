@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connections
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.run import summarize
@@ -14,7 +14,11 @@ from django_tickwheel.models import Alert, AuditEntry, Node, PeriodicTask, TaskR
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.stored_sentences import translated
 
-_FEW = 500
+Status = TaskRun.Status
+Origin = TaskRun.Origin
+State = PeriodicTask.State
+
+FEW_TASKS = 500  # Fewer than these are named by id, rather than searched for a second time.
 _BATCH = 900  # SQLite may take as few as 999 parameters.
 
 
@@ -30,12 +34,17 @@ def all_alerts() -> QuerySet[Any]:
     return Alert.objects.using(write_alias()).defer("details").order_by("-pk")
 
 
-def all_audit_entries() -> QuerySet[Any]:
+def all_audit_entries() -> QuerySet[AuditEntry]:
     return AuditEntry.objects.using(write_alias()).all()
 
 
 def all_nodes() -> Any:
     return Node.objects.using(write_alias()).defer("functions", "triggers", "declarations")
+
+
+def with_liveness(nodes: QuerySet[Any]) -> Any:
+    """Gives each node `is_live`, which its badge and its load are shown by."""
+    return nodes.annotate(is_live=Exists(Node.objects.live().filter(pk=OuterRef("pk"))))
 
 
 def in_order(rows: QuerySet[Any], ids: Sequence[int]) -> list[Any]:
@@ -51,8 +60,8 @@ def in_batches(rows: QuerySet[Any], ids: Sequence[int]) -> Iterator[QuerySet[Any
 
 def narrowed(tasks: QuerySet[Any]) -> QuerySet[Any]:
     """The same tasks. If they are few they are given by id, so that the table is searched only once."""
-    ids = list(tasks.order_by().values_list("pk", flat=True)[:_FEW])
-    return all_tasks().filter(pk__in=ids) if len(ids) < _FEW else tasks
+    ids = list(tasks.order_by().values_list("pk", flat=True)[:FEW_TASKS])
+    return all_tasks().filter(pk__in=ids) if len(ids) < FEW_TASKS else tasks
 
 
 def of_visible_tasks(rows: QuerySet[Any], visible: QuerySet[Any]) -> QuerySet[Any]:

@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from django_tickwheel.admin.queries import Origin, State, Status
 from django_tickwheel.api import scheduler
 from django_tickwheel.conf import QueueRules, get_config
 from django_tickwheel.engine.queues import rules_in_force
-from django_tickwheel.engine.run import MANUAL, RUNNING, RunGroup
-from django_tickwheel.engine.task import PAUSED
+from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.unserved import why_unserved
 from django_tickwheel.instants import to_timedelta
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -25,7 +25,7 @@ def has_several_queues() -> bool:
 
 
 def queue_choices(*also: Any) -> list[tuple[str, str]]:
-    """The declared queues, and those of `also` that are not."""
+    """The declared queues, and then any undeclared ones among `also`."""
     declared = get_config().queues
     others = dict.fromkeys(str(name) for name in also if name and str(name) not in declared)
     return [(name, name) for name in declared] + [(name, _("%s (not declared)") % name) for name in others]
@@ -70,7 +70,7 @@ def why_waiting(run: TaskRun, task: PeriodicTask | None) -> list[tuple[str, str]
 def _why_blocked(run: TaskRun, task: PeriodicTask | None) -> str:
     if task and task.problem:
         return " ".join([str(_("No node can run its task.")), translated(task.problem)])
-    if task and task.state == PAUSED and run.origin != MANUAL:
+    if task and task.state == State.PAUSED and run.origin != Origin.MANUAL:
         return str(_("It waits for its task to be resumed."))
     return str(_("It waits for earlier runs of its task."))
 
@@ -87,5 +87,5 @@ def _limits_on(queue: str) -> Iterator[str]:
             "queue": queue,
             "rate": rate,
         }
-    if overall.runs and storage.runs.count(RUNNING) >= overall.runs:
+    if overall.runs and storage.runs.count(Status.RUNNING) >= overall.runs:
         yield _("The global limit of %d at once is reached.") % overall.runs

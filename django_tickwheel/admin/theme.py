@@ -12,7 +12,7 @@ CHECKBOX_CLASSES: list[str] = []
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
 elif under_unfold():
-    # Its templates have no add button and no working bulk actions for any other class.
+    # Unfold's templates have no add button and no working bulk actions for any other class.
     from unfold.admin import ModelAdmin
     from unfold.widgets import CHECKBOX_CLASSES
 

@@ -8,20 +8,19 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.queries import all_audit_entries, all_runs
-from django_tickwheel.engine.run import BACKFILL, CANCELLED, SCHEDULE
+from django_tickwheel.admin.queries import Origin, Status, all_audit_entries, all_runs
 from django_tickwheel.models import AuditEntry, TaskRun
 
 _MOST_RENAMES = 100
 
 
 def _renames() -> QuerySet[AuditEntry]:
-    """Each is filed under the new key."""
+    """The entries that record a change of key. Each is filed under the new key."""
     return all_audit_entries().filter(action="changed", changes__has_key="key")
 
 
 def _former_keys(key: str) -> Iterator[tuple[str, int]]:
-    """Latest first, each with the id of the entry that gave it up."""
+    """A task's earlier keys, the latest first, each with the id of the entry that replaced it."""
     renames = _renames().order_by("-pk")
     for _step in range(_MOST_RENAMES):
         if (rename := renames.filter(task_key=key).first()) is None:
@@ -76,24 +75,24 @@ def _with_later_keys(entries: QuerySet[Any], most: int) -> set[str]:
 
 
 def started_by(run: TaskRun) -> AuditEntry | None:
-    """An edit gives its entries and its runs one time, which leads to the entry by an index."""
+    """An edit gives its audit entries and its runs the same time, and an index finds the entry by that."""
     first = all_runs().only("ready_at").filter(pk=run.first_attempt_id).first() or run
-    if run.origin == SCHEDULE or first.ready_at is None:
+    if run.origin == Origin.SCHEDULE or first.ready_at is None:
         return None
     entries = all_audit_entries().filter(created_at=first.ready_at)
-    if run.origin == BACKFILL:
+    if run.origin == Origin.BACKFILL:
         return entries.filter(action="backfilled", task_key=run.task_key).first()
     return entries.filter(action="run_now", changes__run__1=first.pk).first()
 
 
 def cancelled_by(run: TaskRun) -> AuditEntry | None:
-    if run.status != CANCELLED and not run.cancel_requested:
+    if run.status != Status.CANCELLED and not run.cancel_requested:
         return None
     entries = all_audit_entries().filter(task_key=run.task_key).order_by("-pk")
     if by_itself := entries.filter(action="cancelled", changes__run__0=run.pk).last():
         return by_itself
     if run.finished_at is None:
         return None
-    # It went with its backfill, or with its task.
+    # The run was cancelled along with its backfill, or with its task.
     together = Q(action="cancelled", changes__has_key="instants") | Q(action__in=("removed", "retired"))
     return all_audit_entries().filter(together, created_at=run.finished_at).first()

@@ -99,12 +99,12 @@ class ScheduleBuilder(forms.Form):
         self.fields["trigger"].choices = list(kinds.items())  # type: ignore[attr-defined]
         self.fields["timezone"].widget.attrs["list"] = f"{self['timezone'].html_name}-choices"
 
-    # Reading it
+    # Reading what was typed
 
     @property
     def parts(self) -> tuple[str, ...]:
         """The fields of the chosen kind."""
-        return patterns.PARTS.get(self["trigger"].value(), ("trigger_config",))
+        return patterns.parts_of(self["trigger"].value())
 
     @property
     def counts_working_days(self) -> bool:
@@ -115,7 +115,7 @@ class ScheduleBuilder(forms.Form):
 
     @property
     def zone(self) -> ZoneInfo:
-        """The site's, if none is typed or `read_trigger` refuses it."""
+        """The typed zone, or the site's if that is empty or wrong. `read_trigger` reports a wrong one."""
         with suppress(ValueError):
             return find_zone(self.typed("timezone"))
         return find_zone(settings.TIME_ZONE)
@@ -149,7 +149,7 @@ class ScheduleBuilder(forms.Form):
     def read_fields(
         self, readers: Mapping[str, Callable[[str], Any]], *names: str, optional: Collection[str]
     ) -> dict[str, Any]:
-        """It needs no `full_clean`, so that a form that is half filled in can be previewed."""
+        """Cleans only these fields, so that a form that is half filled in can be previewed."""
         read, faults = {}, {}
         for name in names:
             field = self.fields[name]
@@ -167,7 +167,7 @@ class ScheduleBuilder(forms.Form):
             raise InvalidTask(faults)
         return read
 
-    # Showing it
+    # For the templates
 
     def kinds(self) -> list[Any]:
         return [radio for radio in self["trigger"] if radio.data["value"] in ("", *KINDS)]
@@ -177,7 +177,7 @@ class ScheduleBuilder(forms.Form):
 
     def part_fields(self) -> Iterator[forms.BoundField]:
         offered = [radio.data["value"] for radio in self["trigger"] if radio.data["value"]]
-        used = {name for kind in offered for name in patterns.PARTS.get(kind, ("trigger_config",))}
+        used = {name for kind in offered for name in patterns.parts_of(kind)}
         return (self[name] for name in ScheduleBuilder.base_fields if name in (*used, "timezone"))
 
     def zones(self) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Between the builder's choices and the triggers that are stored."""
+"""Writes the builder's choices as a trigger, and reads a stored trigger back into choices."""
 
 import re
 from collections.abc import Collection
@@ -19,8 +19,7 @@ WORKING_DAYS = (*range(1, 21), -3, -2, -1)
 _MONDAY_TO_FRIDAY = tuple((0, day) for day in range(5))
 _UNITS = {"days": timedelta(days=1), "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
 
-# The fields that each kind of schedule is made of. A project's own trigger has `trigger_config`.
-PARTS = {
+_PARTS = {
     "interval": ("interval", "unit"),
     "daily": ("time_of_day",),
     "weekly": ("weekdays", "time_of_day"),
@@ -30,6 +29,11 @@ PARTS = {
     "rrule": ("rrule",),
     "repeat_after": ("repeat_after",),
 }
+
+
+def parts_of(kind: str) -> tuple[str, ...]:
+    """The fields that a kind of schedule is made of. A project's own trigger has `trigger_config`."""
+    return _PARTS.get(kind, ("trigger_config",))
 
 
 def write_interval(amount: str, unit: str) -> str:
@@ -51,10 +55,14 @@ def write_monthly(day: str, clock: time) -> tuple[str, str]:
     return _cron(clock, "l" if day == "last" else day, "*")
 
 
-def read_back(trigger: str, config: str, zone: tzinfo, *, recounts: bool) -> dict[str, Any]:
-    """What the fields hold for a stored trigger. `recounts` says that no excluded day is counted."""
-    texts = {"trigger": trigger, PARTS.get(trigger, ("trigger_config",))[0]: config}
-    with suppress(ValueError):  # A damaged one is shown as it is.
+def read_back(
+    trigger: str, config: str, zone: tzinfo, exclude: Collection[str], on_excluded: str
+) -> dict[str, Any]:
+    """What the fields hold for a stored trigger."""
+    # The builder's "working day 3" counts no excluded day, so it cannot show a rule that does.
+    recounts = on_excluded == "recount" or not exclude
+    texts = {"trigger": trigger, parts_of(trigger)[0]: config}
+    with suppress(ValueError):  # A trigger that is damaged, or beyond the builder, is shown as it is.
         match trigger:
             case "interval":
                 texts |= _read_interval(parse_duration(config))

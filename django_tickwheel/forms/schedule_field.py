@@ -41,7 +41,7 @@ class ScheduleInput(forms.Widget):
         js = ["tickwheel/picker.js"]
 
     def builder(self, value: Any, **options: Any) -> ScheduleBuilder:
-        """It shows `value`, which is `Typed`, a schedule's options or None."""
+        """A form that shows `value`, which is `Typed`, a schedule's options or None."""
         if not isinstance(value, Typed):
             value = self._texts_of(read_schedule(value)) if value else self._blank()
         builder = ScheduleBuilder(initial=value, use_required_attribute=False, **options)
@@ -56,8 +56,9 @@ class ScheduleInput(forms.Widget):
         }
 
     def _texts_of(self, spec: ScheduleSpec) -> dict[str, Any]:
-        recounts = spec.on_excluded == "recount" or not spec.exclude
-        texts = read_back(spec.trigger, spec.trigger_config, parse_zone(spec.timezone), recounts=recounts)
+        texts = read_back(
+            spec.trigger, spec.trigger_config, parse_zone(spec.timezone), spec.exclude, spec.on_excluded
+        )
         kind = texts["trigger"] if texts["trigger"] in self.kinds else spec.trigger
         return texts | {"trigger": kind, "timezone": spec.timezone}
 
@@ -158,7 +159,7 @@ class ScheduleField(forms.Field):
             raise forms.ValidationError(message, "too_frequent")
 
     def _options(self, spec: ScheduleSpec, *, recounts: bool) -> dict[str, Any]:
-        """As a person would write them, and fit for JSON."""
+        """The schedule's options as a person would write them, in values that JSON can hold."""
         options: dict[str, Any] = {"trigger": spec.trigger, "trigger_config": spec.trigger_config}
         if spec.trigger in (*KINDS, *ADVANCED_KINDS):
             options = {"at" if spec.trigger == "date" else spec.trigger: spec.trigger_config}

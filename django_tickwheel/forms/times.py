@@ -43,7 +43,7 @@ class TimeOfDayInput(PickerInput):
 
 
 def read_moment(text: str, zone: tzinfo) -> Micros:
-    """Raises ValueError."""
+    """Raises ValueError, also for a date that has no time of day."""
     instant = parse_moment(text, zone)
     if instant != parse_moment(text, zone, as_end=True):
         raise ValueError(_("Add a time of day, such as %s 09:00.") % text.strip())
@@ -60,7 +60,7 @@ def write_moment(moment: datetime | None, zone: tzinfo) -> str:
 
 
 def read_time_of_day(text: str) -> time:
-    """Such as 9, 09:30, 9.30, 0930 or 5:30 pm. Raises ValueError."""
+    """Takes such text as 9, 09:30, 9.30, 0930 or 5:30 pm. Raises ValueError."""
     if match := _TIME_OF_DAY.fullmatch("".join(text.lower().split())):
         hour, minute, second = (int(part or 0) for part in match.groups()[:3])
         if (1 <= hour <= 12 if match[4] else hour < 24) and minute < 60 and second < 60:

@@ -3,15 +3,16 @@
 import json
 import re
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import django
 from django import template
 from django.apps import apps
 from django.utils import timezone
-from django.utils.formats import number_format
+from django.utils.formats import date_format, number_format
 from django.utils.html import format_html, format_html_join
+from django.utils.translation import get_language_bidi
 from django.utils.translation import gettext as _
 
 from django_tickwheel.api import scheduler
@@ -35,7 +36,7 @@ def number(value: int) -> str:
 
 @register.filter
 def span(value: timedelta | None) -> str:
-    """Short, and only as exact as a reader cares about."""
+    """A duration for reading, rounded to two units. Forms use `format_duration`, which is exact."""
     if value is None:
         return NOTHING
     seconds = max(value.total_seconds(), 0)
@@ -59,9 +60,24 @@ def _whole_units(seconds: int) -> str:
     return " ".join(parts[:2]).strip()
 
 
+def left_to_right(text: str) -> str:
+    """In a right-to-left sentence, the year and the day of a date would change places."""
+    return f"\N{LEFT-TO-RIGHT ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}" if get_language_bidi() else text
+
+
 @register.filter
-def clock(moment: datetime | None) -> str:
-    return f"{timezone.localtime(in_utc(moment)):%Y-%m-%d %H:%M:%S}" if moment else NOTHING
+def clock(moment: datetime | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return left_to_right(timezone.localtime(in_utc(moment)).strftime(pattern)) if moment else NOTHING
+
+
+def clock_to_the_minute(moment: datetime) -> str:
+    return clock(moment, "%Y-%m-%d %H:%M")
+
+
+@register.filter
+def day_in_words(day: date) -> str:
+    """The weekday and the date, in the zone that the value has."""
+    return f"{date_format(day, 'D')} {left_to_right(date_format(day, 'Y-m-d'))}"
 
 
 @register.filter
@@ -93,25 +109,21 @@ def status_badge(run: TaskRun) -> str:
 
 
 @register.filter
-def node_badge(node: Node) -> str:
+def node_badge(node: Any) -> str:
     if node.stopped_at and node.lost:
         return badge("lost", _("Lost"))
     if node.stopped_at:
         return badge("cancelled", _("Stopped"))
-    if _is_silent(node):
+    if not node.is_live:
         return badge("failed", _("Silent"))
     if node.is_hung:
         return badge("failed", _("Not dispatching"))
     return badge("succeeded", _("Live"))
 
 
-def _is_silent(node: Node) -> bool:
-    return age(node.heartbeat_at) > to_timedelta(get_config().lost_after)
-
-
 @register.filter
-def node_load(node: Node) -> str:
-    if node.stopped_at or _is_silent(node):
+def node_load(node: Any) -> str:
+    if not node.is_live:
         return NOTHING  # Its last report no longer holds.
     words = _("%(running)d running, %(workers)d workers") % {"running": node.running, "workers": node.workers}
     bar = '<progress value="{}" max="{}" aria-hidden="true"></progress> {}'
@@ -125,7 +137,7 @@ def as_text(value: Any) -> str:
         return ", ".join(map(as_text, value))
     if _is_moment(value):
         with suppress(ValueError, OverflowError):
-            return f"{timezone.localtime(datetime.fromisoformat(value)):%Y-%m-%d %H:%M:%S %Z}"
+            return clock(datetime.fromisoformat(value), "%Y-%m-%d %H:%M:%S %Z")
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 

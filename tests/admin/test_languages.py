@@ -15,12 +15,14 @@ from django.utils import translation
 
 from django_tickwheel.functions import registry
 from django_tickwheel.models import Alert, AuditEntry, Node, PeriodicTask, TaskRun
+from django_tickwheel.templatetags.tickwheel_admin import clock, day_in_words
 from django_tickwheel.triggers.custom import trigger_types
 from tests.admin.browsing import overwrite, stored
 from tests.admin.test_pages import every_page
 from tests.monitoring.test_mail import admins  # noqa: F401
 from tests.shop.tasks import send_report, work
 from tests.support import catalogs
+from tests.support.rig import NOON
 
 urlpatterns = i18n_patterns(path("admin/", admin.site.urls))
 RULE = "FREQ=MONTHLY;BYDAY=1MO,-2FR;BYHOUR=9;BYMINUTE=0"
@@ -149,6 +151,14 @@ def test_a_language_in_the_address_mixes_no_sentence(rig, staff, settings):
     assert "was added successfully" in added.text
     assert staff.client.get("/ja/admin/auth/user/")["Content-Language"] == "ja"
     assert "/ja/" not in staff.client.get("/en/admin/tickwheel/periodictask/").text
+
+
+def test_a_date_keeps_its_order_in_a_right_to_left_sentence(settings):
+    settings.TIME_ZONE = "UTC"
+    assert (clock(NOON), day_in_words(NOON)) == ("2027-03-01 12:00:00", "Mon 2027-03-01")
+    with translation.override("ar"):
+        assert clock(NOON) == "\u20662027-03-01 12:00:00\u2069"
+        assert day_in_words(NOON).endswith(" \u20662027-03-01\u2069")
 
 
 def test_a_chinese_site_stores_and_logs_english_and_mails_chinese(settings, request, caplog):

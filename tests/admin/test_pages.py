@@ -1,12 +1,14 @@
 import re
+from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from django_tickwheel import acting_as
 from django_tickwheel.admin.activity import charts
-from django_tickwheel.models import AuditEntry, Calendar, TaskRun
+from django_tickwheel.models import AuditEntry, Calendar, Node, TaskRun
 from tests.admin.browsing import overwrite, stored
 from tests.admin.functions import typed
 from tests.shop.tasks import send_report, work
@@ -43,6 +45,15 @@ def test_every_page_says_when_no_scheduler_is_running(rig, staff, pages):
     rig.advance("1m")
     assert NO_SCHEDULER in staff.read("cluster/")
     assert "Silent" in staff.read("node/")
+
+
+def test_a_heartbeat_from_a_wrong_clock_is_not_shown_as_live(rig, staff):
+    rig.start_node()
+    rig.advance("1s")
+    assert "Live" in staff.read("node/")
+    Node.objects.update(heartbeat_at=F("heartbeat_at") + timedelta(days=365))
+    for path in ("node/", "cluster/"):
+        assert "Silent" in staff.read(path)
 
 
 def test_a_hung_dispatch_loop_shows_with_its_overdue_tasks(rig, staff):

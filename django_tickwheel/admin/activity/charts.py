@@ -24,15 +24,14 @@ from django_tickwheel.admin.activity.outcomes import (
     spread,
 )
 from django_tickwheel.admin.activity.summaries import instants_by_cell, last_pruned
-from django_tickwheel.admin.queries import all_runs
+from django_tickwheel.admin.queries import Status, all_runs
 from django_tickwheel.conf import DAY
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import MISSED, QUEUED, RUNNING, SUCCEEDED
 from django_tickwheel.instants import Micros, in_utc, span_to_micros, to_datetime
 from django_tickwheel.models import TaskRun
 from django_tickwheel.models.report import is_nearly_counted
 from django_tickwheel.models.time_sql import QUARTER, InMicros, Quarter
-from django_tickwheel.templatetags.tickwheel_admin import clock, number, span
+from django_tickwheel.templatetags.tickwheel_admin import clock, clock_to_the_minute, number, span
 
 MOST_COUNTED = 2_000_000  # Past so many rows, older bars are left out rather than keep the page waiting.
 MOST_GAPS = 10_000  # Past so many gaps, one in `_GAP_STRIDE` is read and stands for the others.
@@ -52,20 +51,24 @@ PERIODS = {
     "week": Period(_("7 days"), timedelta(hours=8), 21, "D H:i"),
     "quarter": Period(_("90 days"), timedelta(days=1), 90, "M j"),
 }
-# From the bottom of a bar up. Failures sit on the axis, to be compared.
-_ENDED = {name: label for name, (label, _statuses) in OUTCOMES.items() if name not in (QUEUED, RUNNING)}
+# A bar is stacked in this order, so that failures sit on the axis and can be compared.
+_ENDED = {
+    name: label
+    for name, (label, _statuses) in OUTCOMES.items()
+    if name not in (Status.QUEUED, Status.RUNNING)
+}
 _ENDED_STATUSES = [status for status, name in sorted(OUTCOME_OF.items()) if name in _ENDED]
-_RARER = ", ".join(f"'{status}'" for status in _ENDED_STATUSES if status != SUCCEEDED)
+_RARER = ", ".join(f"'{status}'" for status in _ENDED_STATUSES if status != Status.SUCCEEDED)
 _IN_BAR = f"FROM {TaskRun._meta.db_table} WHERE scheduled_for >= %s AND scheduled_for < %s"
 # Successes are counted apart, as grouping them takes half as long again.
 _COUNT_ROWS = (
     f"SELECT status, COUNT(*) {_IN_BAR} AND status IN ({_RARER}) GROUP BY status "
-    f"UNION ALL SELECT '{SUCCEEDED}', COUNT(*) {_IN_BAR} AND status = '{SUCCEEDED}'"
+    f"UNION ALL SELECT '{Status.SUCCEEDED}', COUNT(*) {_IN_BAR} AND status = '{Status.SUCCEEDED}'"
 )
 
 
 class Bar(NamedTuple):
-    parts: dict[str, float]  # by colour, from the bottom up
+    parts: dict[str, float]  # These are heights by colour, from the bottom up.
     title: str
     label: str
     link: str
@@ -95,7 +98,7 @@ def aligned_before(now: Micros, step: Micros) -> Micros:
 
 
 def runs_over_time(period: Period, list_url: str) -> dict[str, Any]:
-    """It counts instants. A row that stands for several is spread over the time that it covers."""
+    """The overview's chart of instants. A row that stands for several is spread over its time."""
     edges = _edges(period)
     gaps = _Gaps(edges)
     # Bars of a few minutes are finer than any summary.
@@ -128,7 +131,7 @@ def _bar(counts: Counter[str], since: datetime, until: datetime, period: Period,
     query = urlencode({"since": since.isoformat(), "until": until.isoformat()})
     return Bar(
         parts={name: counts[name] for name in _ENDED},
-        title="\n".join([clock(since)[:-3], *words]),
+        title="\n".join([clock_to_the_minute(since), *words]),
         label=date_format(timezone.localtime(since), period.time_format),
         link=list_url and f"{list_url}?{query}",
     )
@@ -136,7 +139,7 @@ def _bar(counts: Counter[str], since: datetime, until: datetime, period: Period,
 
 def _edges(period: Period) -> list[Micros]:
     step, places = span_to_micros(period.step), range(1 - period.bars, 2)
-    if step == DAY:  # These follow the clock through a change of its offset.
+    if step == DAY:  # A day may be shorter or longer where the clocks change.
         now = timezone.localtime(to_datetime(current_time()))
         midnight = datetime.combine(now.date(), time(), now.tzinfo)
         return [micros(midnight + timedelta(days)) for days in places]
@@ -185,7 +188,7 @@ class _Gaps:
         self.begun_rows: Counter[int] = Counter()
         self.begun_instants: Counter[int] = Counter()
         gaps = gaps_in(all_runs().filter(UNSERVED), edges)
-        self.are_sampled = gaps.filter(status=MISSED)[MOST_GAPS:].exists()
+        self.are_sampled = gaps.filter(status=Status.MISSED)[MOST_GAPS:].exists()
         if self.are_sampled:
             gaps = gaps.alias(turn=F("pk") % _GAP_STRIDE).filter(turn=0)
         # An outage leaves a row for each task, so rows that begin and end together are read as one.
@@ -214,14 +217,14 @@ def _add_owed(bars: list[Bar], edges: Sequence[Micros]) -> str:
     return f"{number(owed.total())}{more}" if owed else ""
 
 
-def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[TaskRun], str]) -> dict[str, Any]:
-    """Of runs that have ended, oldest first."""
+def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[int], str]) -> dict[str, Any]:
+    """A bar for each run, as tall as the run took. Give it ended runs, the oldest first."""
     bars = [
         Bar(
             {run.status: (run.duration or timedelta()).total_seconds() or 1e-6},
             f"{clock(run.scheduled_for)}\n{run.get_status_display()}: {span(run.duration)}",
             date_format(timezone.localtime(in_utc(run.scheduled_for)), "M j H:i"),
-            link(run),
+            link(run.pk),
         )
         for run in runs
     ]
@@ -238,7 +241,7 @@ def _lay_out(
         y, parts = 100.0, []
         for colour, value in bar.parts.items():
             if value:
-                height = max(value / top * 100, 1.5)  # one failure among thousands still shows
+                height = max(value / top * 100, 1.5)  # One failure among thousands still shows.
                 y -= height
                 parts.append((colour, percent(y), percent(height)))
         edges = {"x": slot * width, "inset": (slot + 0.12) * width, "middle": (slot + 0.5) * width}
@@ -255,7 +258,7 @@ def _lay_out(
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
+    """Rounds up to a number whose half is round too, for the middle tick."""
     power = 10.0 ** math.floor(math.log10(value))
     steps = (1, 2, 4, 6, 8, 10) if power == 1 else (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
     return next(step * power for step in steps if step * power >= value)

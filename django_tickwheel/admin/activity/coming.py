@@ -12,11 +12,11 @@ from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
 
-from django_tickwheel.admin.queries import all_tasks, owed_before
+from django_tickwheel.admin.queries import State, all_tasks, owed_before
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.loaded_task import build_schedule
-from django_tickwheel.engine.task import ACTIVE, Task
+from django_tickwheel.engine.task import Task
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
 from django_tickwheel.triggers.custom import BUILT_IN
@@ -44,7 +44,7 @@ class Tally(Counter[int]):
 
 
 class Schedules:
-    """Those of some tasks, by id. A task whose schedule cannot be built has none."""
+    """The schedules of some tasks, which share one budget of work. A damaged task has no schedule."""
 
     def __init__(self, ids: Collection[int]) -> None:
         storage = scheduler.storage
@@ -67,7 +67,7 @@ class Schedules:
     def due(self, pk: int, edges: Sequence[Micros], most: int) -> Tally:
         """The instants that the task still owes. Most schedules are counted up to `most` in each cell."""
         tally, task = Tally(), self.tasks.get(pk)
-        if task is None or task.cursor.state != ACTIVE:
+        if task is None or task.cursor.state != State.ACTIVE:
             return tally
         spec, instant = task.definition.schedule, task.cursor.next_at
         try:
@@ -81,7 +81,8 @@ class Schedules:
                     continue
                 elif cell >= 0:
                     tally.at_least.add(cell)
-                elif _is_custom(task):  # It may count from its argument, so a leap would put it out of step.
+                elif _is_custom(task):
+                    # A custom trigger may count from the instant that it is given, so none is passed over.
                     instant = self._next_after(pk, instant)
                     continue
                 instant = self._next_after(pk, edges[cell + 1] - 1)
@@ -90,7 +91,7 @@ class Schedules:
         return tally
 
     def following(self, pk: int, first: Micros, count: int) -> list[Micros] | None:
-        """So many past instants from `first` on, if the task still has the schedule that gave them."""
+        """`count` past instants from `first` on, or None if the task's schedule has changed since."""
         if pk not in self.tasks or self.tasks[pk].anchor > first:
             return None
         instants = [first]
@@ -116,7 +117,7 @@ class Schedules:
 
 
 def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
-    """How many of them fall due in each cell. All cells but the first are equally long."""
+    """How many tasks fall due in each cell. All cells but the first are equally long."""
     total = Tally()
     for size, first, due in _in_groups(tasks.filter(next_at__lt=edges[-1]), edges, most=1):
         total.cut_short |= due.cut_short
@@ -125,7 +126,7 @@ def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
 
 
 def instants_owed(edges: Sequence[Micros]) -> Tally:
-    """Those of overdue tasks, up to now. No run stands for them until a node has come to the task."""
+    """The instants that overdue tasks owe, up to now. They have no rows until a node comes to the task."""
     now, total = current_time(), Tally()
     overdue = all_tasks().filter(due_at__lt=owed_before(now))
     if overdue[MOST_OWING:].exists():
@@ -142,12 +143,12 @@ def _in_groups(
 ) -> Iterator[tuple[int, int, Tally]]:
     """Tasks that have one schedule, and are next due in one cell, are worked out once.
 
-    Each group comes as its size, that cell and the instants of one member.
+    For each group this yields its size, the cell of its next instant, and the instants of one member.
     """
     step = edges[-1] - edges[-2]
     shifted = F("next_at") + (step - edges[-1] % step)
     groups = list(
-        tasks.filter(state=ACTIVE, parked=False)
+        tasks.filter(state=State.ACTIVE, parked=False)
         .values(
             *("trigger", "timezone", "exclude", "on_excluded", "end_time"),
             config=Case(When(trigger="date", then=Value("")), default="trigger_config"),

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
-from django.utils.formats import date_format, get_format
+from django.utils.formats import get_format
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.activity.coming import Schedules, Tally
 from django_tickwheel.admin.activity.outcomes import LABELS, OUTCOMES, Outcomes, count_in_words, outcomes_of
 from django_tickwheel.admin.activity.summaries import add_summarized_days
-from django_tickwheel.admin.queries import owes_instants
+from django_tickwheel.admin.queries import State, owes_instants
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.task import ACTIVE
 from django_tickwheel.instants import Micros, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
+from django_tickwheel.templatetags.tickwheel_admin import day_in_words
 from django_tickwheel.triggers import BrokenTrigger, Excluded, excluded_days, parse_zone
 
 WEEKS = 7
@@ -36,7 +36,7 @@ class Day:
 
     @property
     def tone(self) -> str:
-        """That of its worst outcome."""
+        """A day has the colour of its worst outcome, which is counted first."""
         return self.counts[0][0] if self.counts else "excluded" if self.excluded else "blank"
 
     @property
@@ -45,7 +45,7 @@ class Day:
             return ""
         words = {"calendars": ", ".join(self.excluded.calendars)}
         if moved_to := self.excluded.moved_to:
-            words["time"] = date_format(moved_to, "D Y-m-d H:i")
+            words["time"] = f"{day_in_words(moved_to)} {moved_to:%H:%M}"
             return _("Moved to %(time)s by %(calendars)s") % words
         return (
             _("Partly left out by %(calendars)s") if self.counts else _("Left out by %(calendars)s")
@@ -53,12 +53,12 @@ class Day:
 
     @property
     def title(self) -> str:
-        lines = [date_format(self.date, "D Y-m-d"), *(count_in_words(*each) for each in self.counts)]
+        lines = [day_in_words(self.date), *(count_in_words(*each) for each in self.counts)]
         return "\n".join(filter(None, [*lines, self.remark]))
 
 
 def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
-    """`asked` names a page, and page 0 has today. Without the run list's address it shows no history."""
+    """`asked` names a page, and page 0 has today. With no `runs_url` the history is left out."""
     page = _PAGES.get(asked, 0)
     zone, now = _zone_of(task), current_time()
     today = to_datetime(now, zone).date()
@@ -83,12 +83,12 @@ def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
     for name in LABELS:
         tally, offset = layers.get(name, (Tally(), 0))
         for cell, count in tally.items():
-            days[place := cell + offset].counts.append((name, count, cell in tally.at_least))
+            place = cell + offset
+            days[place].counts.append((name, count, cell in tally.at_least))
             if name in OUTCOMES:
                 since, until = (to_datetime(at, zone).isoformat() for at in edges[place : place + 2])
-                days[
-                    place
-                ].link = f"{runs_url}?{urlencode({'task': str(task.pk), 'since': since, 'until': until})}"
+                query = urlencode({"task": str(task.pk), "since": since, "until": until})
+                days[place].link = f"{runs_url}?{query}"
     for each in _excluded(schedules, task.pk, edges, now):
         days[(each.instant.date() - first).days].excluded = each
 
@@ -119,6 +119,6 @@ def _excluded(schedules: Schedules, pk: int, edges: Sequence[Micros], now: Micro
     if not schedules.is_known(pk) or not (spec := schedules.tasks[pk].definition.schedule).exclude:
         return
     task, calendars = schedules.tasks[pk], [schedules.calendars[name] for name in spec.exclude]
-    end = edges[-1] - 1 if task.cursor.state == ACTIVE else min(edges[-1] - 1, now)
+    end = edges[-1] - 1 if task.cursor.state == State.ACTIVE else min(edges[-1] - 1, now)
     with suppress(BrokenTrigger):
         yield from excluded_days(spec, task.anchor, calendars, max(edges[0], task.anchor), end)

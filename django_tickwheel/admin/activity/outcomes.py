@@ -1,4 +1,4 @@
-"""What became of instants, counted by cell of time. `coming` says how edges give cells."""
+"""What became of instants, counted by cell of time. See `coming.py` for cells and their edges."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -11,9 +11,8 @@ from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.activity.coming import Schedules, Tally, cell_of
-from django_tickwheel.admin.queries import all_runs, all_tasks, history
+from django_tickwheel.admin.queries import Status, all_runs, all_tasks, history
 from django_tickwheel.admin.runs.run_list import GROUPS
-from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, QUEUED, RUNNING, SENT, SUCCEEDED
 from django_tickwheel.instants import Micros, in_utc, to_datetime, to_micros
 from django_tickwheel.models.time_sql import QUARTER, Quarter
 from django_tickwheel.templatetags.tickwheel_admin import number
@@ -22,19 +21,19 @@ from django_tickwheel.templatetags.tickwheel_admin import number
 OUTCOMES = {
     "failures": (_("Failed"), GROUPS["failures"]),
     "unserved": (_("Skipped or missed"), GROUPS["unserved"]),
-    CANCELLED: (_("Cancelled"), {CANCELLED}),
-    DEFERRED: (_("Deferred"), {DEFERRED}),
-    SENT: (_("Sent"), {SENT}),
-    SUCCEEDED: (_("Succeeded"), {SUCCEEDED}),
-    RUNNING: (_("Running"), {RUNNING}),
-    QUEUED: (_("Queued"), {QUEUED}),
+    Status.CANCELLED: (_("Cancelled"), {Status.CANCELLED}),
+    Status.DEFERRED: (_("Deferred"), {Status.DEFERRED}),
+    Status.SENT: (_("Sent"), {Status.SENT}),
+    Status.SUCCEEDED: (_("Succeeded"), {Status.SUCCEEDED}),
+    Status.RUNNING: (_("Running"), {Status.RUNNING}),
+    Status.QUEUED: (_("Queued"), {Status.QUEUED}),
 }
 OUTCOME_OF = {status: name for name, (_label, statuses) in OUTCOMES.items() for status in statuses}
 LABELS = {name: label for name, (label, _statuses) in OUTCOMES.items()} | {
     "owed": _("Due, not started"),
     "coming": _("Coming"),
 }
-UNSERVED = Q(status__in=sorted(GROUPS["unserved"]))  # Only these can be gaps, and an index leads to them.
+UNSERVED = Q(status__in=sorted(GROUPS["unserved"]))  # Every gap is among these, which an index finds.
 MOST_READ = 12_000  # The tasks of one page share this many runs. Of older ones, successes are only sampled.
 _MOST_RARE = 2000
 _MOST_GAPS = 500
@@ -70,13 +69,13 @@ def spread(first: Micros, end: Micros, count: int, edges: Sequence[Micros]) -> I
 
 
 def outcomes_of(schedules: Schedules, edges: Sequence[Micros]) -> defaultdict[int, Outcomes]:
-    """By task. All edges but the last must be on a quarter of an hour."""
+    """The outcomes of each task. All edges but the last must be on a quarter of an hour."""
     found = defaultdict[int, Outcomes](lambda: defaultdict(Tally))
     if not schedules.tasks or len(edges) < 2:
         return found
     starts, busy = _first_ids(schedules.tasks.keys(), edges[0])
     recent = all_runs().filter(Q(*(Q(task=pk, pk__gte=at) for pk, at in starts.items()), _connector=Q.OR))
-    # As expressions, these columns open no index, and so cannot lead the database away from the tasks' own.
+    # Times are given as expressions, so that the database keeps to the index of each task's history.
     dated = recent.annotate(quarter=Quarter("scheduled_for"), at=Coalesce("scheduled_for", "ready_at"))
     dated = dated.filter(instants__lte=1, at__gte=to_datetime(edges[0]), at__lt=to_datetime(edges[-1]))
     for pk, status, quarter, count in dated.values_list("task", "status", "quarter").annotate(Count("pk")):
@@ -84,10 +83,8 @@ def outcomes_of(schedules: Schedules, edges: Sequence[Micros]) -> defaultdict[in
     if busy:
         _add_older(found, {pk: starts[pk] for pk in busy}, edges)
     unserved = _owned_by(starts).filter(UNSERVED) if busy else recent
-    gaps = gaps_in(unserved, edges).order_by("-pk")
-    for pk, first, end, count in gaps.values_list("task", "scheduled_for", "finished_at", "instants")[
-        :_MOST_GAPS
-    ]:
+    gaps = gaps_in(unserved, edges).order_by("-pk")[:_MOST_GAPS]
+    for pk, first, end, count in gaps.values_list("task", "scheduled_for", "finished_at", "instants"):
         _add_gap(found[pk]["unserved"], schedules, pk, (micros(first), micros(end), count), edges)
     return found
 
@@ -108,20 +105,20 @@ def _first_ids(tasks: Collection[int], since: Micros) -> tuple[dict[int, int], s
     share = MOST_READ // len(tasks)
     oldest = Subquery(history(OuterRef("pk")).values("pk")[share - 1 : share])
     starts = {pk: start or 0 for pk, start in all_tasks().filter(pk__in=tasks).values_list("pk", oldest)}
-    # A backfilled run is as new as its `ready_at`, whatever its instant.
+    # Ids follow `ready_at`, which for a backfilled run is much later than its instant.
     firsts = all_runs().filter(pk__in=starts.values()).values_list("task", "ready_at", "scheduled_for")
     busy = {pk for pk, ready_at, instant in firsts if micros(ready_at or instant) >= since}
     return dict.fromkeys(tasks, 0) | starts, busy
 
 
 def _add_older(found: defaultdict[int, Outcomes], starts: dict[int, int], edges: Sequence[Micros]) -> None:
-    """Busy tasks' runs before those ids. What went wrong is found by its status, and the rest by samples."""
+    """Adds busy tasks' runs from before `starts`. What went wrong is read, and the rest is sampled."""
     older = _owned_by(starts).filter(
         Q(*(Q(owner=pk, place__lt=at) for pk, at in starts.items()), _connector=Q.OR)
     )
     older = older.filter(scheduled_for__gte=to_datetime(edges[0]), scheduled_for__lt=to_datetime(edges[-1]))
-    unsure = {SUCCEEDED, SENT, DEFERRED}
-    for name in ("failures", "unserved", CANCELLED):
+    unsure: set[str] = {Status.SUCCEEDED, Status.SENT, Status.DEFERRED}
+    for name in ("failures", "unserved", Status.CANCELLED):
         runs = older.filter(status__in=sorted(OUTCOMES[name][1]), instants__lte=1)
         rows = list(runs.values_list("task", Quarter("scheduled_for"))[:_MOST_RARE])
         for pk, quarter in rows:
@@ -143,7 +140,7 @@ def _add_older(found: defaultdict[int, Outcomes], starts: dict[int, int], edges:
 def _samples(starts: dict[int, int], edges: Sequence[Micros]) -> QuerySet[Any]:
     """Each task's first run in each cell. Ids grow with time, so any run of the cell leads to it."""
     marks = []
-    for status in (SUCCEEDED, SENT, FAILED):
+    for status in (Status.SUCCEEDED, Status.SENT, Status.FAILED):
         runs = all_runs().filter(status=status).order_by("scheduled_for").values("pk")
         if runs.filter(scheduled_for__range=(to_datetime(edges[0]), to_datetime(edges[-1]))).exists():
             firsts = [Subquery(runs.filter(scheduled_for__gte=to_datetime(at))[:1]) for at in edges[:-1]]
@@ -158,7 +155,7 @@ def _samples(starts: dict[int, int], edges: Sequence[Micros]) -> QuerySet[Any]:
 
 
 def _owned_by(tasks: Collection[int]) -> QuerySet[Any]:
-    """The sums keep the database to the index of statuses, as one task may have most of the history."""
+    """Adding 0 keeps the database off a task's own index, as one task may have most of the history."""
     runs: QuerySet[Any] = all_runs().alias(owner=F("task") + 0, place=F("pk") + 0)
     return runs.filter(owner__in=list(tasks))
 

@@ -10,8 +10,7 @@ from django.db.models import QuerySet
 
 from django_tickwheel.admin.activity.coming import cell_of
 from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, Outcomes, micros
-from django_tickwheel.admin.queries import all_runs
-from django_tickwheel.engine.run import QUEUED, RUNNING
+from django_tickwheel.admin.queries import Status, all_runs
 from django_tickwheel.errors import HistoryPruned
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models.periods import days_around
@@ -20,7 +19,10 @@ from django_tickwheel.models.retention import pruned_runs
 
 
 def instants_by_cell(runs: QuerySet[Any], edges: Sequence[Micros]) -> dict[int, Counter[str]]:
-    """By outcome. First cells that nothing knows whole are left out. Edges are whole quarter hours."""
+    """Instants by cell and outcome. The edges must be on quarters of an hour.
+
+    The earliest cells are left out if their runs have been pruned and no summary has them.
+    """
     first = 0
     while first < len(edges) - 1:
         period = runs.between(to_datetime(edges[first]), to_datetime(edges[-1]))  # type: ignore[attr-defined]
@@ -31,19 +33,19 @@ def instants_by_cell(runs: QuerySet[Any], edges: Sequence[Micros]) -> dict[int, 
             continue
         cells = {cell: Counter[str]() for cell in range(first, len(edges) - 1)}
         for cell, by_status in found.items():
-            for status in by_status.keys() - {QUEUED, RUNNING}:
+            for status in by_status.keys() - {Status.QUEUED, Status.RUNNING}:
                 cells[cell][OUTCOME_OF[status]] += by_status[status].instants
         return cells
     return {}
 
 
 def last_pruned(since: Micros) -> Micros:
-    """No run for a later instant has been pruned."""
+    """The latest instant whose run has been pruned, or 0 if there is none from `since` on."""
     return max((gap.last_scheduled for gap in pruned_runs(all_runs().db, since)), default=0)
 
 
 def add_summarized_days(outcomes: Outcomes, task_id: int, edges: Sequence[Micros]) -> None:
-    """The cells are whole days. It fills in those that were pruned, and makes sampled counts exact."""
+    """Fills in the days that were pruned, and makes sampled counts exact. Each cell must be a day."""
     pruned = bisect_right(edges, last_pruned(edges[0]))
     # Days of another zone would be read from the task's rows, of which there may be millions.
     is_quick = all(days_around(at)[0] == at for at in edges) and is_nearly_counted(all_runs())

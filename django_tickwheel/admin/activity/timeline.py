@@ -17,10 +17,9 @@ from django.utils.translation import ngettext
 from django_tickwheel.admin.activity.charts import aligned_before, percent
 from django_tickwheel.admin.activity.coming import Schedules, Tally, tasks_due
 from django_tickwheel.admin.activity.outcomes import LABELS, OUTCOMES, count_in_words, outcomes_of
-from django_tickwheel.admin.queries import all_tasks, in_order, owes_instants
+from django_tickwheel.admin.queries import State, all_tasks, in_order, owes_instants
 from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.task import FINISHED, RETIRED
 from django_tickwheel.instants import MINUTE, Micros, in_utc, to_datetime, to_micros
 from django_tickwheel.templatetags.tickwheel_admin import number
 
@@ -41,9 +40,10 @@ REACHES = {
     "day": Reach(_("24 hours"), _HOUR // 2, 48, (0, 6, 12, 18), "D H:i"),
     "week": Reach(_("7 days"), 3 * _HOUR, 56, (0,), "D j H:i"),
 }
-# Height says what colour says. Lower marks lie on top of higher ones, so that none hides another.
+# Outcomes differ in height as well as in colour. Lower marks lie on top, so that none hides another.
 _HEIGHTS = {"failures": 24, "succeeded": 14, "sent": 14, "coming": 14, "running": 10, "owed": 10}
 _LOW = 6
+_MARK = '<rect class="tw-{}" x="{}" width="{}" y="{}" height="{}"><title>{}\n{}</title></rect>'
 
 
 class Axis:
@@ -86,9 +86,9 @@ class Axis:
 
 
 def timeline_context(tasks: QuerySet[Any], reach: Reach, page: Any, runs_url: str) -> dict[str, Any]:
-    """Without the address of the run list, which the user may then not see, it leaves the history out."""
+    """`runs_url` is empty for a user who may not see runs, and the history is then left out."""
     axis = Axis(reach)
-    over = {"state__in": [FINISHED, RETIRED]}
+    over = {"state__in": [State.FINISHED, State.RETIRED]}
     shown = tasks.exclude(**over, served_at__lt=axis.past[0]).exclude(**over, served_at=None)
     page = Paginator(shown.order_by("key").values_list("pk", flat=True), ROWS).get_page(page)
     ids = list(page)
@@ -131,7 +131,7 @@ def _marks(axis: Axis, name: str, tally: Tally, edges: Sequence[Micros], link: s
         start, end = edges[cells[0]], edges[cells[-1] + 1]
         words = count_in_words(name, sum(tally[cell] for cell in cells), not tally.at_least.isdisjoint(cells))
         mark = format_html(
-            '<rect class="tw-{}" x="{}" width="{}" y="{}" height="{}"><title>{}\n{}</title></rect>',
+            _MARK,
             *(name, *axis.place(start, end), 18 - height // 2, height),
             *(axis.period(start, end), words),
         )
@@ -152,8 +152,7 @@ def _bars(axis: Axis, *sides: tuple[Tally, Sequence[Micros]]) -> dict[str, Any]:
             bars.append(
                 ("coming" if edges is axis.future else "gone", *place, axis.period(start, end), words)
             )
-    rect = '<rect class="tw-{}" x="{}" width="{}" y="{}" height="{}"><title>{}\n{}</title></rect>'
-    return {"most": most, "marks": format_html_join("", rect, bars)}
+    return {"most": most, "marks": format_html_join("", _MARK, bars)}
 
 
 def _busiest(axis: Axis, total: Tally) -> dict[str, Any] | None:

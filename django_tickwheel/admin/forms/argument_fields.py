@@ -36,14 +36,15 @@ from django_tickwheel.functions.secret_types import is_secret_type
 from django_tickwheel.functions.secrets import is_secret, masked_argument
 from django_tickwheel.triggers import format_duration
 
+ARGUMENT = "arg_"  # The name of each argument's field begins with this.
 LEFT_OUT: Any = inspect.Parameter.empty
-_TEXTUAL = (str, Decimal)  # 1.10 must not pass through a float
+_TEXTUAL = (str, Decimal)  # A decimal such as 1.10 must not pass through a float.
 
 
 class ArgumentField:
     def __init__(self, parameter: Parameter, stored: Any = LEFT_OUT, shown: Any = LEFT_OUT) -> None:
-        """`shown` is the value with its secrets masked. A copy has that, but nothing stored."""
-        self.parameter, self.name = parameter, f"arg_{parameter.name}"
+        """`shown` is the value with its secrets masked. A copied task has only that."""
+        self.parameter, self.name = parameter, ARGUMENT + parameter.name
         self.type, self.nullable = _unwrap(parameter.annotation)
         self.options = {} if parameter.variadic else _options_of(self.type)
         # A choice among values that the page lists has nothing to hide, whatever its name.
@@ -148,7 +149,7 @@ class ArgumentField:
                 return format_duration(value) if self.type is timedelta else write_moment(value, zone)
             if isinstance(field, ValueField):
                 return field.write(stored)
-        except (Refused, TypeError, AttributeError):  # stored before the annotation changed
+        except (Refused, TypeError, AttributeError):  # It was stored under another annotation.
             pass
         return stored if isinstance(stored, str) and not self.options else write_value(stored)
 
@@ -158,7 +159,7 @@ class ArgumentField:
         try:
             default = self.parameter.store(self.parameter.default)
             return self._write(default if self.options else masked_argument(self.parameter, default))
-        except Refused:  # a sentinel
+        except Refused:  # The default is a sentinel, which cannot be stored.
             return ""
 
 

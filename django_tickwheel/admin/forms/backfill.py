@@ -35,7 +35,7 @@ class BackfillForm(forms.Form):
         return self._backfill(dry_run=True)
 
     def receipt(self, instants: list[datetime]) -> str:
-        """What a page has counted and shown, for `queue` to hold against what is sent from that page."""
+        """A digest of the range and the instants that a page shows. `queue` queues only what matches it."""
         shown = repr((sorted(self.cleaned_data.items()), list(map(to_micros, instants))))
         return f"{len(instants)}-{sha256(shown.encode()).hexdigest()}"
 

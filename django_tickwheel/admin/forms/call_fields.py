@@ -1,5 +1,7 @@
 """The choice of a function and its arguments, for a task or a job."""
 
+from collections.abc import Mapping, Sequence
+from inspect import Parameter as Kind
 from typing import Any
 
 from django import forms
@@ -9,15 +11,14 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_tickwheel.admin.definitions import defaults_of, options_in_words
-from django_tickwheel.admin.forms.argument_fields import LEFT_OUT, ArgumentField
-from django_tickwheel.admin.forms.arguments import as_call, by_parameter
+from django_tickwheel.admin.forms.argument_fields import ARGUMENT, LEFT_OUT, ArgumentField
 from django_tickwheel.errors import InvalidTask
-from django_tickwheel.functions import Function, registry
+from django_tickwheel.functions import Function, Parameter, registry
 from django_tickwheel.functions.commands import Command
 from django_tickwheel.functions.limits import Refused
 from django_tickwheel.functions.masking import masked_call, masked_options
 
-ARGUMENT = "arg_"
+_POSITIONAL = (Kind.POSITIONAL_ONLY, Kind.POSITIONAL_OR_KEYWORD)
 
 
 def readable_name(function: Function) -> str:
@@ -46,14 +47,14 @@ def _group_of(function: Function) -> str:
 
 
 class CallFields(forms.Form):
-    function = forms.ChoiceField(label=gettext_lazy("Function"))
+    function = forms.ChoiceField(label=gettext_lazy("Function"), widget=forms.Select({"dir": "auto"}))
 
     draft = False  # A draft shows what was posted, and neither complains about it nor saves it.
 
     def add_arguments(
         self, stored_path: str = "", args: Any = None, kwargs: Any = None, *, keep_secrets: bool = True
     ) -> None:
-        """It writes to `self.data`."""
+        """Adds the fields of the chosen function's parameters, and fills in those that were not posted."""
         path = self["function"].value() or ""
         self.chosen, stored_function = registry.find(path), registry.find(stored_path)
         self.defaults = defaults_of(self.chosen) if self.chosen else {}
@@ -62,8 +63,8 @@ class CallFields(forms.Form):
         self.same_function = self.chosen is stored_function
         parameters = self.chosen.parameters if self.chosen else ()
         args, kwargs = (args, kwargs) if self.same_function else ([], {})
-        self.stored_arguments = by_parameter(parameters, args, kwargs)
-        shown = by_parameter(parameters, *masked_call(stored_path, args, kwargs))
+        self.stored_arguments = _by_parameter(parameters, args, kwargs)
+        shown = _by_parameter(parameters, *masked_call(stored_path, args, kwargs))
         self.kept_arguments = {
             name: value
             for name, value in self.stored_arguments.items()
@@ -105,14 +106,13 @@ class CallFields(forms.Form):
                     self.add_error(name, str(fault))
         options: dict[str, Any] = {"function": self.chosen.path}
         given = {name: value for name, value in values.items() if value is not LEFT_OUT}
-        if not self.same_function or _not_empty(given, self.chosen) != _not_empty(
-            self.stored_arguments, self.chosen
-        ):
-            options["args"], options["kwargs"] = as_call(self.chosen.parameters, given)
+        is_unchanged = _not_empty(given, self.chosen) == _not_empty(self.stored_arguments, self.chosen)
+        if not (self.same_function and is_unchanged):
+            options["args"], options["kwargs"] = _as_call(self.chosen.parameters, given)
         return options
 
     def placed(self, error: InvalidTask) -> InvalidTask:
-        """Faults of arguments begin with the parameter's name."""
+        """Moves each argument's fault to its field, by the parameter's name that the fault begins with."""
         faults = dict(error.message_dict)
         for text in faults.pop("args", []) + faults.pop("kwargs", []):
             name, _colon, fault = text.partition(": ")
@@ -145,3 +145,39 @@ def _not_empty(values: dict[str, Any], function: Function) -> dict[str, Any]:
     """No `*args` and an empty list of them are the same call."""
     variadic = [each.name for each in function.parameters if each.variadic]
     return {name: value for name, value in values.items() if value or name not in variadic}
+
+
+def _by_parameter(parameters: Sequence[Parameter], args: Any, kwargs: Any) -> dict[str, Any]:
+    """The stored value of each parameter. A value that no parameter takes any more is dropped."""
+    args = list(args) if isinstance(args, list) else []
+    kwargs = dict(kwargs) if isinstance(kwargs, dict) else {}
+    values = {}
+    for parameter in parameters:
+        name, kind = parameter.name, parameter.kind
+        if kind in _POSITIONAL and args:
+            values[name] = args.pop(0)
+        elif parameter.variadic:
+            values[name] = args if kind is Kind.VAR_POSITIONAL else kwargs
+        elif kind is not Kind.POSITIONAL_ONLY and name in kwargs:
+            values[name] = kwargs.pop(name)
+    return values
+
+
+def _as_call(parameters: Sequence[Parameter], values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """`args` and `kwargs`. Values go by name where they can, so that the parameters' order may change."""
+    given = [each for each in parameters if values.get(each.name, LEFT_OUT) is not LEFT_OUT]
+    by_position = [
+        parameters.index(each) + 1
+        for each in given
+        if each.kind is Kind.POSITIONAL_ONLY or (each.kind is Kind.VAR_POSITIONAL and values[each.name])
+    ]
+    count = max(by_position, default=0)
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for index, parameter in enumerate(parameters):
+        value = values[parameter.name] if parameter in given else parameter.default
+        if index < count:
+            args += value if parameter.variadic else [value]
+        elif parameter in given and parameter.kind is not Kind.VAR_POSITIONAL:
+            kwargs |= value if parameter.variadic else {parameter.name: value}
+    return args, kwargs

@@ -9,7 +9,7 @@ from django_tickwheel.functions.secrets import MASK
 
 
 def unmasked(typed: Any, shown: Any = None, stored: Any = None) -> Any:
-    """`shown` is `stored` with its masks. Raises `Refused` for a mask whose secret cannot be told."""
+    """`shown` is `stored` with its masks. Raises `Refused` if it is unclear what a mask hides."""
     if shown is not None and typed == shown and type(typed) is type(shown):
         return stored
     if isinstance(typed, dict):

@@ -1,4 +1,4 @@
-"""Two people save one thing. What only one of them changed holds, and a clash is shown to the second."""
+"""Merges two people's edits of one row. Where both changed a field, the second to save is warned."""
 
 import json
 from collections.abc import Collection
@@ -39,7 +39,7 @@ class MergingForm(RefusableForm):
         return {}
 
     def entangled(self, mine: set[str], theirs: set[str]) -> set[str]:
-        """Those of their changes that may give one of mine another meaning."""
+        """The fields that someone else has changed, and that give a field changed here another meaning."""
         return set()
 
     def merge(self) -> None:

@@ -1,4 +1,4 @@
-"""What the schedule in a form comes to."""
+"""The next runs of the schedule in a form, and what about them might surprise."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -63,7 +63,7 @@ class Preview:
 
 
 def why_never(options: Mapping[str, Any], task: PeriodicTask) -> dict[str, list[str]]:
-    """The fault, by the option without which the schedule would run."""
+    """Blames the option without which the schedule would run, or else the trigger."""
     reasons = {
         "exclude": _("This task would never run: all of its times fall on days off."),
         "end_time": _("This task would never run: none of its times is between now and this end."),

@@ -12,15 +12,15 @@ from django.conf import settings
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
-from django_tickwheel.admin.forms.call_fields import ARGUMENT, CallFields, readable_name
+from django_tickwheel.admin.forms.argument_fields import ARGUMENT
+from django_tickwheel.admin.forms.call_fields import CallFields, readable_name
 from django_tickwheel.admin.forms.masks import unmasked
 from django_tickwheel.admin.forms.merging import MergingForm, comparable
 from django_tickwheel.admin.forms.option_fields import SECTIONS, OptionFields
 from django_tickwheel.admin.forms.task_schedule import TIMING, TaskSchedule
-from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.queries import State, all_tasks
 from django_tickwheel.admin.queues import queue_choices, why_undeclared
 from django_tickwheel.engine.definition import STORED_OPTIONS, define
-from django_tickwheel.engine.task import PAUSED
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.forms.times import write_moment
 from django_tickwheel.functions import registry
@@ -66,12 +66,12 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
             self._fill_in_defaults()
         self._offer_choices()
 
-    # Building it
+    # Building the form
 
     def _merge(self) -> None:
         chosen = self.data.get("function")
         self.merge()
-        if self.data.get("function") != chosen:  # Their arguments have come with their function.
+        if self.data.get("function") != chosen:  # Someone else's function came with its arguments.
             self.data["arguments_of"] = self.data["function"]
 
     def entangled(self, mine: set[str], theirs: set[str]) -> set[str]:
@@ -90,7 +90,7 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
             **self.schedule_texts(zone),
             "function": function.path if function else stored["function"],
             "routing": self.fields["routing"].write(Masker().routing(stored["routing"] or {})),  # type: ignore[attr-defined]
-            "paused": self.original is not None and self.original.state == PAUSED,
+            "paused": self.original is not None and self.original.state == State.PAUSED,
         }
 
     def _fill_in_defaults(self) -> None:
@@ -108,7 +108,7 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
         if not self.adding:
             fields["key"].required, self["key"].help_text = True, _("Code finds the task by it.")
 
-    # Reading it
+    # Reading what was typed
 
     @cached_property
     def changed_data(self) -> list[str]:
@@ -178,13 +178,13 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
             if self.adding or value != self.stored[name]:
                 setattr(self.instance, name, value)
         if self.adding and self.cleaned_data["paused"]:
-            self.instance.state = PAUSED
+            self.instance.state = State.PAUSED
         return super().save(commit)
 
-    # Showing it
+    # For the templates
 
     def sections(self) -> Iterator[tuple[Any, list[forms.BoundField], bool]]:
-        """Each with its fields, and whether it has to be unfolded."""
+        """Each section's title, its fields, and whether a fault in it has to be unfolded."""
         faulty = {*self.errors, *(["queue"] if why_undeclared(self["queue"].initial) else [])}
         for title, names in SECTIONS:
             yield title, [self[name] for name in names], not faulty.isdisjoint(names)

@@ -20,7 +20,7 @@ from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.triggers import SCHEDULE_OPTIONS, parse_duration, read_schedule, trigger_types
 
 _BOUNDS = ("start_time", "end_time")
-# What one of these means depends on the others.
+# The meaning of each of these fields depends on the others.
 TIMING = {*ScheduleBuilder.base_fields, *_BOUNDS}
 
 
@@ -57,16 +57,17 @@ class TaskSchedule(ScheduleBuilder):
     def touched(self, *names: str) -> bool:
         raise NotImplementedError
 
-    # Building it
+    # Building the form
 
     def schedule_texts(self, zone: ZoneInfo) -> dict[str, Any]:
         stored = self.stored
-        recounts = stored["on_excluded"] == "recount" or not stored["exclude"]
         texts = {"timezone": stored["timezone"] or zone.key} | ({} if stored["jitter"] else {"jitter": ""})
         if not stored["trigger"]:
             return texts | {"trigger": self.fields["trigger"].initial}
-        texts |= read_back(stored["trigger"], stored["trigger_config"], zone, recounts=recounts)
-        # The builder's working days imply the policy, so it must not outlast them in a hidden field.
+        texts |= read_back(
+            stored["trigger"], stored["trigger_config"], zone, stored["exclude"], stored["on_excluded"]
+        )
+        # The builder's working days imply the policy, so the hidden field must not keep it.
         implied = texts["trigger"] == "monthly" and stored["on_excluded"] == "recount"
         return texts | ({"on_excluded": "skip"} if implied else {})
 
@@ -77,7 +78,7 @@ class TaskSchedule(ScheduleBuilder):
         names = sorted({*calendars, *self.stored["exclude"]})
         self.fields["exclude"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
 
-    # Reading it
+    # Reading what was typed
 
     @cached_property
     def _schedule(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -132,7 +133,7 @@ class TaskSchedule(ScheduleBuilder):
         try:
             return (None if faults else Preview(options, self.instance)), faults
         except InvalidTask as error:
-            # A trigger that has been read can hardly fail but for calendars that leave it no time.
+            # The trigger is valid by now, so calendars that leave it no time are the likely cause.
             return None, {"exclude": error.messages} if options["exclude"] else error.message_dict
 
     def check_schedule(self) -> tuple[dict[str, Any], dict[str, Any]]:

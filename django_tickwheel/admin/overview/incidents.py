@@ -12,6 +12,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from django_tickwheel.admin.queries import (
+    Origin,
+    State,
+    Status,
     all_alerts,
     all_nodes,
     all_runs,
@@ -22,8 +25,7 @@ from django_tickwheel.admin.queries import (
     summary_of,
 )
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import BACKFILL, FAILURES, QUEUED, RUNNING, SENT, SUCCEEDED, RunGroup
-from django_tickwheel.engine.task import FINISHED, PAUSED
+from django_tickwheel.engine.run import FAILURES, RunGroup
 from django_tickwheel.engine.unserved import why_unserved
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -49,7 +51,7 @@ TROUBLES = {
     "failing": Trouble(gettext_lazy("Failing"), lambda tasks: tasks.filter(FAILING)),
     "failed": Trouble(
         gettext_lazy("Paused or ended after a failure"),
-        lambda tasks: tasks.filter(consecutive_failures__gt=0, state__in=[PAUSED, FINISHED]),
+        lambda tasks: tasks.filter(consecutive_failures__gt=0, state__in=[State.PAUSED, State.FINISHED]),
     ),
     "ahead": Trouble(gettext_lazy("Ahead of the clock"), lambda tasks: tasks.ahead_of_clock()),
     "alerting": Trouble(gettext_lazy("With an open alert"), lambda tasks: tasks.filter(ALERTING)),
@@ -63,7 +65,7 @@ class Incident:
     task: PeriodicTask | None
     what: str
     why: str = ""
-    run: TaskRun | None = None  # This is the one to look at.
+    run: TaskRun | None = None  # This is the run to look at.
     last_success: TaskRun | None = None
     no_success: str = ""
 
@@ -79,9 +81,9 @@ class _Record:
 
 
 def stuck_runs() -> QuerySet[Any]:
-    """Those that have outlasted `warn_after`, the oldest first."""
+    """The runs that have outlasted `warn_after`, the oldest first."""
     ids = all_nodes().live().stuck_run_ids()
-    return brief(all_runs()).filter(pk__in=ids, status=RUNNING).order_by("started_at")
+    return brief(all_runs()).filter(pk__in=ids, status=Status.RUNNING).order_by("started_at")
 
 
 def troubles_of(task: PeriodicTask) -> list[str]:
@@ -103,7 +105,7 @@ def incidents_of(task: PeriodicTask, troubles: Collection[str], with_runs: bool)
 def explain(
     tasks: dict[str, list[PeriodicTask]], stuck: Sequence[TaskRun], with_runs: bool
 ) -> dict[str, list[Incident]]:
-    """By kind. Only `with_runs` do they tell anything from the history."""
+    """The incidents of each kind. They tell something from the history only if `with_runs` is set."""
     owners = all_tasks().in_bulk({run.task_id for run in stuck if run.task_id})
     ids = {*owners, *(task.pk for some in tasks.values() for task in some)}
     records = _records(ids) if with_runs and ids else {}
@@ -131,8 +133,8 @@ def _records(tasks: Collection[int]) -> dict[int, _Record]:
     own = history(OuterRef("pk")).values("pk")
     floor = Coalesce(Subquery(own[MOST_SEARCHED - 1 : MOST_SEARCHED]), 0, output_field=TaskRun._meta.pk)
     # Making up for an old instant neither ends a streak of failures nor adds to it.
-    counted = own.exclude(origin=BACKFILL)
-    successes = counted.filter(Q(status=SUCCEEDED) | Q(status=SENT), pk__gte=OuterRef("floor"))
+    counted = own.exclude(origin=Origin.BACKFILL)
+    successes = counted.filter(Q(status=Status.SUCCEEDED) | Q(status=Status.SENT), pk__gte=OuterRef("floor"))
     failures = counted.filter(status__in=sorted(FAILURES))
     rows = list(
         all_tasks()
@@ -169,7 +171,7 @@ def _failing(task: PeriodicTask, record: _Record | None, is_active: bool) -> Inc
     if is_active:
         label = _("Failing")
     else:
-        label = _("Paused after a failure") if task.state == PAUSED else _("Ended in failure")
+        label = _("Paused after a failure") if task.state == State.PAUSED else _("Ended in failure")
     return Incident(
         "failed" if is_active else "cancelled", label, task, what, summary_of(last) if last else "", last
     )
@@ -181,7 +183,9 @@ def _overdue(tasks: Sequence[PeriodicTask]) -> list[Incident]:
     storage, found = scheduler.storage, []
     now = storage.now()
     nodes = storage.nodes.live(now)
-    waiting = all_runs().filter(task=OuterRef("pk"), status=QUEUED).order_by("ready_at").values("ready_at")
+    waiting = (
+        all_runs().filter(task=OuterRef("pk"), status=Status.QUEUED).order_by("ready_at").values("ready_at")
+    )
     queued = dict(all_tasks().filter(pk__in=[t.pk for t in tasks]).values_list("pk", Subquery(waiting[:1])))
     for task in tasks:
         if task.next_at is not None and owes_instants(task, now):

@@ -2,7 +2,6 @@
 
 from typing import Any, TypeVar
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
@@ -78,7 +77,7 @@ class LimitControls(RecordAdmin):
         return self._report(request, _("The hold on the queue “%s” is released.") % queue)
 
     def _report(self, request: HttpRequest, message: str) -> HttpResponse:
-        self.message_user(request, message, messages.SUCCESS)
+        self.succeed(request, message)
         return self.go_back(request)
 
 
@@ -90,7 +89,7 @@ def _typed_limit(request: HttpRequest, name: str) -> int | None:
 
 
 def _is_as_shown(request: HttpRequest, name: str, value: Any) -> bool:
-    """Each form sends back what it showed. A program's request may not."""
+    """A form sends back what it showed. A request from a program does not, and so always passes."""
     shown = request.POST.get(f"shown_{name}")
     return shown is None or shown == str(value or "")
 

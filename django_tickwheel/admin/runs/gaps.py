@@ -1,4 +1,4 @@
-"""A missed or skipped row may stand for many instants. They lie between its instant and its `finished_at`."""
+"""A gap is a missed or skipped row that stands for many instants, from its own until its `finished_at`."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from django_tickwheel.admin.queries import all_runs
+from django_tickwheel.admin.queries import Status, all_runs
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.loaded_task import build_schedule
-from django_tickwheel.engine.run import MISSED, SKIPPED
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import TaskRun
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
@@ -24,10 +23,10 @@ class Gap(NamedTuple):
 
 def reaching(moment: datetime) -> Q:
     """Gaps that began before this moment, and had not ended by then."""
-    # Skipped rows can be most of the history. Those written before this one are passed over in the index.
-    ended = all_runs().filter(status=SKIPPED, scheduled_for__lt=moment, finished_at__lt=moment)
+    # Skipped rows can be most of the history, so those older than the last ended one are passed over by id.
+    ended = all_runs().filter(status=Status.SKIPPED, scheduled_for__lt=moment, finished_at__lt=moment)
     written_before = ended.order_by("-scheduled_for", "-pk").values_list("pk", flat=True).first() or 0
-    later = Q(status=MISSED) | Q(pk__gt=written_before)
+    later = Q(status=Status.MISSED) | Q(pk__gt=written_before)
     return later & Q(instants__gt=1, scheduled_for__lt=moment, finished_at__gte=moment)
 
 
@@ -44,7 +43,7 @@ def gap_of(run: TaskRun) -> Gap | None:
             count, exact, _latest = schedule.elapsed(first, end, 1)
             if not exact or count < run.instants:
                 return gap._replace(on_schedule=True)
-            # The misfire policy may have run the latest ones.
+            # The misfire policy may have run the gap's latest instants.
             last = schedule.elapsed(first, end, count - run.instants + 1).latest[0]
             return Gap(gap.first, to_datetime(last), is_exact=True, on_schedule=True)
     return gap

@@ -17,13 +17,12 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import RecordAdmin, require
-from django_tickwheel.admin.queries import all_tasks, brief, summary_of
+from django_tickwheel.admin.queries import Origin, Status, all_tasks, brief, summary_of
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
 from django_tickwheel.admin.runs.gaps import Gap, gap_of
 from django_tickwheel.admin.runs.run_list import KindFilter, RunList, StatusFilter, TaskFilter, TimeFilter
 from django_tickwheel.admin.runs.run_page import run_page_context
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import BACKFILL, CANCELLED, DEFERRED, JOB, QUEUED, RUNNING
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.forms.times import write_moment
 from django_tickwheel.instants import in_utc
@@ -59,7 +58,7 @@ class TaskRunAdmin(RecordAdmin):
         ]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        return queryset, False  # RunList searches the tasks instead
+        return queryset, False  # RunList searches the tasks instead.
 
     def abilities(self, request: HttpRequest, obj: Any = None) -> dict[str, bool]:
         can = super().abilities(request, obj)
@@ -114,8 +113,10 @@ class TaskRunAdmin(RecordAdmin):
         run = self.get_object(request, object_id)
         require(self.has_view_permission(request, run) and request.method != "POST")
         if run is None:
-            return super().change_view(request, object_id, *args, **kwargs)  # says that it is gone
-        title = _("Job #%(id)d: %(key)s") if run.origin == JOB else _("Run #%(id)d of %(key)s")
+            return super().change_view(
+                request, object_id, *args, **kwargs
+            )  # Django says that the run is gone.
+        title = _("Job #%(id)d: %(key)s") if run.origin == Origin.JOB else _("Run #%(id)d of %(key)s")
         words = {"id": run.pk, "key": run.task_key}
         context = run_page_context(run, self.abilities(request))
         return self.page(request, "run.html", title % words, original=run, **context)
@@ -128,10 +129,10 @@ class TaskRunAdmin(RecordAdmin):
 
     def cancel_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         status = scheduler.cancel(self._to_operate(request, pk).pk).status
-        if status == RUNNING:
-            self.message_user(request, _("The run has been asked to stop."), messages.SUCCESS)
-        elif status == CANCELLED:
-            self.message_user(request, _("The run is cancelled."), messages.SUCCESS)
+        if status == Status.RUNNING:
+            self.succeed(request, _("The run has been asked to stop."))
+        elif status == Status.CANCELLED:
+            self.succeed(request, _("The run is cancelled."))
         else:
             self.message_user(request, _("The run had ended already."), messages.WARNING)
         return self.go_back(request)
@@ -141,11 +142,11 @@ class TaskRunAdmin(RecordAdmin):
         if earlier.task_id and (gap := gap_of(earlier)):
             return HttpResponseRedirect(self._backfill_url(earlier, gap))
         run = scheduler.run_again(earlier.pk)
-        if earlier.origin == JOB:
+        if earlier.origin == Origin.JOB:
             message = _("Queued a new job with the same arguments and options.")
         else:
             message = _("Queued a new run for the same instant.")
-        self.message_user(request, message, messages.SUCCESS)
+        self.succeed(request, message)
         return HttpResponseRedirect(self.url("change", run.id))
 
     def _backfill_url(self, run: TaskRun, gap: Gap | None = None) -> str:
@@ -161,7 +162,7 @@ class TaskRunAdmin(RecordAdmin):
     # Bulk actions
 
     def _ticked(self, request: HttpRequest, runs: QuerySet[Any]) -> list[TaskRun]:
-        """The list has no "select all", and its filters are not in the queryset."""
+        """The ticked runs that the user may operate. "Select all" is ignored, as `runs` is not filtered."""
         ticked = brief(runs.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME)))
         ticked = ticked.order_by("task_key", "pk")  # Other edits lock tasks in this order too.
         permitted = list(filter(self._may_operate(request), ticked))
@@ -176,14 +177,14 @@ class TaskRunAdmin(RecordAdmin):
 
     @admin.action(description=_("Cancel selected runs"), permissions=["operate"])
     def cancel_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        runs = self._ticked(request, queryset.filter(status__in=(QUEUED, RUNNING)))
+        runs = self._ticked(request, queryset.filter(status__in=(Status.QUEUED, Status.RUNNING)))
         for run in runs:
             scheduler.cancel(run.pk)
         message = ngettext(
             "%d run cancelled or asked to stop.", "%d runs cancelled or asked to stop.", len(runs)
         )
-        self.message_user(request, message % len(runs), messages.SUCCESS)
-        backfills = {run.task_id: run for run in runs if run.origin == BACKFILL and run.task_id}
+        self.succeed(request, message % len(runs))
+        backfills = {run.task_id: run for run in runs if run.origin == Origin.BACKFILL and run.task_id}
         for task_id, run in backfills.items():
             if queued_backfill(task_id):
                 rest = _("More of the backfill of “%(task)s” is queued.") % {"task": run.task_key}
@@ -192,18 +193,18 @@ class TaskRunAdmin(RecordAdmin):
 
     @admin.action(description=_("Run selected runs again"), permissions=["operate"])
     def run_selected_again(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        ticked = self._ticked(request, queryset.exclude(status=DEFERRED))
-        under_way = {_work_of(run) for run in ticked if run.status in (QUEUED, RUNNING)}
+        ticked = self._ticked(request, queryset.exclude(status=Status.DEFERRED))
+        under_way = {_work_of(run) for run in ticked if run.status in (Status.QUEUED, Status.RUNNING)}
         runs = {_work_of(run): run for run in ticked if _work_of(run) not in under_way}.values()
         with transaction.atomic(queryset.db):
             # Gaps come last, as a backfill leaves out the instants that are queued by then.
             count = sum(map(_run_again, sorted(runs, key=lambda run: run.instants > 1)))
         message = ngettext("Queued %d run.", "Queued %d runs.", count)
-        self.message_user(request, message % count, messages.SUCCESS)
+        self.succeed(request, message % count)
 
 
 def _work_of(run: TaskRun) -> object:
-    """The same for all attempts of a job, and for all runs of a task at one instant."""
+    """A value that all attempts of a job share, as do all runs of a task at one instant."""
     if run.task_id is None:
         return run.first_attempt_id or run.pk
     return run.task_id, in_utc(run.scheduled_for), run.instants
@@ -227,7 +228,7 @@ def remarks_on(run: TaskRun) -> str:
         run.instants,
     )
     remarks = [
-        run.get_origin_display() if run.origin != TaskRun.Origin.SCHEDULE else "",
+        run.get_origin_display() if run.origin != Origin.SCHEDULE else "",
         _("Attempt %d") % run.attempt if run.attempt > 1 else "",
         gap % {"count": number(run.instants), "end": clock(run.finished_at)} if run.instants > 1 else "",
         summary_of(run),

@@ -16,20 +16,29 @@ from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin import trail
 from django_tickwheel.admin.paging import NewestFirstList
-from django_tickwheel.admin.queries import all_runs, all_tasks, brief, history, in_order, latest_on_timeline
+from django_tickwheel.admin.queries import (
+    Origin,
+    Status,
+    all_runs,
+    all_tasks,
+    brief,
+    history,
+    in_order,
+    latest_on_timeline,
+)
 from django_tickwheel.admin.runs import gaps
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES, FAILURES, JOB, MISSED, QUEUED, SKIPPED
+from django_tickwheel.engine.run import FAILURES
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, to_datetime
 from django_tickwheel.models import TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import clock
+from django_tickwheel.templatetags.tickwheel_admin import clock_to_the_minute, left_to_right
 from django_tickwheel.triggers import parse_moment
 
-GROUPS = {"failures": FAILURES, "unserved": frozenset({SKIPPED, MISSED})}
+GROUPS = {"failures": FAILURES, "unserved": frozenset({Status.SKIPPED, Status.MISSED})}
 _PERIODS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(days=7)}
 _MOST_TASKS = 100
-_SHORT_HISTORY = 50_000  # this many runs are read and sorted sooner than the timeline is searched for them
+_SHORT_HISTORY = 50_000  # So few runs are sorted sooner than they are found in the index of instants.
 
 
 class StatusFilter(admin.SimpleListFilter):
@@ -40,7 +49,7 @@ class StatusFilter(admin.SimpleListFilter):
         return [*groups, *TaskRun.Status.choices]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset  # RunList asks for one status at a time
+        return queryset  # RunList asks for one status at a time.
 
 
 class KindFilter(admin.SimpleListFilter):
@@ -51,8 +60,10 @@ class KindFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.value() == "jobs":
-            return queryset.filter(task=None, origin=JOB)  # A project with few jobs finds them by an index.
-        return queryset.exclude(origin=JOB) if self.value() == "tasks" else queryset
+            return queryset.filter(
+                task=None, origin=Origin.JOB
+            )  # A project with few jobs finds them by an index.
+        return queryset.exclude(origin=Origin.JOB) if self.value() == "tasks" else queryset
 
 
 class TaskFilter(admin.SimpleListFilter):
@@ -68,7 +79,7 @@ class TaskFilter(admin.SimpleListFilter):
         return [(chosen, all_tasks().filter(pk=chosen).values_list("name", flat=True).first() or chosen)]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset  # RunList chooses the index
+        return queryset  # RunList filters, so that it can choose the index.
 
 
 class TimeFilter(admin.SimpleListFilter):
@@ -81,7 +92,8 @@ class TimeFilter(admin.SimpleListFilter):
         period = _PERIODS.get(self.value() or "")
         self.since = to_datetime(current_time()) - period if period else self.ends["since"]
         if any(self.ends.values()):
-            self.range_in_words = " → ".join(clock(end)[:-3] if end else "…" for end in self.ends.values())
+            ends = [clock_to_the_minute(end) if end else "…" for end in self.ends.values()]
+            self.range_in_words = left_to_right(" → ".join(ends))
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         return [("hour", _("Last hour")), ("day", _("Last 24 hours")), ("week", _("Last 7 days"))]
@@ -138,7 +150,7 @@ class RunList(NewestFirstList):
         return in_order(brief(all_runs()), ids)
 
     def _chosen_tasks(self, request: HttpRequest) -> list[int] | None:
-        """None for all. An empty list leaves the jobs, or the removed task, that were searched for."""
+        """The ids of the tasks to list, or None for all. With no ids, runs without a task are searched."""
         if "task" in self.params:
             return [int(self.params["task"])]
         if not (text := self.query.strip()):
@@ -164,7 +176,7 @@ class RunList(NewestFirstList):
         text = self.query.strip()
         paths = [function.path for function in registry.all() if text.casefold() in function.path.casefold()]
         keys = {text, *self.old_keys}
-        return runs.filter(Q(task_key__in=keys) | Q(origin=JOB, function__in=paths), task=None)
+        return runs.filter(Q(task_key__in=keys) | Q(origin=Origin.JOB, function__in=paths), task=None)
 
     def _of_chosen_tasks(self, runs: QuerySet[Any]) -> QuerySet[Any]:
         if self.task_ids is None:
@@ -184,18 +196,18 @@ class RunList(NewestFirstList):
 
     def _by_instant(self, count: int, before: int | None) -> list[int]:
         status = self.params.get("status")
-        statuses = ALL_STATUSES & GROUPS.get(status, {status}) if status else ALL_STATUSES
+        statuses = set(Status.values) & GROUPS.get(status, {status}) if status else set(Status.values)
         runs = self._of_chosen_tasks(self.queryset)
         if before is not None:
             last = all_runs().filter(pk=before).values_list("scheduled_for", flat=True).first()
-            if last is None:  # pruned, as was all before it
+            if last is None:  # That run has been pruned, and so have all before it.
                 return []
             runs = runs.filter(Q(scheduled_for__lt=last) | Q(pk__lt=before), scheduled_for__lte=last)
         since = next((spec.since for spec in self.filter_specs if isinstance(spec, TimeFilter)), None)
         ids = self._latest(runs.filter(scheduled_for__gte=since) if since else runs, statuses, count)
         if since and len(ids) < count:
             earlier = runs.filter(gaps.reaching(since))
-            ids += self._latest(earlier, statuses & {MISSED, SKIPPED}, count - len(ids))
+            ids += self._latest(earlier, statuses & {Status.MISSED, Status.SKIPPED}, count - len(ids))
         return ids
 
     def _latest(self, runs: QuerySet[Any], statuses: Iterable[str], count: int) -> list[int]:
@@ -208,10 +220,10 @@ class RunList(NewestFirstList):
     def _parts(self, statuses: Iterable[str]) -> Iterator[Q]:
         """Queued runs are asked for in ways that let an index lead past a flood of waiting jobs."""
         for status in statuses:
-            if status == QUEUED and self.params.get("kind") == "tasks":
-                yield Q(status=QUEUED, task__isnull=False)
-            elif status == QUEUED and self.params.get("queue"):
-                yield Q(status=QUEUED, claimable_at__isnull=False)
-                yield Q(status=QUEUED, claimable_at=None, task__isnull=False)
+            if status == Status.QUEUED and self.params.get("kind") == "tasks":
+                yield Q(status=Status.QUEUED, task__isnull=False)
+            elif status == Status.QUEUED and self.params.get("queue"):
+                yield Q(status=Status.QUEUED, claimable_at__isnull=False)
+                yield Q(status=Status.QUEUED, claimable_at=None, task__isnull=False)
             else:
                 yield Q(status=status)

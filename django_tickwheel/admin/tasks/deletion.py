@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -13,8 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import TickwheelAdmin
-from django_tickwheel.admin.queries import all_tasks, in_batches, in_order
-from django_tickwheel.engine.task import RETIRED
+from django_tickwheel.admin.queries import State, all_tasks, in_batches, in_order
 
 _LISTED = 20
 _CHECKED_FIRST = 100  # The others are checked on confirming, so that the question comes quickly.
@@ -24,7 +23,7 @@ class TaskDeletion(TickwheelAdmin):
     @admin.action(description=_("Delete selected tasks"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
         """It makes the checks of Django's own action, but does not list every row for confirming."""
-        removable = Q(declared_in="") | Q(state=RETIRED)
+        removable = Q(declared_in="") | Q(state=State.RETIRED)
         selected = queryset.filter(removable).values_list("pk", flat=True)
         confirmed = bool(request.POST.get("post"))
         ids = list(selected if confirmed else selected[:_CHECKED_FIRST])
@@ -35,7 +34,7 @@ class TaskDeletion(TickwheelAdmin):
                     self.log_deletions(request, batch)
                     self.delete_queryset(request, batch)
             message = ngettext("Deleted %d task.", "Deleted %d tasks.", len(ids)) % len(ids)
-            self.message_user(request, message, messages.SUCCESS)
+            self.succeed(request, message)
             return None
         count = selected.count()
         return self.page(

@@ -6,7 +6,7 @@ from django.contrib import admin, messages
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
@@ -14,20 +14,19 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.base import require
 from django_tickwheel.admin.forms.backfill import BackfillForm
-from django_tickwheel.admin.queries import all_tasks, in_batches
+from django_tickwheel.admin.queries import State, all_tasks, in_batches
 from django_tickwheel.admin.tasks.deletion import TaskDeletion
 from django_tickwheel.admin.tasks.task_list import schedule_in_words
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.models import PeriodicTask
 
 MOST_RUN_AT_ONCE = 1000
-_STATES = {
-    ACTIVE: _("“%(task)s” is active."),
-    PAUSED: _("“%(task)s” is paused."),
-    FINISHED: _("“%(task)s” is finished."),
-    RETIRED: _("“%(task)s” is retired."),
+_STATES: dict[str, Any] = {
+    State.ACTIVE: _("“%(task)s” is active."),
+    State.PAUSED: _("“%(task)s” is paused."),
+    State.FINISHED: _("“%(task)s” is finished."),
+    State.RETIRED: _("“%(task)s” is retired."),
 }
 
 
@@ -53,12 +52,9 @@ class TaskOperations(TaskDeletion):
         require(self.has_operate_permission(request, task))
         return task
 
-    def _done(self, request: HttpRequest, message: Any) -> None:
-        self.message_user(request, message, messages.SUCCESS)
-
     def _report_state(self, request: HttpRequest, task: PeriodicTask) -> HttpResponse:
         task.refresh_from_db(task._state.db, ["state"])
-        self._done(request, _STATES[task.state] % {"task": task})
+        self.succeed(request, _STATES[task.state] % {"task": task})
         return self.go_back(request)
 
     def pause_view(self, request: HttpRequest, pk: int) -> HttpResponse:
@@ -76,9 +72,8 @@ class TaskOperations(TaskDeletion):
         run = scheduler.run_now(task.key)
         message = _("Queued a run of “%(task)s”.") % {"task": task}
         if self.abilities(request)["runs"]:
-            url = reverse("admin:tickwheel_taskrun_change", args=[run.id], current_app=self.admin_site.name)
-            message = format_html('{} <a href="{}">{}</a>', message, url, _("Watch it"))
-        self._done(request, message)
+            message = format_html('{} <a href="{}">{}</a>', message, self.run_url(run.id), _("Watch it"))
+        self.succeed(request, message)
         return self.go_back(request)
 
     def backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
@@ -110,11 +105,13 @@ class TaskOperations(TaskDeletion):
 
     def cancel_backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         count = scheduler.cancel_backfill(self._to_operate(request, pk).key)
-        self._done(request, ngettext("Cancelled %d queued run.", "Cancelled %d queued runs.", count) % count)
+        self.succeed(
+            request, ngettext("Cancelled %d queued run.", "Cancelled %d queued runs.", count) % count
+        )
         return self.go_back(request)
 
     def _report_queued(self, request: HttpRequest, count: int) -> None:
-        self._done(request, ngettext("Queued %d run.", "Queued %d runs.", count) % count)
+        self.succeed(request, ngettext("Queued %d run.", "Queued %d runs.", count) % count)
 
     # In bulk
 
@@ -137,17 +134,17 @@ class TaskOperations(TaskDeletion):
 
     @admin.action(description=_("Pause selected tasks"), permissions=["operate"])
     def pause_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        count = self._change_state(request, queryset, ACTIVE, PAUSED)
-        self._done(request, ngettext("Paused %d task.", "Paused %d tasks.", count) % count)
+        count = self._change_state(request, queryset, State.ACTIVE, State.PAUSED)
+        self.succeed(request, ngettext("Paused %d task.", "Paused %d tasks.", count) % count)
 
     @admin.action(description=_("Resume selected tasks"), permissions=["operate"])
     def resume_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        count = self._change_state(request, queryset, PAUSED, ACTIVE)
-        self._done(request, ngettext("Resumed %d task.", "Resumed %d tasks.", count) % count)
+        count = self._change_state(request, queryset, State.PAUSED, State.ACTIVE)
+        self.succeed(request, ngettext("Resumed %d task.", "Resumed %d tasks.", count) % count)
 
     @admin.action(description=_("Run selected tasks now"), permissions=["operate"])
     def run_selected(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        tasks = queryset.exclude(state=RETIRED).order_by("key")
+        tasks = queryset.exclude(state=State.RETIRED).order_by("key")
         if tasks[MOST_RUN_AT_ONCE:].exists():
             refusal = _("At most %d tasks can be run at once. Nothing was queued.") % MOST_RUN_AT_ONCE
             raise InvalidTask({"key": refusal})

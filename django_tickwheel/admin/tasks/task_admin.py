@@ -10,13 +10,12 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from django_tickwheel.admin.base import require
+from django_tickwheel.admin.queries import State, Status
 from django_tickwheel.admin.queues import QueueFilter, has_several_queues
 from django_tickwheel.admin.tasks import task_list
 from django_tickwheel.admin.tasks.operations import TaskOperations
 from django_tickwheel.admin.tasks.task_editing import TaskEditing
 from django_tickwheel.admin.tasks.task_page import task_page_context
-from django_tickwheel.engine.run import QUEUED
-from django_tickwheel.engine.task import RETIRED
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.templatetags.tickwheel_admin import breakable, relative
 
@@ -42,7 +41,7 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
         return not (obj and obj.declared_in) and super().has_change_permission(request, obj)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        declared = obj and obj.declared_in and obj.state != RETIRED
+        declared = obj and obj.declared_in and obj.state != State.RETIRED
         return not declared and super().has_delete_permission(request, obj)
 
     def own_urls(self) -> list[URLPattern]:
@@ -91,9 +90,9 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
     def last_runs(self, task: Any) -> str:
         if not task.recent:
             return _live("runs", task, format_html('<span class="tw-quiet">{}</span>', _("None yet")))
-        last = next((run for run in reversed(task.recent) if run.status != QUEUED), task.recent[-1])
+        last = next((run for run in reversed(task.recent) if run.status != Status.QUEUED), task.recent[-1])
         when = relative(last.finished_at) if last.finished_at else ""
-        parts = task_list.strip(task.recent), last.get_status_display(), when
+        parts = task_list.outcome_strip(task.recent), last.get_status_display(), when
         return _live("runs", task, format_html('{}<span class="tw-below">{} {}</span>', *parts))
 
     @admin.display(description=_("actions"))
@@ -107,7 +106,7 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
         task = self.get_object(request, str(pk))
         require(self.has_view_or_change_permission(request, task))
         if task is None:
-            return super().change_view(request, str(pk))  # says that it is gone
+            return super().change_view(request, str(pk))  # Django says that the task is gone.
         return self.page(
             request,
             "task.html",
@@ -116,9 +115,7 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
             can_add=self.has_add_permission(request),
             can_change=self.has_change_permission(request, task),
             can_delete=self.has_delete_permission(request, task),
-            **task_page_context(
-                task, self.abilities(request, task), self.admin_site.name, request.GET.get("weeks", "")
-            ),
+            **task_page_context(self, task, self.abilities(request, task), request.GET.get("weeks", "")),
         )
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:

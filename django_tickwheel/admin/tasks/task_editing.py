@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 from django.utils.decorators import method_decorator
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
@@ -76,7 +75,7 @@ class TaskEditing(MergingAdmin, TickwheelAdmin):
     # A job
 
     def has_run_once_permission(self, request: HttpRequest) -> bool:
-        """It calls any function with any arguments, as adding a task does, and at once, as operating does."""
+        """Running once chooses any call, as adding a task does, and starts it, as operating does."""
         return self.has_add_permission(request) and self.has_operate_permission(request)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -92,11 +91,10 @@ class TaskEditing(MergingAdmin, TickwheelAdmin):
             return self.page(request, "run_once.html", _("Run a function once"), form=form)
         run = form.enqueue()
         name = readable_name(registry.resolve(form.call["function"]))
-        self.message_user(request, _("“%s” is queued to run once.") % name, messages.SUCCESS)
+        self.succeed(request, _("“%s” is queued to run once.") % name)
         if not self.abilities(request)["runs"]:
             return HttpResponseRedirect(self.url("run_once"))
-        page = reverse("admin:tickwheel_taskrun_change", args=[run.id], current_app=self.admin_site.name)
-        return HttpResponseRedirect(page)
+        return HttpResponseRedirect(self.run_url(run.id))
 
     def run_once_draft_view(self, request: HttpRequest) -> HttpResponse:
         require(self.has_run_once_permission(request))

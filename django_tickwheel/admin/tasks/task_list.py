@@ -15,8 +15,9 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.overview.incidents import TROUBLES
 from django_tickwheel.admin.paging import FetchedList
-from django_tickwheel.admin.queries import all_tasks, in_order, recent_runs
+from django_tickwheel.admin.queries import FEW_TASKS, all_tasks, in_order, recent_runs
 from django_tickwheel.admin.queues import why_undeclared
+from django_tickwheel.forms.builder import ADVANCED_KINDS, KINDS
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -24,13 +25,7 @@ from django_tickwheel.templatetags.tickwheel_admin import badge, clock
 from django_tickwheel.triggers import ScheduleSpec, describe, parse_moment, parse_zone, trigger_types
 
 STRIP_LENGTH = 10
-TRIGGER_LABELS = {
-    "interval": _("Interval"),
-    "cron": _("Cron"),
-    "date": _("Once"),
-    "repeat_after": _("Fixed delay"),
-    "rrule": _("Recurrence rule"),
-}
+TRIGGER_LABELS = {"interval": _("Interval"), "date": KINDS["date"], **ADVANCED_KINDS}
 
 
 def trigger_choices() -> list[tuple[str, Any]]:
@@ -70,7 +65,7 @@ def state_badges(task: PeriodicTask, overdue: bool) -> str:
     return format_html_join(" ", "{}", zip(badges))
 
 
-def strip(runs: list[TaskRun]) -> str:
+def outcome_strip(runs: list[TaskRun]) -> str:
     marks = [(run.status, run.get_status_display(), clock(run.scheduled_for)) for run in runs]
     return format_html(
         '<span class="tw-strip" role="img" aria-label="{}">{}</span>',
@@ -80,7 +75,7 @@ def strip(runs: list[TaskRun]) -> str:
 
 
 class _ColumnFilter(admin.SimpleListFilter):
-    """Its choices come from code, which saves a pass over the table."""
+    """A filter whose choices come from code, which saves a pass over the table."""
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(**{str(self.parameter_name): self.value()}) if self.value() else queryset
@@ -142,11 +137,11 @@ class TaskList(FetchedList):
         self.show(tasks, Paginator(range(count), self.list_per_page))
 
     def _page_of_ids(self) -> tuple[list[int], int]:
-        """Only ids are sorted, and a search that fits on one page passes over the table once."""
+        """Only ids are sorted, and a search that finds few tasks passes over the table once."""
         size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
         ids = self.queryset.values_list("pk", flat=True)
-        matching = list(ids.order_by()[:500])
-        if len(matching) < 500:
+        matching = list(ids.order_by()[:FEW_TASKS])
+        if len(matching) < FEW_TASKS:
             ordered = all_tasks().filter(pk__in=matching).order_by(*self.queryset.query.order_by)
             return list(ordered.values_list("pk", flat=True)[start : start + size]), len(matching)
         return list(ids[start : start + size]), self.queryset.count()

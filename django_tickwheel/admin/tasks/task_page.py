@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.activity import charts
 from django_tickwheel.admin.activity.day_grid import day_grid
+from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.overview.incidents import incidents_of, troubles_of
-from django_tickwheel.admin.queries import all_alerts, all_audit_entries, brief, history
+from django_tickwheel.admin.queries import Status, all_alerts, all_audit_entries, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs.run_admin import remarks_on
 from django_tickwheel.admin.tasks.task_list import (
@@ -21,30 +21,38 @@ from django_tickwheel.admin.tasks.task_list import (
 )
 from django_tickwheel.admin.trail import under_any_key
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import FAILURES, SUCCEEDED
+from django_tickwheel.engine.definition import STORED_OPTIONS
+from django_tickwheel.engine.run import FAILURES
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.masking import masked_call, masked_options
-from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models import PeriodicTask
 
 _SAMPLE = 100
 _BARS = 40
 _ROWS = 10
 _ALERTS = 5
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
-_SHOWN_IF_SET = (
-    *("queue", "priority", "exclude", "on_excluded", "jitter", "misfire_grace", "retries", "retry_delay"),
-    *("timeout", "isolated", "fresh_process", "critical", "alert_after", "warn_after", "routing"),
+_SHOWN_ELSEWHERE = (
+    "key",
+    "name",
+    "function",
+    "args",
+    "kwargs",
+    "trigger",
+    "trigger_config",
+    "start_time",
+    "end_time",
 )
+_SHOWN_IF_SET = [name for name in STORED_OPTIONS if name not in (*_ALWAYS_SHOWN, *_SHOWN_ELSEWHERE)]
 
 
-def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks: str = "") -> dict[str, Any]:
-    def link(run: TaskRun) -> str:
-        return reverse("admin:tickwheel_taskrun_change", args=[run.pk], current_app=site)
-
-    runs_url = reverse("admin:tickwheel_taskrun_changelist", current_app=site) if can["runs"] else ""
+def task_page_context(
+    pages: TickwheelAdmin, task: PeriodicTask, can: dict[str, bool], weeks: str
+) -> dict[str, Any]:
+    runs_url = pages.run_list_url() if can["runs"] else ""
     runs = list(brief(history(task.pk))[:_SAMPLE]) if can["runs"] else []
-    decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
-    succeeded = sum(run.status == SUCCEEDED for run in decided)
+    decided = [run for run in runs if run.status == Status.SUCCEEDED or run.status in FAILURES]
+    succeeded = sum(run.status == Status.SUCCEEDED for run in decided)
     timed = [run for run in runs if run.duration is not None]
     troubles = troubles_of(task)
     function = registry.find(task.function)
@@ -66,7 +74,7 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks
         "success_rate": 100 * succeeded // len(decided) if decided else None,
         "durations": charts.Percentiles.of(run.duration for run in runs),
         "lateness": charts.Percentiles.of(run.lateness for run in runs),
-        "chart": charts.durations(timed[:_BARS][::-1], _BARS, link),
+        "chart": charts.durations(timed[:_BARS][::-1], _BARS, pages.run_url),
         "runs": [(run, remarks_on(run)) for run in runs[:_ROWS]],
         "audit": audit.order_by("-pk")[:_ROWS],
     }

@@ -57,7 +57,7 @@ document.addEventListener("DOMContentLoaded", () => {
     }
 
     holder.addEventListener("input", ({ target }) => {
-        // Cron and a rule start from what the builder had come to.
+        // On a switch to cron or a rule, the field starts out with the schedule that the builder had.
         const { trigger, config, policy } = part("tw-preview")?.dataset ?? {};
         if (target.name === "trigger" && target.value === trigger && ["cron", "rrule"].includes(trigger)) {
             form.elements[trigger].value = config;

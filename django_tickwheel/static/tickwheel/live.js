@@ -1,6 +1,6 @@
 // Keeps a page current by fetching it again, or says why it cannot. An element with data-tw-live="N" asks
-// for that every N seconds, and all of the page's content then follows. With 0 it only follows along.
-// On any other page, such as a form, only the notices follow.
+// for that every N seconds, and all of the page's content is then updated. An element with 0 is updated too,
+// but asks for nothing. On a page where nothing asks, such as a form, only the notices are updated.
 "use strict";
 {
     const root = document.documentElement;
@@ -11,14 +11,17 @@
     const all = (selector, within = document) => [...within.querySelectorAll(selector)];
     const intervals = () => all("[data-tw-live]").map((part) => part.dataset.twLive * 1000).filter(Boolean);
     const isHeld = () => root.classList.contains("tw-held");
-    let timer, fetching, pressing, sent, listIsNew;
+    let timer, fetching;
+    let pressing; // A link or button is under the pointer, and must not be replaced before the click.
+    let sent; // A form has been posted from this page.
+    let listIsNew; // The list has rows that the admin's own script does not know.
 
     function plan(tookMs = 0) {
         clearTimeout(timer);
         if (isHeld()) return;
-        // A slow server is asked less often.
-        const wait = Math.max(Math.min(...(intervals().length ? intervals() : [NOTICES_MS])), Math.min(tookMs * 10, 3 * LONGEST_WAIT_MS));
-        timer = setTimeout(refresh, wait);
+        const asked = intervals().length ? Math.min(...intervals()) : NOTICES_MS;
+        const spared = Math.min(tookMs * 10, 3 * LONGEST_WAIT_MS); // A slow server is asked less often.
+        timer = setTimeout(refresh, Math.max(asked, spared));
     }
 
     async function refresh() {
@@ -45,7 +48,7 @@
 
     // Returns why the page is still out of date, if it is.
     function follow(fresh) {
-        if (!fresh.getElementById("tw-stale")) return "unanswered"; // Something else has answered.
+        if (!fresh.getElementById("tw-stale")) return "unanswered"; // The answer is not one of our pages, but a proxy's, say.
         renewTokens(fresh);
         if (isHeld() || pressing) return;
         const listed = document.getElementById("tw-rows") && followList(fresh);
@@ -58,7 +61,7 @@
     }
 
     // Logging in again voids the old token. The server knows a form that is sent twice by its token, though,
-    // so that stays as it is once one has been sent.
+    // so the token stays as it is once a form has been sent.
     function renewTokens(fresh) {
         const token = ((sent ? document : fresh).querySelector(TOKENS) ?? fresh.querySelector(TOKENS))?.value;
         for (const input of token ? [...all(TOKENS), ...all(TOKENS, fresh)] : []) {
@@ -144,7 +147,7 @@
     document.addEventListener("click", (event) => {
         // The second click of a double click may land on the next page, where Pause has become Resume.
         if (event.detail > 1 && event.target.closest("button, input")?.type === "submit") event.preventDefault();
-        // The admin's script must learn of new rows. It never lets go of them, so it is told only when needed.
+        // The admin's script must learn of new rows. It keeps every row that it is given, so it is told only at a tick.
         if (listIsNew && event.target.closest(".action-select, #action-toggle")) {
             listIsNew = false;
             window.Actions(all("tr input.action-select"), { parent: document }); // django-unfold's needs a parent.

@@ -1,1 +1,0 @@
-"""What `base.py` does around every request."""
