@@ -82,6 +82,12 @@ class CalendarForm(MergingForm):
             except InvalidTask as error:
                 self.add_faults(error)
 
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.errors and self.instance.pk:
+            # The page's title and its read-only parts must tell of the stored calendar, not the refused one.
+            self.instance.refresh_from_db(self.instance._state.db)
+
     def _add_from(self, upload: Any) -> None:
         """Adds the file's days to the posted text too, as a form that is shown again has no file."""
         upload.seek(0)  # After a refusal the form is read a second time.

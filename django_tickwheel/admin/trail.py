@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_tickwheel.admin.queries import Origin, Status, all_audit_entries, all_runs
+from django_tickwheel.admin.queries import Origin, Status, all_alerts, all_audit_entries, all_runs
 from django_tickwheel.models import AuditEntry, TaskRun
 
 _MOST_RENAMES = 100
@@ -19,20 +19,26 @@ def _renames() -> QuerySet[AuditEntry]:
     return all_audit_entries().filter(action="changed", changes__has_key="key")
 
 
-def _former_keys(key: str) -> Iterator[tuple[str, int]]:
-    """A task's earlier keys, the latest first, each with the id of the entry that replaced it."""
+def _former_keys(key: str) -> Iterator[tuple[str, AuditEntry]]:
+    """A task's earlier keys, the latest first, each with the entry that replaced it."""
     renames = _renames().order_by("-pk")
     for _step in range(_MOST_RENAMES):
         if (rename := renames.filter(task_key=key).first()) is None:
             return
         key, renames = rename.changes["key"][0], renames.filter(pk__lt=rename.pk)
-        yield key, rename.pk
+        yield key, rename
 
 
 def under_any_key(key: str) -> Q:
-    """The entries of this key, and those from before its task was renamed."""
-    earlier = [Q(task_key=former, pk__lt=until) for former, until in _former_keys(key)]
+    """The audit entries of this key, and those from before its task was renamed."""
+    earlier = [Q(task_key=former, pk__lt=rename.pk) for former, rename in _former_keys(key)]
     return Q(Q(task_key=key), *earlier, _connector=Q.OR)
+
+
+def alerts_of(key: str) -> QuerySet[Any]:
+    """A task's alerts, the latest first. An alert keeps the key that the task had when it was raised."""
+    earlier = [Q(task_key=former, created_at__lte=rename.created_at) for former, rename in _former_keys(key)]
+    return all_alerts().filter(Q(Q(task_key=key), *earlier, _connector=Q.OR))
 
 
 class TrailFilter(admin.SimpleListFilter):

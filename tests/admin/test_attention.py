@@ -43,6 +43,17 @@ def test_a_failing_task_says_why_since_when_and_its_last_success(rig, staff, sta
     )
 
 
+def test_a_renamed_task_keeps_its_alerts(rig, staff):
+    rig.scheduler.add("old", work, kwargs={"fail": True}, interval="10s", critical=True, alert_after=1)
+    rig.start_node()
+    rig.advance("15s")
+    PeriodicTask.objects.filter(key="old").update(key="job")
+    rig.advance("1s")
+    Alert.objects.create(created_at=to_datetime(rig.clock.now()), task_key="old", reason="Of a newcomer.")
+    assert "Latest alerts old 6 s ago" in task_page(staff)
+    assert "newcomer" not in task_page(staff)
+
+
 def test_the_admin_and_the_metrics_count_the_same_tasks_as_failing(rig, staff):
     for key in ("active", "paused", "finished", "retired"):
         rig.scheduler.add(key, work, interval="1h")

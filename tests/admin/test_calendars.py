@@ -29,7 +29,10 @@ def test_a_calendar_in_use_is_neither_renamed_nor_deleted(rig, staff):
     rig.scheduler.set_calendar("freeze", dates="12-24")
     rig.scheduler.add("job", work, interval="1h", exclude=["freeze"])
     pk = Calendar.objects.get().pk
-    assert "job" in errors_of(staff.submit(staff.get(f"calendar/{pk}/change/"), name="other"))["name"]
+    refused = staff.submit(staff.get(f"calendar/{pk}/change/"), name="other")
+    assert "job" in errors_of(refused)["name"]
+    assert "Excluded by: job" in text_of(refused)
+    assert refused.context["subtitle"] == "freeze"
     assert "Task: job" in text_of(staff.post(f"calendar/{pk}/delete/", post="yes"))
     assert Calendar.objects.get().name == "freeze"
 

@@ -1,4 +1,4 @@
-"""Holding work and reading the timeline, in Chromium, on a site in New York's zone."""
+"""Holding work, reading the timeline and watching a task, in Chromium, on a site in New York's zone."""
 
 import pytest
 from playwright.sync_api import expect
@@ -36,3 +36,15 @@ def test_a_hold_reaches_an_open_timeline_which_fits_a_phone(log_in):
     expect(timeline.locator(".tw-day[aria-current]")).to_have_count(1)
     timeline.get_by_role("link", name="Later").click()
     expect(timeline.locator(".tw-day[aria-current]")).to_have_count(0)
+
+
+def test_an_open_page_takes_its_tasks_new_name(log_in, site):
+    [[pk]] = site.sql("SELECT id FROM tickwheel_periodictask WHERE name = 'FREE'")
+    editor = log_in(f"periodictask/{pk}/change/")
+    watcher = editor.context.new_page()
+    watcher.goto(f"periodictask/{pk}/")
+    editor.locator("[name=name]").fill("Renamed")
+    press(editor, "Save")
+    expect(watcher.locator(".tw-title h1")).to_have_text("Renamed")
+    expect(watcher.locator(".breadcrumbs")).to_contain_text("Renamed")
+    assert watcher.title().startswith("Renamed")

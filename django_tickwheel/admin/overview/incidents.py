@@ -15,7 +15,6 @@ from django_tickwheel.admin.queries import (
     Origin,
     State,
     Status,
-    all_alerts,
     all_nodes,
     all_runs,
     all_tasks,
@@ -24,6 +23,7 @@ from django_tickwheel.admin.queries import (
     owes_instants,
     summary_of,
 )
+from django_tickwheel.admin.trail import alerts_of
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.run import FAILURES, RunGroup
 from django_tickwheel.engine.unserved import why_unserved
@@ -227,7 +227,7 @@ def _ahead(task: PeriodicTask) -> Incident:
 
 def _alerting(task: PeriodicTask, with_runs: bool) -> Incident:
     incident = Incident("missed", _("Alert"), task, _("It has not succeeded since its last alert."))
-    if with_runs and (alert := all_alerts().filter(task_key=task.key).first()):
+    if with_runs and (alert := alerts_of(task.key).first()):
         incident.what = _when(
             _("An alert was raised {when}, and it has not succeeded since."), alert.created_at
         )

@@ -10,7 +10,7 @@ from django_tickwheel.admin.activity.day_grid import day_grid
 from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.overview.incidents import incidents_of, troubles_of
-from django_tickwheel.admin.queries import Status, all_alerts, all_audit_entries, brief, history
+from django_tickwheel.admin.queries import Status, all_audit_entries, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs.run_admin import remarks_on
 from django_tickwheel.admin.tasks.task_list import (
@@ -19,7 +19,7 @@ from django_tickwheel.admin.tasks.task_list import (
     state_badges,
     trigger_as_written,
 )
-from django_tickwheel.admin.trail import under_any_key
+from django_tickwheel.admin.trail import alerts_of, under_any_key
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.definition import STORED_OPTIONS
 from django_tickwheel.engine.run import FAILURES
@@ -61,7 +61,7 @@ def task_page_context(
         "task": task,
         "badges": state_badges(task, "overdue" in troubles),
         "incidents": incidents_of(task, troubles, can["runs"]),
-        "alerts": all_alerts().filter(task_key=task.key)[:_ALERTS] if can["runs"] else [],
+        "alerts": alerts_of(task.key)[:_ALERTS] if can["runs"] else [],
         "grid": day_grid(task, weeks, runs_url),
         "undeclared": why_undeclared(task.queue),
         "queued_runs": scheduler.get(task.key).queued,

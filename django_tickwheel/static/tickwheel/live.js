@@ -57,7 +57,15 @@
             const twin = fresh.getElementById(part.id);
             if (twin && part.isConnected && !part.closest("#changelist-form")) morph(part, twin);
         }
+        if (document.querySelector(".tw-page")) followName(fresh);
         return listed;
+    }
+
+    // A task may have been renamed. django-unfold has its breadcrumbs in the header.
+    function followName(fresh) {
+        document.title = fresh.title;
+        const [crumbs, freshCrumbs] = [document, fresh].map((page) => page.querySelector(".breadcrumbs, #header-inner h1"));
+        if (crumbs && freshCrumbs) morph(crumbs, freshCrumbs);
     }
 
     // Logging in again voids the old token. The server knows a form that is sent twice by its token, though,
