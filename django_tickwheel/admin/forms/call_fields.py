@@ -47,7 +47,7 @@ def _group_of(function: Function) -> str:
 
 
 class CallFields(forms.Form):
-    function = forms.ChoiceField(label=gettext_lazy("Function"), widget=forms.Select({"dir": "auto"}))
+    function = forms.ChoiceField(label=gettext_lazy("Function"), widget=forms.Select({"dir": "ltr"}))
 
     draft = False  # A draft shows what was posted, and neither complains about it nor saves it.
 
