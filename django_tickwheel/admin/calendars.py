@@ -8,19 +8,19 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.utils import timezone
-from django.utils.formats import date_format
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import pgettext
+from django.utils.translation import ngettext, pgettext
 
+from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.forms.merging import MergingAdmin, MergingForm
-from django_tickwheel.admin.tasks.deletion import CalendarProtection
 from django_tickwheel.api import scheduler
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.models import Calendar
+from django_tickwheel.templatetags.tickwheel_admin import day_in_words
 from django_tickwheel.triggers import read_calendar
 from django_tickwheel.triggers.exclusions import Blackouts
 from django_tickwheel.triggers.wall_clock import DAY_SECONDS, to_date, to_day
@@ -82,8 +82,14 @@ class CalendarForm(MergingForm):
             except InvalidTask as error:
                 self.add_faults(error)
 
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.errors and self.instance.pk:
+            # The page's title and its read-only parts must tell of the stored calendar, not the refused one.
+            self.instance.refresh_from_db(self.instance._state.db)
+
     def _add_from(self, upload: Any) -> None:
-        """Into the posted text too, as a form that is shown again has no file."""
+        """Adds the file's days to the posted text too, as a form that is shown again has no file."""
         upload.seek(0)  # After a refusal the form is read a second time.
         try:
             found = read_calendar("any", dates=upload)
@@ -95,10 +101,10 @@ class CalendarForm(MergingForm):
             self.data[part] = self.cleaned_data[part] = "\n".join(lines).strip()
 
     def validate_unique(self) -> None:
-        """Left to `save()`, which asks the write database."""
+        """`save()` checks the name instead, as it asks the write database and not a replica."""
 
 
-class CalendarAdmin(MergingAdmin, CalendarProtection):
+class CalendarAdmin(MergingAdmin, TickwheelAdmin):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]
@@ -120,6 +126,27 @@ class CalendarAdmin(MergingAdmin, CalendarProtection):
         }
         return [name for name, applies in shown.items() if applies]
 
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Tasks keep a calendar from being deleted. Only users who may see tasks are told which."""
+        deleted, counts, lacking, protected = super().get_deleted_objects(objs, request)
+        keys = sorted({key for each in objs for key in _keys_excluding(each)})
+        if self.abilities(request)["tasks"]:
+            tasks = [_("Task: %s") % key for key in keys[:_SHOWN]]
+        else:
+            tasks = [ngettext("%d task", "%d tasks", len(keys)) % len(keys)] if keys else []
+        return deleted, counts, lacking, [*protected, *tasks]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """The refusal of a new name lists tasks, so users who may not see tasks get other words."""
+        try:
+            super().save_model(request, obj, form, change)
+        except InvalidTask as error:
+            taken = self.get_queryset(request).filter(name=obj.name).exclude(pk=obj.pk)
+            if "name" not in error.message_dict or self.abilities(request)["tasks"] or taken.exists():
+                raise
+            message = _("Tasks exclude this calendar, and this change would leave one unable to run.")
+            raise InvalidTask({"name": str(message)}) from error
+
     @admin.display(description=_("whole days left out in the next year"))
     def coming_days(self, calendar: Calendar) -> Any:
         try:
@@ -131,10 +158,7 @@ class CalendarAdmin(MergingAdmin, CalendarProtection):
             range(today, today + 366), lambda day: blackouts.remaining(day * DAY_SECONDS) >= DAY_SECONDS
         )
         stretches = [list(stretch) for left_out, stretch in days if left_out]
-        ends = [
-            [date_format(to_date(day), "D Y-m-d") for day in sorted({each[0], each[-1]})]
-            for each in stretches
-        ]
+        ends = [[day_in_words(to_date(day)) for day in sorted({each[0], each[-1]})] for each in stretches]
         return _as_lines([" \N{EN DASH} ".join(pair) for pair in ends] or [pgettext("days", "None")])
 
     @admin.display(description=_("excluded by"))

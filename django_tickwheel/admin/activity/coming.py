@@ -12,12 +12,11 @@ from typing import Any
 
 from django.db.models import Case, Count, F, Max, Min, QuerySet, Value, When
 
-from django_tickwheel.admin.queries import all_tasks
+from django_tickwheel.admin.queries import State, all_tasks, owed_before
 from django_tickwheel.api import scheduler
-from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.loaded_task import build_schedule
-from django_tickwheel.engine.task import ACTIVE, Task
+from django_tickwheel.engine.task import Task
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import BrokenTrigger, UnknownTrigger
 from django_tickwheel.triggers.custom import BUILT_IN
@@ -27,6 +26,12 @@ _CUSTOM_SECONDS = 0.1  # A project's own triggers may take any time, so a page g
 _MOST_GROUPS = 2000
 _MOST_FOLLOWED = 200
 _MOST_OWED_PER_CELL = 60
+MOST_OWING = 10_000  # Only so many overdue tasks are asked what they owe.
+
+
+def cell_of(edges: Sequence[Micros], instant: Micros) -> int:
+    """It is -1 before the first cell."""
+    return bisect_right(edges, instant) - 1
 
 
 class Tally(Counter[int]):
@@ -39,7 +44,7 @@ class Tally(Counter[int]):
 
 
 class Schedules:
-    """Those of some tasks, by id. A task whose schedule cannot be built has none."""
+    """The schedules of some tasks, which share one budget of work. A damaged task has no schedule."""
 
     def __init__(self, ids: Collection[int]) -> None:
         storage = scheduler.storage
@@ -62,12 +67,12 @@ class Schedules:
     def due(self, pk: int, edges: Sequence[Micros], most: int) -> Tally:
         """The instants that the task still owes. Most schedules are counted up to `most` in each cell."""
         tally, task = Tally(), self.tasks.get(pk)
-        if task is None or task.cursor.state != ACTIVE:
+        if task is None or task.cursor.state != State.ACTIVE:
             return tally
         spec, instant = task.definition.schedule, task.cursor.next_at
         try:
             while instant is not None and instant < edges[-1]:
-                cell = bisect_right(edges, instant) - 1
+                cell = cell_of(edges, instant)
                 if cell >= 0 and spec.trigger == "interval" and not spec.exclude and pk in self._built:
                     tally[cell] = self._built[pk].elapsed(instant, edges[cell + 1] - 1, 1).count
                 elif cell >= 0 and tally[cell] < most:
@@ -76,7 +81,8 @@ class Schedules:
                     continue
                 elif cell >= 0:
                     tally.at_least.add(cell)
-                elif _is_custom(task):  # It may count from its argument, so a leap would put it out of step.
+                elif _is_custom(task):
+                    # A custom trigger may count from the instant that it is given, so none is passed over.
                     instant = self._next_after(pk, instant)
                     continue
                 instant = self._next_after(pk, edges[cell + 1] - 1)
@@ -85,7 +91,7 @@ class Schedules:
         return tally
 
     def following(self, pk: int, first: Micros, count: int) -> list[Micros] | None:
-        """So many past instants from `first` on, if the task still has the schedule that gave them."""
+        """`count` past instants from `first` on, or None if the task's schedule has changed since."""
         if pk not in self.tasks or self.tasks[pk].anchor > first:
             return None
         instants = [first]
@@ -111,7 +117,7 @@ class Schedules:
 
 
 def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
-    """How many of them fall due in each cell. All cells but the first are equally long."""
+    """How many tasks fall due in each cell. All cells but the first are equally long."""
     total = Tally()
     for size, first, due in _in_groups(tasks.filter(next_at__lt=edges[-1]), edges, most=1):
         total.cut_short |= due.cut_short
@@ -120,9 +126,12 @@ def tasks_due(tasks: QuerySet[Any], edges: Sequence[Micros]) -> Tally:
 
 
 def instants_owed(edges: Sequence[Micros]) -> Tally:
-    """Those of overdue tasks, up to now. No run stands for them until a node has come to the task."""
+    """The instants that overdue tasks owe, up to now. They have no rows until a node comes to the task."""
     now, total = current_time(), Tally()
-    overdue = all_tasks().filter(due_at__lt=now - get_config().overdue_after)
+    overdue = all_tasks().filter(due_at__lt=owed_before(now))
+    if overdue[MOST_OWING:].exists():
+        last = overdue.order_by("pk").values_list("pk", flat=True)[MOST_OWING - 1 : MOST_OWING]
+        overdue, total.cut_short = overdue.filter(pk__lte=next(iter(last), 0)), True
     for size, first, due in _in_groups(overdue, edges, _MOST_OWED_PER_CELL, until=now):
         total.cut_short |= due.cut_short or bool(due.at_least)
         total.update({cell: size * max(due[cell], 1) for cell in {*due, first} - {-1}})
@@ -134,12 +143,12 @@ def _in_groups(
 ) -> Iterator[tuple[int, int, Tally]]:
     """Tasks that have one schedule, and are next due in one cell, are worked out once.
 
-    Each group comes as its size, that cell and the instants of one member.
+    For each group this yields its size, the cell of its next instant, and the instants of one member.
     """
     step = edges[-1] - edges[-2]
     shifted = F("next_at") + (step - edges[-1] % step)
     groups = list(
-        tasks.filter(state=ACTIVE, parked=False)
+        tasks.filter(state=State.ACTIVE, parked=False)
         .values(
             *("trigger", "timezone", "exclude", "on_excluded", "end_time"),
             config=Case(When(trigger="date", then=Value("")), default="trigger_config"),
@@ -156,7 +165,7 @@ def _in_groups(
     for _trigger, size, example, latest in groups:
         due = schedules.due(example, [*edges[:-1], until or edges[-1]], most)
         due.cut_short |= len(groups) == _MOST_GROUPS or len(repeating) > _MOST_FOLLOWED
-        yield size, bisect_right(edges, latest) - 1, due
+        yield size, cell_of(edges, latest), due
 
 
 def _is_custom(task: Task) -> bool:

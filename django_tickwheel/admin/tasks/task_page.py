@@ -1,17 +1,16 @@
 """What the page of one task shows."""
 
 from collections.abc import Iterator
-from statistics import median
 from typing import Any
 
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from django_tickwheel.admin.activity import charts
 from django_tickwheel.admin.activity.day_grid import day_grid
+from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
-from django_tickwheel.admin.overview.incidents import all_alerts, incidents_of
-from django_tickwheel.admin.queries import all_tasks, brief, history
+from django_tickwheel.admin.overview.incidents import incidents_of, troubles_of
+from django_tickwheel.admin.queries import Status, all_audit_entries, brief, history
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs.run_admin import remarks_on
 from django_tickwheel.admin.tasks.task_list import (
@@ -20,42 +19,49 @@ from django_tickwheel.admin.tasks.task_list import (
     state_badges,
     trigger_as_written,
 )
-from django_tickwheel.admin.trail import under_any_key
+from django_tickwheel.admin.trail import alerts_of, under_any_key
 from django_tickwheel.api import scheduler
-from django_tickwheel.engine.run import FAILURES, SUCCEEDED
+from django_tickwheel.engine.definition import STORED_OPTIONS
+from django_tickwheel.engine.run import FAILURES
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.masking import masked_call, masked_options
-from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
+from django_tickwheel.models import PeriodicTask
 
 _SAMPLE = 100
 _BARS = 40
 _ROWS = 10
 _ALERTS = 5
 _ALWAYS_SHOWN = ("timezone", "max_instances", "overlap", "misfire")
-_SHOWN_IF_SET = (
-    *("queue", "priority", "exclude", "on_excluded", "jitter", "misfire_grace", "retries", "retry_delay"),
-    *("timeout", "isolated", "fresh_process", "critical", "alert_after", "warn_after", "routing"),
+_SHOWN_ELSEWHERE = (
+    "key",
+    "name",
+    "function",
+    "args",
+    "kwargs",
+    "trigger",
+    "trigger_config",
+    "start_time",
+    "end_time",
 )
+_SHOWN_IF_SET = [name for name in STORED_OPTIONS if name not in (*_ALWAYS_SHOWN, *_SHOWN_ELSEWHERE)]
 
 
-def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks: str = "") -> dict[str, Any]:
-    def link(run: TaskRun) -> str:
-        return reverse("admin:tickwheel_taskrun_change", args=[run.pk], current_app=site)
-
-    runs_url = reverse("admin:tickwheel_taskrun_changelist", current_app=site) if can["runs"] else ""
+def task_page_context(
+    pages: TickwheelAdmin, task: PeriodicTask, can: dict[str, bool], weeks: str
+) -> dict[str, Any]:
+    runs_url = pages.run_list_url() if can["runs"] else ""
     runs = list(brief(history(task.pk))[:_SAMPLE]) if can["runs"] else []
-    decided = [run for run in runs if run.status == SUCCEEDED or run.status in FAILURES]
-    succeeded = sum(run.status == SUCCEEDED for run in decided)
+    decided = [run for run in runs if run.status == Status.SUCCEEDED or run.status in FAILURES]
+    succeeded = sum(run.status == Status.SUCCEEDED for run in decided)
     timed = [run for run in runs if run.duration is not None]
-    delays = [run.lateness for run in runs if run.lateness is not None]
-    overdue = all_tasks().filter(pk=task.pk).overdue().exists()  # type: ignore[attr-defined]
+    troubles = troubles_of(task)
     function = registry.find(task.function)
-    audit = AuditEntry.objects.using(task._state.db).filter(under_any_key(task.key))
+    audit = all_audit_entries().filter(under_any_key(task.key))
     return {
         "task": task,
-        "badges": state_badges(task, overdue),
-        "incidents": incidents_of(task, overdue, can["runs"]),
-        "alerts": all_alerts().filter(task_key=task.key)[:_ALERTS] if can["runs"] else [],
+        "badges": state_badges(task, "overdue" in troubles),
+        "incidents": incidents_of(task, troubles, can["runs"]),
+        "alerts": alerts_of(task.key)[:_ALERTS] if can["runs"] else [],
         "grid": day_grid(task, weeks, runs_url),
         "undeclared": why_undeclared(task.queue),
         "queued_runs": scheduler.get(task.key).queued,
@@ -66,11 +72,9 @@ def task_page_context(task: PeriodicTask, can: dict[str, bool], site: str, weeks
         "decided": len(decided),
         "succeeded": succeeded,
         "success_rate": 100 * succeeded // len(decided) if decided else None,
-        "usual_duration": median(run.duration for run in timed) if timed else None,
-        "longest_duration": max((run.duration for run in timed), default=None),
-        "usual_lateness": median(delays) if delays else None,
-        "worst_lateness": max(delays, default=None),
-        "chart": charts.durations(timed[:_BARS][::-1], _BARS, link),
+        "durations": charts.Percentiles.of(run.duration for run in runs),
+        "lateness": charts.Percentiles.of(run.lateness for run in runs),
+        "chart": charts.durations(timed[:_BARS][::-1], _BARS, pages.run_url),
         "runs": [(run, remarks_on(run)) for run in runs[:_ROWS]],
         "audit": audit.order_by("-pk")[:_ROWS],
     }
