@@ -10,7 +10,6 @@ from secrets import token_hex
 from typing import Any
 
 from django.db import DatabaseError, transaction
-from django.db.models import QuerySet
 
 from django_tickwheel import triggers
 from django_tickwheel.api import scheduler
@@ -20,11 +19,10 @@ from django_tickwheel.engine.editing import task_edits
 from django_tickwheel.engine.editing.edit import Edit, clean_key, not_found
 from django_tickwheel.engine.middleware import is_within_reach
 from django_tickwheel.engine.queues import declared_queue as declared_queue
-from django_tickwheel.engine.queues import held_queues
 from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.task import Task
 from django_tickwheel.instants import Micros, to_datetime
-from django_tickwheel.models import Lock, PeriodicTask
+from django_tickwheel.models import Lock
 from django_tickwheel.options import Moment
 from django_tickwheel.snapshots import TaskSnapshot, snapshots_of
 from django_tickwheel.storage.database.connections import write_alias as write_alias
@@ -141,16 +139,6 @@ def unserved_since(moment: Micros) -> dict[str, Micros]:
     for group in sorted(groups, key=lambda group: group.since):
         oldest.setdefault(group.reason, group.since)
     return oldest
-
-
-def surely_overdue_tasks(moment: Micros) -> QuerySet[Any]:
-    """The overdue tasks that an outage leaves. Unlike `overdue()`, this query can stop at a limit."""
-    storage = scheduler.storage
-    since = moment - storage.config.overdue_after
-    tasks: QuerySet[Any] = PeriodicTask.objects.using(write_alias())
-    if held_queues(storage.config, storage.nodes.read_limit().holds, since):
-        return tasks.none()  # A hold excuses some of them, and only `overdue()` says which.
-    return tasks.filter(due_at__lt=since)
 
 
 def why_foreign() -> str:

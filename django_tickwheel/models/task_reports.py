@@ -22,6 +22,8 @@ from django_tickwheel.triggers import parse_duration
 # The admin and the metrics count these. A task that is paused or over can do nothing to recover.
 FAILING = Q(state=ACTIVE, consecutive_failures__gt=0)
 ALERTING = Q(state=ACTIVE, alerts__gt=0)
+# With this many tasks past their time, reading the table is quicker than gathering their ids.
+_OUTAGE = 10_000
 
 
 class _Materialized(Subquery):
@@ -47,12 +49,12 @@ class TaskReports(models.QuerySet[Any]):
             task__in=busy
         )
         paced, held = self._excused_queues(now, since)
-        due = tasks.filter(due_at__lt=since).exclude(queue__in=held)
-        unstarted = unstarted.exclude(queue__in=[*paced, *held])
+        due, parked = Q(due_at__lt=since) & ~Q(queue__in=held), Q(parked=True, next_at__lt=since)
+        waiting = unstarted.exclude(queue__in=[*paced, *held]).values("task")
+        if tasks.using(self._alias).filter(due).order_by("due_at")[_OUTAGE:].exists():
+            return self.filter(due | parked | Q(pk__in=waiting))  # A query with a limit can then stop early.
         # Each part has an index of its own, which one condition with OR could not use.
-        ids = due.values("pk").union(
-            tasks.filter(parked=True, next_at__lt=since).values("pk"), unstarted.values("task"), all=True
-        )
+        ids = tasks.filter(due).values("pk").union(tasks.filter(parked).values("pk"), waiting, all=True)
         return self.filter(pk__in=_Materialized(ids))
 
     def ahead_of_clock(self, now: datetime | None = None) -> Self:
@@ -92,11 +94,15 @@ class TaskReports(models.QuerySet[Any]):
 
     def _excused_queues(self, now: datetime | None, since: Micros) -> tuple[list[str], list[str]]:
         """The queues that have a limit or a rate, and the queues that have been on hold since then."""
-        alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
+        alias = self._alias
         limits, holds = Cluster.objects.using(alias).values_list("queue_limits", "holds").first() or ({}, {})
         served = Node.objects.using(alias).live(now).values_list("queues", flat=True)
         config = get_config()
         return paced_queues(config, limits or {}, served), held_queues(config, read_holds(holds), since)
+
+    @property
+    def _alias(self) -> str:
+        return self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
 
     @property
     def _runs(self) -> Any:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from django.db.models import QuerySet
 
@@ -55,23 +55,6 @@ class Health:
         return "failing" if self.problems else "ok"
 
 
-class _Found(NamedTuple):
-    """How many tasks or runs have one fault, and the keys of at least enough of them to name."""
-
-    total: int
-    keys: list[str]
-
-    @classmethod
-    def among(cls, rows: QuerySet[Any], column: str = "key") -> Self:
-        keys = list(rows.values_list(column, flat=True)[:MOST_COUNTED])
-        return cls(len(keys), keys)
-
-    def __str__(self) -> str:
-        names = sorted(set(self.keys))
-        named = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
-        return f"{self.total:,}{' or more' if self.total == MOST_COUNTED else ''} ({named})"
-
-
 def check_health(host: str | None = None) -> Health:
     """Check the cluster, or only the nodes of one host. Overdue work does not count against a host."""
     if scheduler.mode == "memory":
@@ -88,15 +71,15 @@ def check_health(host: str | None = None) -> Health:
     problems = _node_problems(nodes, now, host)
     if host is not None:
         return Health(problems, nodes, notes=notes)
-    overdue, ahead = _overdue(alias, instant), _ahead_of_clock(alias, now)
+    overdue, ahead = _keys(PeriodicTask.objects.using(alias).overdue(now)), _ahead_of_clock(alias, now)
     running = TaskRun.objects.using(alias).filter(status=TaskRun.Status.RUNNING)
-    stuck = _Found.among(running.filter(pk__in=live.stuck_run_ids()), "task_key")
+    stuck = _keys(running.filter(pk__in=live.stuck_run_ids()), "task_key")
     faults = {"Overdue tasks: {}.": overdue, "Runs past their warn_after: {}.": stuck, _AHEAD: ahead}
-    problems += [sentence.format(found) for sentence, found in faults.items() if found.total]
+    problems += [sentence.format(_count_and_names(keys)) for sentence, keys in faults.items() if keys]
     problems += _unserved_work(instant)
     if (since := unsent_since(instant)) is not None:
         problems.append(f"Alerts have waited {_seconds(instant - since)} to be mailed. See a node's log.")
-    return Health(problems, nodes, overdue.total, stuck.total, ahead.total, notes=notes)
+    return Health(problems, nodes, len(overdue), len(stuck), len(ahead), notes=notes)
 
 
 def clock_difference(now: Micros) -> Micros:
@@ -139,21 +122,23 @@ def _node_problems(nodes: list[NodeHealth], now: datetime, host: str | None) -> 
     return problems
 
 
-def _overdue(alias: str, now: Micros) -> _Found:
-    # `overdue()` gathers every such task before it gives the first, which is slow after an outage.
-    surely_overdue = operations.surely_overdue_tasks(now)
-    if surely_overdue.values("pk")[:MOST_COUNTED].count() == MOST_COUNTED:
-        return _Found(MOST_COUNTED, list(surely_overdue.values_list("key", flat=True)[: _MOST_NAMED + 1]))
-    return _Found.among(PeriodicTask.objects.using(alias).overdue(to_datetime(now)))
+def _keys(rows: QuerySet[Any], column: str = "key") -> list[str]:
+    return list(rows.values_list(column, flat=True)[:MOST_COUNTED])
 
 
-def _ahead_of_clock(alias: str, now: datetime) -> _Found:
+def _count_and_names(keys: list[str]) -> str:
+    names = sorted(set(keys))
+    named = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+    return f"{len(keys):,}{' or more' if len(keys) == MOST_COUNTED else ''} ({named})"
+
+
+def _ahead_of_clock(alias: str, now: datetime) -> list[str]:
     """The search reads the whole table, because an index for it would slow down every run."""
     tasks, searched_at = PeriodicTask.objects.using(alias), _none_ahead_at.get(alias)
     if searched_at and abs(now - searched_at) < timedelta(minutes=1):
-        return _Found(0, [])
-    found = _Found.among(tasks.ahead_of_clock(now))
-    if not found.total and tasks.values("pk")[LARGE_TABLE:].exists():
+        return []
+    found = _keys(tasks.ahead_of_clock(now))
+    if not found and tasks.values("pk")[LARGE_TABLE:].exists():
         _none_ahead_at[alias] = now
     return found
 

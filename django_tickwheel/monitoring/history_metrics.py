@@ -12,9 +12,9 @@ from django_tickwheel.models import PeriodicTask, RunSummary, TaskRun
 from django_tickwheel.models.histogram import PER_DECADE, Histogram
 from django_tickwheel.models.run_summary import BY_TASK, EVER, LONGEST
 from django_tickwheel.models.tally import Tally, merged
+from django_tickwheel.models.time_sql import ENDED
 
 UNFINISHED = [TaskRun.Status.QUEUED.value, TaskRun.Status.RUNNING.value]
-ENDED = sorted(set(TaskRun.Status.values).difference(UNFINISHED))
 _SUCCESSES = [TaskRun.Status.SUCCEEDED, TaskRun.Status.SENT]
 # The histogram's upper bounds run from 1 ms to 10,000 s.
 _BUCKETS = range(3 * PER_DECADE, 10 * PER_DECADE + 1, PER_DECADE // 2)

@@ -16,8 +16,9 @@ from django_tickwheel.api.operations import write_alias
 from django_tickwheel.instants import SECOND, in_utc, to_datetime
 from django_tickwheel.models import Alert, PeriodicTask, TaskRun
 from django_tickwheel.models.task_reports import ALERTING, FAILING
+from django_tickwheel.models.time_sql import ENDED
 from django_tickwheel.monitoring.health import LARGE_TABLE, check_health
-from django_tickwheel.monitoring.history_metrics import ENDED, UNFINISHED, function_metrics, last_successes
+from django_tickwheel.monitoring.history_metrics import UNFINISHED, function_metrics, last_successes
 from django_tickwheel.snapshots import QueueSnapshot
 
 MOST_RUNS_COUNTED = 100_000

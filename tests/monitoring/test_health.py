@@ -77,7 +77,9 @@ def test_overdue_tasks_fail_only_the_cluster_form_and_are_counted_up_to_a_bound(
     assert check_health().problems[0].startswith("Overdue tasks: 7 or more")
 
 
-def test_tasks_on_hold_are_not_overdue_however_many_they_are(db_rig, queues, monkeypatch):
+@pytest.mark.parametrize("outage", [0, 100])
+def test_tasks_on_hold_are_not_overdue_however_many_they_are(db_rig, queues, monkeypatch, outage):
+    monkeypatch.setattr("django_tickwheel.models.task_reports._OUTAGE", outage)
     monkeypatch.setattr(health, "MOST_COUNTED", 7)
     scheduler.add_many({"key": f"t{n}", "function": WORK, "interval": "1s", "queue": "pdf"} for n in range(9))
     scheduler.add("other", WORK, interval="1s")
