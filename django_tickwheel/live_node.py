@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("django_tickwheel")
 
 _FINAL_FLUSH: Micros = 3 * SECOND
-_PARTING_SECONDS = 3.0
+_CLOSE_SECONDS = 3.0
 
 Observer = Callable[[Sequence[Run]], None]
 
@@ -63,7 +63,7 @@ class LiveNode:
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._stop_by: Monotonic | None = None
         self._cut_off_reason = ""
-        self._thread = Thread(target=self._live, name="tickwheel-dispatcher", daemon=True)
+        self._thread = Thread(target=self._run, name="tickwheel-dispatcher", daemon=True)
         self._joined: Future[None] = Future()
         self.stopped = Event()
 
@@ -83,7 +83,7 @@ class LiveNode:
         atexit.register(self._exit)
 
     def stop(self, *, now: bool = False) -> None:
-        """It is safe to call this in a signal handler."""
+        """Ask the node to drain, or with `now` to cut its runs off. A signal handler may call this."""
         if now:
             self._cut_off_reason = gettext_noop("Its node was told to stop at once.")
             self._stop_by = LONG_AGO
@@ -101,7 +101,7 @@ class LiveNode:
         self.stop()
         self.wait()
 
-    def _live(self) -> None:
+    def _run(self) -> None:
         storage = self._storage
         try:
             with storage.node_thread(quick=True):
@@ -124,7 +124,7 @@ class LiveNode:
                 self._joined.set_exception(error)
         finally:
             self._events.sum_up_floods()
-            self._delivery.close(_PARTING_SECONDS)
+            self._delivery.close(_CLOSE_SECONDS)
             atexit.unregister(self._exit)
             self.stopped.set()
 
@@ -147,7 +147,7 @@ class LiveNode:
             done.set()  # The heartbeat stops last, so that nobody takes a draining node for dead.
             batches.put(False)
             for helper in helpers:
-                helper.join(_PARTING_SECONDS)
+                helper.join(_CLOSE_SECONDS)
         try:
             self._mail_last_alerts()
             node.leave()
@@ -156,7 +156,7 @@ class LiveNode:
             logger.warning("The node could not sign off; the others will find it silent: %s", error)
 
     def _mail_last_alerts(self) -> None:
-        """No node may come after this one. What cannot be sent now stays stored."""
+        """Mail what is unsent, as this may be the last node. What cannot be sent now stays stored."""
         deadline, mailer = self._clock.after(_FINAL_FLUSH), self.node.mailer
         for _ in range(2):  # A mail may be on its way already, without the latest alerts.
             while mailer.step(last_chance=True) and self._clock.monotonic() < deadline:
@@ -198,7 +198,7 @@ class LiveNode:
                 self.node.bulk_recorder.step()
 
     def _sleep(self, span: Micros) -> None:
-        # It is capped, since monotonic time stands still while the machine is suspended.
+        # The sleep is capped, since monotonic time stands still while the machine is suspended.
         with suppress(Empty):
             self._wakeups.get(span > 0, min(span, SECOND) / SECOND)
         for _ in range(self._wakeups.qsize()):

@@ -235,7 +235,7 @@ def state_of(storage: Storage) -> dict[str, TaskSnapshot]:
 def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:
     """The declared queues, and any other that still has ready runs."""
     now = storage.now()
-    overall = storage.nodes.read_limit()
+    overall = storage.nodes.read_cluster()
     rules = rules_in_force(storage.config, overall.queues)
     nodes, groups = storage.nodes.live(now), storage.runs.ready_groups()
     running = Counter(run.group.queue for run in storage.runs.running())
@@ -260,7 +260,7 @@ def queues_of(storage: Storage) -> dict[str, QueueSnapshot]:
 
 
 def holds_of(storage: Storage) -> list[HoldSnapshot]:
-    holds = sorted(in_force(storage.nodes.read_limit().holds).items())
+    holds = sorted(in_force(storage.nodes.read_cluster().holds).items())
     return [
         HoldSnapshot(queue or None, to_datetime(hold.since), hold.note, hold.actor) for queue, hold in holds
     ]
@@ -268,7 +268,7 @@ def holds_of(storage: Storage) -> list[HoldSnapshot]:
 
 def stats_of(storage: Storage) -> Stats:
     states, running = Counter(storage.tasks.count_by_state()), storage.runs.running()
-    limit = storage.nodes.read_limit()
+    limit = storage.nodes.read_cluster()
     return Stats(
         total=states.total(),
         pending=states[ACTIVE],

@@ -77,7 +77,7 @@ def _why_blocked(run: TaskRun, task: PeriodicTask | None) -> str:
 
 def _limits_on(queue: str) -> Iterator[str]:
     storage = scheduler.storage
-    overall = storage.nodes.read_limit()
+    overall = storage.nodes.read_cluster()
     limit, rate = rules_in_force(storage.config, overall.queues).get(queue, QueueRules())
     if limit and (running := storage.runs.count_running(queue)) >= limit:
         words = {"queue": queue, "running": running, "limit": limit}

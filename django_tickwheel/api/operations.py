@@ -98,7 +98,7 @@ def clock_offset(database_time: Micros) -> Micros:
 
 def global_limit() -> tuple[int | None, str]:
     """The limit on runs over all nodes, and the policy for a run that meets it."""
-    limit = scheduler.storage.nodes.read_limit()
+    limit = scheduler.storage.nodes.read_cluster()
     return limit.runs, limit.policy
 
 
@@ -148,7 +148,7 @@ def surely_overdue_tasks(moment: Micros) -> QuerySet[Any]:
     storage = scheduler.storage
     since = moment - storage.config.overdue_after
     tasks: QuerySet[Any] = PeriodicTask.objects.using(write_alias())
-    if held_queues(storage.config, storage.nodes.read_limit().holds, since):
+    if held_queues(storage.config, storage.nodes.read_cluster().holds, since):
         return tasks.none()  # A hold excuses some of them, and only `overdue()` says which.
     return tasks.filter(due_at__lt=since)
 
@@ -156,7 +156,7 @@ def surely_overdue_tasks(moment: Micros) -> QuerySet[Any]:
 def why_foreign() -> str:
     """Why a node with this process's `ENVIRONMENT` would refuse the database."""
     storage = scheduler.storage
-    return environment.why_foreign(storage.nodes.read_limit().environment, storage.config.environment)
+    return environment.why_foreign(storage.nodes.read_cluster().environment, storage.config.environment)
 
 
 def why_unwritable(alias: str) -> str:

@@ -23,7 +23,7 @@ def failed(run: Run, cursor: TaskCursor | None, definition: Definition | None = 
     exception = run.outcome.exception if run.outcome else None
     if exception is not None and is_sensitive(exception):
         exception = None
-    if exception is None and run.error:  # It ran in another process, or had secrets.
+    if exception is None and run.error:  # The function ran in another process, or had secrets.
         message += f"\n{run.error}"
     return run_event(
         "run_failed",
@@ -48,7 +48,7 @@ def count_failure(task: LoadedTask, cursor: TaskCursor, run: Run) -> list[Event]
 
 
 def job_failed(definition: Definition, run: Run) -> list[Event]:
-    """A job has no next instant that could mend things, so its first final failure is an incident."""
+    """The events of a job's final failure. For a critical job it is an incident, as no instant follows."""
     if not definition.critical:
         return [failed(run, None, definition)]
     return [failed(run, TaskCursor(failures=1), definition), _critical(run, 1)]
@@ -76,7 +76,7 @@ def raise_overdue(
 
 
 def _is_incident(task: LoadedTask, cursor: TaskCursor, run: Run) -> bool:
-    """By default it takes three failures in a row, or fewer if the third could not come within an hour."""
+    """Whether to alert: by default after three failures, or fewer if the third is over an hour away."""
     if task.definition.alert_after:
         return cursor.failures >= task.definition.alert_after
     if task.problem or task.schedule.one_off or cursor.state != ACTIVE:

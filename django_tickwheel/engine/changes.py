@@ -16,7 +16,7 @@ class RunChanges:
         self._new: dict[Run, None] = {}
         self._changed: dict[int, Run] = {}
         self._flagged: dict[int, Run] = {}
-        self.made_ready: dict[RunGroup, Micros] = {}  # Each group has the earliest time that it was given.
+        self.made_ready: dict[RunGroup, Micros] = {}  # This has each group's earliest `claimable_at`.
 
     def save(self, run: Run) -> None:
         if run.id:

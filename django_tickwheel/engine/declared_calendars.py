@@ -9,7 +9,7 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.decorators import source_of
 from django_tickwheel.triggers import CalendarRules, read_calendar
 
-# By name: its rules, and where it is declared.
+# Each calendar's name leads to its rules, and to where it is declared.
 declared_calendars: dict[str, tuple[CalendarRules, str]] = {}
 
 

@@ -90,7 +90,7 @@ class Definition(NamedTuple):
         return cls.from_stored({name: _in_micros(options[name]) for name in STORED_OPTIONS})
 
 
-# Each is a column of the task table. The schedule's parts are stored one by one.
+# Each stored option is a column of the task table. The schedule's parts are stored one by one.
 STORED_OPTIONS = tuple(
     name
     for field in Definition._fields
@@ -141,7 +141,7 @@ def changes_between(old: Definition | None, new: Definition | None) -> dict[str,
 
 
 def changed_options(clean: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not at their defaults, fit for JSON and for `read_options`."""
+    """The options that are not at their defaults, fit for JSON and for `read_options`."""
     return {name: _readable(name, value) for name, value in clean.items() if value != _DEFAULTS[name]}
 
 
@@ -226,7 +226,7 @@ def read_item(index: int, spec: Mapping[str, Any], read: Callable[[Mapping[str, 
 
 
 def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`None` counts as not given, but for the options of which it is a value."""
+    """Add the function's defaults. `None` counts as not given, except where it is a value of the option."""
     if not (defaults := function.defaults):
         return options
     given = {name: value for name, value in options.items() if value is not None or name in _MAY_BE_NONE}
@@ -236,7 +236,7 @@ def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str
 
 
 def read_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
-    """Those that are plain values. It adds to `errors`."""
+    """Validate the options that `_READERS` lists, and return them. Faults are added to `errors`."""
     clean: dict[str, Any] = {}
     for name, value in options.items():
         if name not in _READERS:

@@ -17,11 +17,11 @@ def why_foreign(stored: str, own: str) -> str:
 
 
 def check_or_name(storage: Storage) -> None:
-    """Raises `ImproperlyConfigured` if the database has another name. One that has none gets this one."""
-    own, stored = storage.config.environment, storage.nodes.read_limit().environment
+    """Give the database this environment's name if it has none, or raise if it has another."""
+    own, stored = storage.config.environment, storage.nodes.read_cluster().environment
     if own and not stored:
         with storage.editing():
-            if not (stored := storage.nodes.read_limit(lock=True).environment):
+            if not (stored := storage.nodes.read_cluster(lock=True).environment):
                 storage.nodes.write_environment(own)
     if reason := why_foreign(stored, own):
         raise ImproperlyConfigured(reason)

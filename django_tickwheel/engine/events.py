@@ -17,7 +17,7 @@ from django_tickwheel.instants import Micros, to_datetime, to_micros, to_timedel
 
 audit_log = logging.getLogger("django_tickwheel.audit")
 
-# Takes the name of a channel and work to do on it, in order.
+# A `Deliver` takes the name of a channel, and work that the channel is to do in order.
 Deliver = Callable[[str, Callable[[], object]], None]
 
 ALERTS = frozenset({"task_critical", "task_recovered", "task_overdue"})
@@ -34,7 +34,7 @@ class Event(NamedTuple):
     failure: Failure | None = None
 
     def as_alert(self, now: Micros) -> Alert:
-        """Only a critical task's is mailed."""
+        """The alert to store for this event. Only a critical task's alert is mailed."""
         details = {name: self.details[name] for name in _KEPT_WITH_ALERT if name in self.details}
         if instant := self.details.get("scheduled_for"):
             details["scheduled_for"] = to_micros(instant)
@@ -70,13 +70,13 @@ class Events:
     def __init__(self, sender: object, deliver: Deliver = deliver_now) -> None:
         self._sender = sender
         self.deliver = deliver
-        # Each is given every batch of runs that ended, were skipped or were missed.
+        # Each observer is given every batch of runs that ended, were skipped or were missed.
         self.observers: list[Callable[[Sequence[Run]], None]] = []
         self._floods = FloodLog()
         self.has_new_alerts = False  # The mailer clears this.
 
     def wanted(self, name: str) -> bool:
-        """Spares the hot paths from building events that nobody would see."""
+        """Whether a receiver or the log would see this event, so that hot paths need not build it."""
         return bool(getattr(signals, name).receivers) or audit_log.isEnabledFor(logging.INFO)
 
     def send(self, event: Event) -> None:

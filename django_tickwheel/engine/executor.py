@@ -35,13 +35,13 @@ class Details(NamedTuple):
     first_attempt_id: int | None = None
     checkpoint: str | None = None
     repeats: bool = False  # Its task has more instants than one.
-    schedule: ScheduleSpec | None = None  # It is here only if some middleware needs it.
+    schedule: ScheduleSpec | None = None  # This is set only if some middleware needs it.
 
 
 class Call:
     """One call of a function, on its way through an executor."""
 
-    definition: Definition  # A worker process has no need of it, and does not get it.
+    definition: Definition  # A worker process does not get the definition.
     details: Details = Details()
     store_checkpoint: Callable[[int, str], bool]  # This is `RunStore.save_checkpoint`.
     expected_time: Micros = FULL_SLOT  # The node expects it to take this much of a slot.
@@ -115,7 +115,7 @@ class Reporter:
     clock: Clock
     started: Callable[[Call], None]
     ended: Callable[[Call, Outcome | None], None]  # There is no outcome if the function never started.
-    handed_off: Callable[[Call], None] = lambda call: None  # It has been sent away, and needs no slot here.
+    handed_off: Callable[[Call], None] = lambda call: None  # The call went to a remote worker.
 
 
 class Executor(ABC):
@@ -126,7 +126,7 @@ class Executor(ABC):
     dispatch loop.
     """
 
-    slots: int  # It can have this many calls under way.
+    slots: int  # The executor can have this many calls under way.
 
     @abstractmethod
     def submit(self, calls: Sequence[Call]) -> None:
@@ -141,7 +141,7 @@ class Executor(ABC):
         self.withdraw([call])
 
     def warn(self, calls: Collection[Call]) -> None:  # noqa: B027
-        """Pass it on to functions in other processes that these calls' `stopping` has been set."""
+        """Tell functions in other processes that their calls' `stopping` has been set."""
 
     def follow(self, calls: Sequence[Call]) -> None:  # noqa: B027
         """Await the outcomes of calls that another node sent to Celery or django.tasks before it left."""
@@ -152,7 +152,7 @@ class Executor(ABC):
 
 
 def reserved_slots(slots: int) -> int:
-    """No function may fill these, so that a flood of one leaves room for the others."""
+    """How many slots no one function may fill, so that a flood of one leaves room for the others."""
     return min(slots // 8, 2)
 
 

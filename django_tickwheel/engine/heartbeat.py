@@ -10,7 +10,7 @@ from django_tickwheel.instants import SECOND, Micros
 
 
 class Heartbeat:
-    """It has a thread and a connection of its own, so that it goes on while the dispatch loop is busy."""
+    """The heartbeat has its own thread and connection, so that it goes on while the dispatch loop is busy."""
 
     def __init__(
         self, storage: Storage, node: NodeInfo, progress: Callable[[], NodeProgress], wake: Callable[[], None]
@@ -52,11 +52,11 @@ class Heartbeat:
             self._wake()
 
     def stand_in_if_failing(self, *, has_runs: bool) -> None:
-        """Called by the dispatch loop, whose connection may work when the heartbeat's does not."""
+        """Beat from the dispatch loop, whose connection may work when the heartbeat's does not."""
         if not self.is_failing:
             self._faults.succeeded()
         elif self._clock.since(self._stood_in_at) >= self.interval:
-            if has_runs:  # Or they would be declared lost, and their retries would overlap them.
+            if has_runs:  # Otherwise the runs would be declared lost, and their retries would overlap them.
                 self._write()
             else:
                 self._storage.nodes.heartbeats()  # If this fails too, the fault is a general outage.
@@ -64,7 +64,7 @@ class Heartbeat:
             self._faults.failed(self._error)
 
     def renew_if_stale(self) -> None:
-        """After a freeze the dispatch loop may wake first. What it claimed then would be declared lost."""
+        """Beat if the last beat is old, as after a freeze. New claims would otherwise be declared lost."""
         if self._clock.since(self._written_at) > self._storage.config.lost_after // 2:
             self._write()
 

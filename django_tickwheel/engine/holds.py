@@ -16,7 +16,7 @@ class Hold(NamedTuple):
     until: Micros | None = None  # A released hold is kept, as the wait that it caused is no fault.
 
 
-Holds = Mapping[str, Hold]  # Each queue has its latest.
+Holds = Mapping[str, Hold]  # Each queue has its latest hold.
 
 
 def read_holds(stored: Mapping[str, Sequence[Any]] | None) -> Holds:

@@ -31,7 +31,7 @@ MOST_JOBS = 100_000
 _MOST_MEGABYTES = 100
 
 _OWN_NAMES = frozenset({"function", "args", "kwargs", "at", "delay"})
-# Other libraries have these names for them.
+# Other libraries have these names for a job's options.
 _OTHER_NAMES = {"eta": "at", "run_after": "at", "countdown": "delay", "queue_name": "queue"}
 _read_delay = values.span(0)
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -49,7 +49,7 @@ class Job(NamedTuple):
     delay: Micros
 
     def as_run(self, now: Micros, meta: str | None) -> Run:
-        """One that is dated back still waits behind those that were there first."""
+        """The job's ready run. A job that is dated back still waits behind those that were there first."""
         instant = now + self.delay if self.at is None else self.at
         run = Run(None, key_of(self.group), self.group, instant, max(instant, now))
         run.origin, run.payload = JOB, Payload(self.args, self.kwargs, self.options, meta)
@@ -89,7 +89,7 @@ def define_job(
 def _read_job_options(
     function: Function | None, options: Mapping[str, Any], errors: dict[str, Any]
 ) -> tuple[RunGroup, str]:
-    """Returns its group, and the rest as JSON text. It adds to `errors`."""
+    """Returns the job's group, and its other options as JSON text. Faults are added to `errors`."""
     for name in options.keys() - JOB_OPTIONS:
         errors[str(name)] = _not_an_option(str(name))
     if function:
@@ -103,7 +103,7 @@ def _read_job_options(
 
 
 def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
-    """Raises `InvalidTask` for the first that is bad, or as soon as there are too many."""
+    """Validate a batch. Raises `InvalidTask` for the first bad job, or as soon as there are too many."""
     if isinstance(specs, Mapping | str) or not isinstance(specs, Iterable):
         raise InvalidTask({"specs": _("Give a list of dicts of enqueue()'s arguments.")})
     too_large = _("One batch is limited to %(jobs)s jobs and %(size)d MB of arguments. Split it.")

@@ -38,7 +38,7 @@ def build_schedule(task: Task, calendars: Mapping[str, CalendarRules]) -> Schedu
 
 
 def upcoming_instants(task: Task, calendars: Mapping[str, CalendarRules], count: int) -> list[datetime]:
-    """As many as can be told: a fixed delay has one, and a broken trigger may have none."""
+    """Up to `count` coming instants. A fixed delay has only one, and a broken trigger may have none."""
     instant, found = task.cursor.next_at, list[datetime]()
     with suppress(BrokenTrigger, UnknownTrigger):
         schedule = build_schedule(task, calendars)
@@ -117,14 +117,14 @@ def is_superseded(run: Run, task: LoadedTask, cursor: TaskCursor) -> bool:
 
 
 def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> None:
-    """A `repeat_after` task counts from each final outcome."""
+    """Set the next instant of a `repeat_after` task, which counts from each final outcome."""
     if task.definition.schedule.trigger != "repeat_after" or cursor.state != ACTIVE:
         return
     # If the schedule is broken, the task falls due at once, and whichever node finds it parks it.
     cursor.next_at = cursor.due_at = outcome_at
     if not task.broken:
         with suppress(BrokenTrigger):
-            cursor.aim(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
+            cursor.set_next(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
     if cursor.parked:
         cursor.park()
 

@@ -17,7 +17,7 @@ from django_tickwheel.engine.run import Run
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.limits import json_text
 
-# Each gives middleware that needs no listing, or `None` while its library is not in use.
+# Each of these functions gives middleware that needs no listing, or `None` if its library is not in use.
 automatic: list[Callable[[], Any]] = []
 
 
@@ -25,7 +25,7 @@ class Failure(NamedTuple):
     """What a node passes to `after_failure`. With that, an integration learns of timeouts and crashes."""
 
     run: Run
-    definition: Definition | None = None  # It is known once no retry follows.
+    definition: Definition | None = None  # The definition is given only if no retry follows.
 
     @property
     def reported(self) -> bool:
@@ -42,12 +42,12 @@ def is_reported(error: BaseException) -> bool:
 
 @cache
 def load_middleware() -> tuple[Any, ...]:
-    """A process has one instance of each. Raises `ImproperlyConfigured`."""
+    """This process's one instance of each listed class. Raises `ImproperlyConfigured`."""
     return tuple(map(_load, get_config().middleware))
 
 
 def in_force() -> tuple[Any, ...]:
-    """The outermost comes first. Automatic middleware is outside, and so sees what the rest lets out."""
+    """All middleware, outermost first. Automatic middleware is outside, to see what the rest lets out."""
     chain = load_middleware()
     for find in automatic:
         if (found := find()) and not any(isinstance(each, type(found)) for each in chain):
@@ -56,12 +56,12 @@ def in_force() -> tuple[Any, ...]:
 
 
 def needs_schedules() -> bool:
-    """A schedule is sent to a worker with each call only if some middleware has a use for it."""
+    """Whether some middleware wants each call's schedule, which is otherwise not sent to a worker."""
     return any(getattr(each, "needs_schedule", False) for each in load_middleware())
 
 
 def capture_meta() -> str | None:
-    """What they want the run to know about this caller, as JSON text."""
+    """What the middleware wants the run to know about this caller, as JSON text."""
     meta: dict[str, Any] = {}
     for each in in_force():
         if hasattr(each, "capture") and (captured := each.capture()) is not None:

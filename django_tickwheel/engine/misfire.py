@@ -31,9 +31,9 @@ class DueInstants:
     def __init__(
         self, first: Micros, last: Micros, due_at: Micros, following: Micros | None, misfire: Misfire | None
     ) -> None:
-        self.first = first  # The rest holds only while this is still the task's next instant.
+        self.first = first  # The other fields hold only while this is the task's next instant.
         self.last = last
-        self.due_at = due_at  # This is the last one plus its jitter.
+        self.due_at = due_at  # This is `last` plus its jitter.
         self.following = following
         self.misfire = misfire
 
@@ -47,7 +47,7 @@ def find_due_instants(
         )
     following = None if schedule.after_outcome else schedule.next_after(first)
     if definition.schedule.exclude and schedule.excludes(first):
-        # The task was aimed at this instant while its calendar was being edited.
+        # The task was given this instant while its calendar was being edited.
         return DueInstants(first, first, due_at, following, Misfire(0, True, "", [], False))
     # Within the jitter, a later instant may fall due first; that one has not been missed.
     alone = following is None or following > now or now < first + schedule.jitter
@@ -79,7 +79,7 @@ def unrun_instants(
     now: Micros,
     state: str = MISSED,
 ) -> Run:
-    """One row that stands for all of them."""
+    """One ended run that stands for `count` instants which were not run."""
     run = Run(task_id, definition.key, definition.group, first, first)
     run.instants = count
     if not exact:

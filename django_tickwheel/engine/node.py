@@ -42,7 +42,7 @@ from django_tickwheel.functions import registry
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import trigger_types
 
-# It takes a kind of executor, as `kind_of` gives it.
+# The string is a kind of executor, as `kind_of` gives it.
 MakeExecutor = Callable[[str, Reporter], Executor]
 
 
@@ -119,16 +119,16 @@ class Node:
         return self.heartbeat.interval
 
     def poll_now(self, group: RunGroup | None = None) -> None:
-        """Any thread may call this. A group that is known to have new runs needs no poll."""
+        """Have the dispatch loop poll, or claim from `group` without a poll. Any thread may call this."""
         self.dispatcher.request_poll(group)
         self._wake()
 
     def leave(self) -> None:
-        """The nodes that stay see this, and reconcile."""
+        """Mark this node as stopped. The nodes that stay see that, and reconcile."""
         self.storage.nodes.mark_stopped(self.me.name, self.storage.clock.now())
 
     def announce(self, name: str, verb: str) -> None:
-        """Counting takes a while among a million tasks, so it is done only for someone who listens."""
+        """Send the event of a start or a shutdown, if anyone listens. Counting the tasks is slow."""
         if self.events.wanted(name):
             active = self.storage.tasks.count_by_state().get(ACTIVE, 0)
             details = {"node": self.me.name, "active_tasks": active}
@@ -145,7 +145,7 @@ class Node:
         self._wake()
 
     def _reconcile(self) -> bool:
-        """False if some of it is still to be done."""
+        """Apply the declared schedules. Returns False if some are still to be applied."""
         if self._declared is None or self.dispatcher.draining:
             return True
         with acting_as(self.me.name, source="deploy"), editing(self.storage, self.events) as edit:

@@ -11,7 +11,7 @@ class Output:
         self._secrets: Secrets | None = None
         self._unfinished = ""  # The end of a line waits here, as it may be the start of a secret.
         self._closed = False
-        self.length = 0  # Counts all that was written, also what was cut.
+        self.length = 0  # This counts all that was written, also what was cut.
         self._parts: list[str] = []
         self._held = 0
         self._lock = RLock()  # A finaliser may print in the middle of a write.
@@ -35,7 +35,7 @@ class Output:
                 self._held = len(self._parts[0])
 
     def close(self) -> None:
-        """Its function has ended, so nothing waits for the rest of its line any more."""
+        """Write out the unfinished line, as the function has ended."""
         self._closed = True
         if self._unfinished:
             self.write("")

@@ -47,12 +47,12 @@ class Parking:
         self._requests: dict[int, ParkRequest] = {}
 
     def request(self, requests: Iterable[ParkRequest]) -> None:
-        """Any thread may call this."""
+        """Ask for tasks to be parked. Any thread may call this."""
         for request in requests:
             self._requests[request.task.id] = request
 
     def park_requested(self) -> None:
-        """A task that another live node has the code for is left to that node."""
+        """Park the requested tasks, except those that another live node has the code for."""
         if not self._requests:
             return
         others = [
@@ -78,7 +78,7 @@ class Parking:
                 self._unpark(keys)
 
     def _find_runs_without_function(self) -> None:
-        """The dispatch loop never looks at such runs, and their tasks may have no instant to draw its eye."""
+        """Request parking for tasks whose ready runs no node can call. The dispatch loop never sees them."""
         storage, now = self._storage, self._storage.now()
         groups = [
             g for g, at in storage.runs.ready_groups().items() if at <= now and not registry.find(g.function)

@@ -45,7 +45,7 @@ def choose_queues(only: Collection[str] | None, but: Collection[str]) -> list[st
 
 
 def rules_in_force(config: Config, live_limits: Mapping[str, int | None]) -> dict[str, QueueRules]:
-    """A limit that was set while running wins over the settings."""
+    """Each queue's limit and rate. A limit that was set while running wins over the settings."""
     return {
         name: rules._replace(limit=live_limits.get(name, rules.limit))
         for name, rules in config.queues.items()
@@ -55,7 +55,7 @@ def rules_in_force(config: Config, live_limits: Mapping[str, int | None]) -> dic
 def paced_queues(
     config: Config, live_limits: Mapping[str, int | None], served: Iterable[Collection[str]]
 ) -> list[str]:
-    """Those that a node serves under a limit or rate. A run that waits its turn in one is not overdue.
+    """The served queues that have a limit or a rate. A run that waits its turn in one is not overdue.
 
     `served` has each live node's queues, and is read only if it matters.
     """
@@ -64,7 +64,7 @@ def paced_queues(
 
 
 def held_queues(config: Config, holds: Holds, since: Micros) -> list[str]:
-    """Those that have been on hold at any time since then."""
+    """The queues that have been on hold at any time since then."""
     return [name for name in config.queues if held_until(holds, name) > since]
 
 

@@ -14,12 +14,12 @@ from django_tickwheel.triggers import CalendarRules
 DueRow = Sequence[Any]
 
 
-class Limit(NamedTuple):
-    """What is set for all nodes."""
+class ClusterSettings(NamedTuple):
+    """What is set for all nodes. `runs` is the global limit, and `policy` says what happens at it."""
 
     runs: int | None
     policy: str
-    queues: Mapping[str, int | None] = {}  # These limits were set while running.
+    queues: Mapping[str, int | None] = {}  # These queues' limits were set while running.
     holds: Holds = {}
     environment: str = ""
 
@@ -41,7 +41,7 @@ class Alert(NamedTuple):
     run_id: int | None
     reason: str
     details: dict[str, Any]
-    unsent: bool  # It is yet to be mailed.
+    unsent: bool  # The alert is yet to be mailed.
 
 
 class StoredCalendar(NamedTuple):
@@ -76,7 +76,7 @@ class NodeProgress(NamedTuple):
 class TaskPage(NamedTuple):
     ids: list[int]
     keys: list[str]
-    read: Callable[[int], tuple[Task, Run | None]]  # By place, it gives a task and its latest run.
+    read: Callable[[int], tuple[Task, Run | None]]  # Given an index, it returns a task and its latest run.
 
     @classmethod
     def of(cls, tasks: Sequence[Task], latest: Mapping[int, Run]) -> "TaskPage":

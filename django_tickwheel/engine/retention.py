@@ -8,7 +8,7 @@ from django_tickwheel.instants import Micros
 
 
 def prunable(tasks: Iterable[Task], runs: RunStore, cutoff: Micros) -> list[Task]:
-    """Those of the locked tasks that are finished and not declared, and have done nothing since then."""
+    """The locked tasks that are finished, not declared, and have done nothing since `cutoff`."""
     old = {
         task.cursor.id: task
         for task in tasks

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple, Self
 
 from django_tickwheel.instants import Micros
 
-NEW: Final = "new"  # It has no row yet.
+NEW: Final = "new"  # The run has no row yet.
 BLOCKED: Final = "blocked"  # Its task is paused or parked, or has `max_instances` runs ahead of it.
 READY: Final = "ready"  # Any node with room may claim it, from `claimable_at` on.
 RUNNING: Final = "running"  # A node has claimed it.
@@ -72,7 +72,7 @@ class Retry(IntEnum):
 
     SPENDS_ONE = 0
     NEVER = 1
-    FREE = 2  # It was cut off by an orderly shutdown.
+    FREE = 2  # An orderly shutdown cut the run off, so the next attempt spends no retry.
 
 
 class Outcome(NamedTuple):
@@ -100,8 +100,8 @@ class Run:
     id: int = 0
     state: str = NEW
     attempt: int = 1
-    free_attempts: int = 0  # So many of the earlier attempts spent no retry.
-    first_attempt_id: int | None = None  # All later attempts at one instant have it.
+    free_attempts: int = 0  # This many of the earlier attempts spent no retry.
+    first_attempt_id: int | None = None  # Every attempt at an instant but the first has this id.
     instants: int = 1
     origin: str = SCHEDULE
     node: str = ""
@@ -114,11 +114,11 @@ class Run:
     # Nothing waits for a routine run, and its success would change nothing about its task. So its node
     # may record that success without locking the task.
     routine: bool = False
-    # These two are known only as it is recorded. Storages write an outcome's texts, but do not read them.
+    # The next two are set only as the run is recorded. Storages write an outcome's texts, and read none.
     outcome: Outcome | None = None
     will_retry: bool = False
-    payload: Payload | None = None  # It is known only as the run is inserted, or locked to be claimed.
-    follows: int | None = None  # A new run takes over the payload of this one.
+    payload: Payload | None = None  # This is set only as the run is inserted, or locked to be claimed.
+    follows: int | None = None  # A new attempt takes over the payload of the run with this id.
 
     def __init__(
         self, task_id: int | None, key: str, group: RunGroup, scheduled_for: Micros, ready_at: Micros
@@ -127,7 +127,7 @@ class Run:
         self.key = key
         self.group = group
         self.scheduled_for = scheduled_for
-        self.ready_at = ready_at  # It may not start before this.
+        self.ready_at = ready_at  # The run may not start before this time.
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.key!r}: {self.state}>"
@@ -204,7 +204,7 @@ def summarize(reason: str, error: str) -> str:
 
 
 def _type_and_message(traceback: str) -> str:
-    """They follow the last exception's frames, and may take many lines."""
+    """The last exception's type and message, which follow its frames and may take many lines."""
     last = _CHAINED.split(traceback)[-1]
     if last.startswith("  + Exception Group"):
         last = last.partition("\n  +-+")[0].replace("\n  | ", "\n")

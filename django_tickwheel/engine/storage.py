@@ -16,7 +16,7 @@ from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.stores import AlertStore, CalendarStore, NodeStore, RunStore, TaskStore
 from django_tickwheel.instants import Micros
 
-# It is given a group that has new runs, or else `None` to ask for a poll.
+# A `Wake` is given a group that has new runs, or else `None` to ask for a poll.
 Wake = Callable[[RunGroup | None], None]
 
 
@@ -45,7 +45,7 @@ class Storage(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Called as a node starts."""
+        """Make the storage ready for a node that is starting."""
 
     @abstractmethod
     def sync_clock(self) -> None:
@@ -89,7 +89,7 @@ class Storage(ABC):
 
     @abstractmethod
     def recover(self) -> None:
-        """Called on a node's thread after an error."""
+        """Make this thread's connection usable again after an error."""
 
     @abstractmethod
     def is_lock_timeout(self, error: BaseException) -> bool:

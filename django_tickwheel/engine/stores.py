@@ -9,8 +9,8 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.records import (
     Alert,
+    ClusterSettings,
     DueRow,
-    Limit,
     NodeInfo,
     NodeProgress,
     StoredCalendar,
@@ -42,7 +42,7 @@ class TaskStore(ABC):
         """Each task's `[args, kwargs]` as JSON text, whatever its size."""
 
     def lock_ids(self, ids: Collection[int]) -> list[Task]:
-        """By way of their keys, so that everyone locks in the same order."""
+        """Lock and return these tasks. It goes by their keys, so that everyone locks in the same order."""
         locked, wanted = self.find([task.key for task in self.load(ids)], lock="wait"), set(ids)
         return [task for task in locked if task.cursor.id in wanted]
 
@@ -51,7 +51,7 @@ class TaskStore(ABC):
 
     @abstractmethod
     def delete(self, tasks: Sequence[Task]) -> None:
-        """Their runs stay, without a task."""
+        """Delete the tasks. Their runs stay, without a task."""
 
     @abstractmethod
     def due(
@@ -62,15 +62,15 @@ class TaskStore(ABC):
         queues: Collection[str],
         but: Collection[str] = (),
     ) -> Sequence[DueRow]:
-        """The queues' tasks due then, earliest first, but for those functions'. See `Storage.shared`."""
+        """The queues' due tasks, earliest first, except for the functions in `but`. See `Storage.shared`."""
 
     @abstractmethod
     def cursors(self, ids: Collection[int]) -> dict[int, TaskCursor]:
-        """Read them without a lock."""
+        """Read the tasks' cursors without a lock."""
 
     @abstractmethod
     def try_lock(self, ids: Collection[int], due_by: Micros | None = None) -> dict[int, TaskCursor]:
-        """Lock those that nobody else holds."""
+        """Lock the tasks that nobody else holds, and return their cursors."""
 
     @abstractmethod
     def move(self, cursors: Collection[TaskCursor]) -> None:
@@ -115,7 +115,7 @@ class RunStore(ABC):
 
     @abstractmethod
     def finish_routine(self, ids: Sequence[int], outcomes: Sequence[Outcome], node: str) -> int:
-        """Write the successes of those that are still routine and running on the node. Says how many."""
+        """Write the successes of the runs that are still routine and on this node. Returns how many."""
 
     @abstractmethod
     def report_live(self, calls: Sequence[Call], node: str) -> None:
@@ -136,7 +136,7 @@ class RunStore(ABC):
 
     @abstractmethod
     def save_checkpoint(self, run_id: int, checkpoint: str) -> bool:
-        """Its function calls this, in its own transaction. False if the run is no longer running."""
+        """Store a checkpoint in the function's own transaction. False if the run is no longer running."""
 
     def abort_checkpoints(self, ids: Collection[int]) -> None:  # noqa: B027
         """Roll back these runs' open transactions that hold a checkpoint, if the storage can."""
@@ -210,7 +210,7 @@ class NodeStore(ABC):
 
     @abstractmethod
     def mark_stopped(self, name: str, now: Micros, last_beat: Micros | None = None) -> None:
-        """With `last_beat` it is lost, but only if it has not beaten since."""
+        """Mark the node as stopped. With `last_beat` it is marked as lost, unless it has beaten since."""
 
     @abstractmethod
     def heartbeats(self) -> dict[str, Micros]:
@@ -229,10 +229,10 @@ class NodeStore(ABC):
     def total_skipped(self) -> int: ...
 
     @abstractmethod
-    def read_limit(self, *, lock: bool = False) -> Limit: ...
+    def read_cluster(self, *, lock: bool = False) -> ClusterSettings: ...
 
     @abstractmethod
-    def write_limit(self, limit: Limit) -> None: ...
+    def write_global_limit(self, limit: ClusterSettings) -> None: ...
 
     @abstractmethod
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None: ...
@@ -260,7 +260,7 @@ class AlertStore(ABC):
 
     @abstractmethod
     def unsent(self, limit: int) -> dict[int, Alert]:
-        """The oldest, by id."""
+        """The oldest alerts that are yet to be mailed, by id."""
 
     @abstractmethod
     def mark_sent(self, ids: Collection[int]) -> None: ...
@@ -268,11 +268,11 @@ class AlertStore(ABC):
 
 class CalendarStore(ABC):
     def __init__(self) -> None:
-        # By name, this says why the process could not read one, as when it lacks the `holidays` package.
+        # This says why a calendar could not be read, as when the process lacks the `holidays` package.
         self.unreadable: dict[str, str] = {}
 
     def find(self, names: Collection[str]) -> dict[str, CalendarRules]:
-        """One that code declares can be used before a node has stored it."""
+        """The rules of these calendars. One that code declares is found before a node has stored it."""
         if not names:
             return {}
         stored = {calendar.rules.name: calendar.rules for calendar in self.stored(names)}

@@ -30,7 +30,7 @@ class TaskCursor:
     """
 
     id: int = 0
-    revision: int = 0  # It changes with every edit.
+    revision: int = 0  # The revision changes with every edit.
     state: str = ACTIVE
     next_at: Micros | None = None  # This is the first instant not yet accounted for.
     due_at: Micros | None = None  # This is that instant plus its jitter, unless the task is parked.
@@ -48,7 +48,7 @@ class TaskCursor:
         # A counter would not do, as a task that is restored from a dump would repeat its values.
         self.revision = randbits(62) + 1
 
-    def aim(self, instant: Micros | None, schedule: Schedule) -> None:
+    def set_next(self, instant: Micros | None, schedule: Schedule) -> None:
         """Make this the next instant, or finish if there is none."""
         self.next_at = self.due_at = instant
         if instant is None:
@@ -56,7 +56,7 @@ class TaskCursor:
         elif schedule.jitter:
             self.due_at = instant + schedule.delay(instant)
 
-    def stand_still(self) -> None:
+    def clear_next(self) -> None:
         """Have no next instant for now, as during a pause or the run of a `repeat_after` task."""
         self.next_at = self.due_at = None
 
@@ -79,7 +79,7 @@ class Task:
     declared_in: str = ""
     fingerprints: list[str] = field(default_factory=list)  # The current declaration's comes first.
     meta: str | None = None  # This is the JSON text of what the middleware captured when it was added.
-    # Its coming instants up to here have run, at earlier times to which a calendar had moved them.
+    # The instants up to this time have already run, as a calendar had moved them earlier.
     ran_early_until: Micros | None = None
     problem: str = ""  # This says why it is parked.
     damage: str = ""  # This says why its row could not be read. The definition is then a placeholder.

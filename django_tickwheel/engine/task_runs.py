@@ -23,7 +23,7 @@ from django_tickwheel.instants import Micros
 # `overlap="replace"` looks this much further down the queue, for the run whose place it takes.
 _REPLACE_DEPTH = 8
 
-# Claims the run for this node if there is room. The flag says whether it is the task's only run.
+# A `Start` claims the run for this node if there is room. The flag says whether it is the task's only run.
 Start = Callable[[Run, bool], bool]
 
 
@@ -39,7 +39,7 @@ class TaskRuns:
         self.cursor = cursor
         self.definition = definition
         self.running: list[Run] = []
-        self.queued: list[Run] = []  # These are the first in order. More may follow them.
+        self.queued: list[Run] = []  # This is the head of the queue. More runs may follow.
         for run in sorted(runs, key=_in_order):
             (self.running if run.state == RUNNING else self.queued).append(run)
 
@@ -76,7 +76,7 @@ class TaskRuns:
                 self.queued.append(run)
                 continue
             before, run.group = (run.state, run.group), group
-            if free <= 0 or is_held(run, cursor):
+            if free <= 0 or is_blocked_by_task(run, cursor):
                 if run.state != BLOCKED:
                     run.block()
                 self.queued.append(run)
@@ -100,7 +100,7 @@ def read_task_runs(
     whole: bool = False,
     lock_running: bool = True,
 ) -> dict[int, TaskRuns | None]:
-    """By task id, for those of the locked tasks that have unfinished runs.
+    """The unfinished runs of locked tasks, by task id. A task that has none is left out.
 
     Only the head of each queue is read, unless `whole`: that is for when the task itself has changed.
     A task has `None` if someone else holds one of its runs, and must be tried again later.
@@ -119,7 +119,7 @@ def read_task_runs(
     wanted, unlocked = set[int](), set[int]()
     for cursor, definition in busy:
         # A task with no limit never blocks a ready run, so those are left to the nodes that claim them.
-        may_block = whole or definition.max_instances is not None or _holds_runs(cursor)
+        may_block = whole or definition.max_instances is not None or _is_paused_or_parked(cursor)
         for run in runs[cursor.id]:
             if run.state == READY:
                 (wanted if may_block else unlocked).add(run.id)
@@ -146,7 +146,7 @@ def line_up_whole(changes: Changes, tasks: Collection[tuple[TaskCursor, Definiti
     return {task_id for task_id, runs in found.items() if runs is None}
 
 
-def is_held(run: Run, cursor: TaskCursor) -> bool:
+def is_blocked_by_task(run: Run, cursor: TaskCursor) -> bool:
     """Whether the task's state keeps the run from starting. A pause lets those of `run_now` through."""
     return cursor.parked or (cursor.state == PAUSED and run.origin != MANUAL)
 
@@ -161,13 +161,13 @@ def _behind_backfills(store: RunStore, heads: list[Run], depth: int) -> list[Run
     return [run for run in store.queued_after(since, depth) if run.id not in known] if since else []
 
 
-def _holds_runs(cursor: TaskCursor) -> bool:
+def _is_paused_or_parked(cursor: TaskCursor) -> bool:
     return cursor.parked or cursor.state == PAUSED
 
 
 def _depth(cursor: TaskCursor, definition: Definition) -> int | None:
     """How much of a queue is read: every run that is or may become ready, and one more."""
-    if _holds_runs(cursor):
+    if _is_paused_or_parked(cursor):
         return None  # Its manual runs may be anywhere in the queue.
     return max(definition.max_instances or 1, 1) + (_REPLACE_DEPTH if definition.overlap == "replace" else 1)
 

@@ -22,7 +22,7 @@ def find_unserved(storage: Storage, now: Micros, nodes: Sequence[NodeInfo]) -> l
     """The groups whose first ready run has waited `OVERDUE_AFTER` for one of these nodes, in vain."""
     cutoff = now - storage.config.overdue_after
     late = {group: since for group, since in storage.runs.ready_groups().items() if since < cutoff}
-    held = held_queues(storage.config, storage.nodes.read_limit().holds, cutoff) if late else []
+    held = held_queues(storage.config, storage.nodes.read_cluster().holds, cutoff) if late else []
     return [
         Unserved(group, since, reason)
         for group, since in late.items()

@@ -7,7 +7,7 @@ from django_tickwheel.engine.executor import Call, Reporter
 
 
 class CallQueue:
-    """Any thread may use it. Whoever gets a call out of it decides that call's fate, and must report it."""
+    """Any thread may use the queue. Whoever removes a call must start it or hand it back."""
 
     def __init__(self) -> None:
         self._calls: deque[Call] = deque()

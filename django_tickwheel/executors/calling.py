@@ -37,7 +37,7 @@ def begin(call: Call, reporter: Reporter) -> bool:
 
 
 def call_function(call: Call, clock: Clock) -> Outcome:
-    """Run it in a context of its own.
+    """Call the function and return its outcome. The caller must give it a context of its own.
 
     A failure's traceback keeps the frames of every caller alive. So no caller may keep the outcome in a
     variable: that would make a cycle, and the function's locals would not be freed with the outcome.
@@ -81,7 +81,7 @@ def _call_within(chain: tuple[Any, ...], call: Call) -> object:
 
 
 def _call_bare(call: Call) -> object:
-    """A fork that comes back out of the function ends here, so that middleware sees the run end once."""
+    """Call the function itself. A fork that returns from it exits here, so middleware sees one end."""
     pid = os.getpid()
     try:
         value = call.function.bind(call.arguments)()

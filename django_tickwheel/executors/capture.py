@@ -6,12 +6,12 @@ from threading import RLock
 
 from django_tickwheel.executors import streams
 from django_tickwheel.executors.context import active_call
-from django_tickwheel.executors.log_lines import LogLine, remove_witnesses
+from django_tickwheel.executors.log_lines import LogLine, remove_recording_filters
 from django_tickwheel.instants import to_datetime
 
 _lock = RLock()
 _users: set[object] = set()
-_log_hook: tuple[Callable[..., None], Callable[..., None]] | None = None  # It has ours, and the one it wraps.
+_log_hook: tuple[Callable[..., None], Callable[..., None]] | None = None  # This is ours and the original.
 
 
 def install(user: object) -> None:
@@ -24,7 +24,7 @@ def install(user: object) -> None:
 
 
 def renew(user: object) -> None:
-    """Test runners swap the streams between a fixture and its test."""
+    """Install again if the streams were replaced, as test runners do between a fixture and its test."""
     if not streams.is_installed():
         install(user)
 
@@ -36,7 +36,7 @@ def remove(user: object) -> None:
         if _users:
             return
         streams.remove()
-        remove_witnesses()
+        remove_recording_filters()
         # If a library has wrapped the hook since, it stays. Outside a run it does nothing.
         if _log_hook and logging.Logger.callHandlers is _log_hook[0]:
             logging.Logger.callHandlers = _log_hook[1]  # type: ignore[method-assign]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from django_tickwheel.executors.workers.supervisor import Supervisor
     from django_tickwheel.executors.workers.template import Template
 
-# These are imported on first use, as their libraries are optional.
+# These executors are imported on first use, as their libraries are optional.
 _HANDOFFS = {CELERY: "celery.CeleryExecutor", TASKS: "django_tasks.DjangoTasksExecutor"}
 _MOST_BY_DEFAULT = 4
 
@@ -29,7 +29,7 @@ class Executors:
         self._config = config
         self._template = template
         self._supervisor: Supervisor | None = None
-        # With none, plain functions and coroutines run in this process.
+        # With no processes, plain functions and coroutines run in the node.
         self.processes = process_count(config) if template else 0
 
     def make(self, kind: str, reporter: Reporter) -> Executor:

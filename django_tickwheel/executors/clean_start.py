@@ -42,7 +42,7 @@ class CleanStart:
 
 
 class WorkingDirectory:
-    """On Linux a thread can have one of its own. Where it cannot, a run under way may be relying on it."""
+    """Restores the working directory: the thread's own on Linux, elsewhere only if no other run needs it."""
 
     def __init__(self, is_alone: Callable[[], bool]) -> None:
         self._is_alone = is_alone

@@ -39,12 +39,12 @@ class ThreadConnections:
 
     def __init__(self) -> None:
         self._kept: list[_Kept] = []
-        self.strays: list[Any] = []  # Work has put these into `connections` itself.
+        self.unmanaged: list[Any] = []  # Work has put these connections into `connections` itself.
         self._check_at = 0.0
         for alias in list(connections):
             self._keep(alias)
         _local.connections = self
-        connection_created.connect(_note_stray)
+        connection_created.connect(_note_unmanaged)
 
     def __contains__(self, connection: object) -> bool:
         return any(kept.connection is connection for kept in self._kept)
@@ -59,19 +59,19 @@ class ThreadConnections:
 
     def after(self) -> bool:
         """Tidy up, and say whether a transaction had been left open and was rolled back."""
-        left_open, spoilt = False, self.strays
+        left_open, to_replace = False, self.unmanaged
         for kept in self._kept:
             connection = kept.connection
             if connection.connection is not None:
                 left_open |= _tidy_up(connection)
             if not kept.is_unchanged():
-                spoilt.append(connection)
-        while spoilt:
-            left_open |= self._replace(spoilt.pop())
+                to_replace.append(connection)
+        while to_replace:
+            left_open |= self._replace(to_replace.pop())
         return left_open
 
     def in_transaction(self) -> bool:
-        return any(map(_in_transaction, [*(kept.connection for kept in self._kept), *self.strays]))
+        return any(map(_in_transaction, [*(kept.connection for kept in self._kept), *self.unmanaged]))
 
     def close(self) -> None:
         while self._kept:
@@ -82,7 +82,7 @@ class ThreadConnections:
             self._kept.append(_Kept(connections[alias]))
 
     def _replace(self, connection: Any) -> bool:
-        """Django makes a new wrapper, with nothing of what a run set on the old one, such as a tenant."""
+        """Have Django make a new wrapper, free of what a run set. Returns whether a transaction was open."""
         left_open = _in_transaction(connection)
         _disconnect(connection)
         for kept in [kept for kept in self._kept if kept.connection.alias == connection.alias]:
@@ -139,7 +139,7 @@ class _Kept:
         self._wrappers, self._settings = list(connection.execute_wrappers), dict(connection.settings_dict)
 
     def _connect_cleanly(self) -> None:
-        """What happens while connecting, as in the project's signal receivers, is how every run starts."""
+        """Connect. What the project's signal receivers set meanwhile is how every run starts."""
         connection, was_unchanged = self.connection, self.is_unchanged()
         self._connect()
         # Without CONN_HEALTH_CHECKS a pool hands out connections that the server has dropped.
@@ -168,11 +168,11 @@ def is_worker_thread() -> bool:
     return hasattr(_local, "connections")
 
 
-def _note_stray(connection: Any, **kwargs: object) -> None:
+def _note_unmanaged(connection: Any, **kwargs: object) -> None:
     own = getattr(_local, "connections", None)
     # One made by create_connection() belongs to its maker.
     if own is not None and connection not in own and connection in connections.all(initialized_only=True):
-        own.strays.append(connection)
+        own.unmanaged.append(connection)
 
 
 def _tidy_up(connection: Any) -> bool:
@@ -198,14 +198,14 @@ def _disconnect(connection: Any) -> None:
     connection.savepoint_ids, connection.atomic_blocks = [], []
     if connection.connection is None:
         return
-    spoilt = connection.errors_occurred or connection in sessions.changed
+    is_changed = connection.errors_occurred or connection in sessions.changed
     with suppress(Exception):  # Closing would do, but not for a pool or for SQLite in memory.
         connection.rollback()
         if connection.autocommit != connection.settings_dict["AUTOCOMMIT"]:
             connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
     with suppress(Exception):
-        if spoilt and connection.settings_dict["OPTIONS"].get("pool"):
-            connection.connection.close()  # Or the pool would hand its session on.
+        if is_changed and connection.settings_dict["OPTIONS"].get("pool"):
+            connection.connection.close()  # Otherwise the pool would hand its session on.
         connection.close()
 
 

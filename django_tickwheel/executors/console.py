@@ -77,14 +77,14 @@ _output_log: OutputLog | None = None
 
 
 def log_plain_output() -> OutputLog:
-    """It takes effect when the streams are decoupled, in this process and in its forks."""
+    """Log plain output, from when the streams are decoupled in this process or in a fork of it."""
     global _output_log
     _output_log = OutputLog()
     return _output_log
 
 
 def decouple_standard_streams() -> dict[int, NonBlockingStream]:
-    """For the rest of the process. A pipe that nobody reads would otherwise block each `print`."""
+    """Make stdout and stderr non-blocking for good. A pipe that nobody reads would block each `print`."""
     consoles = {}
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         if (old := getattr(sys, name)) is None:  # The process was started with it closed.

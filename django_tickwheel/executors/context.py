@@ -47,7 +47,7 @@ class CurrentRun:
 
     @property
     def first_attempt_id(self) -> int:
-        """It is the same for all attempts at this instant, so it suits an idempotency key."""
+        """The first attempt's id. All attempts at this instant share it, so it suits an idempotency key."""
         return self._call.details.first_attempt_id or self._call.id
 
     @property

@@ -51,7 +51,7 @@ class CoroutineExecutor(Executor):
             self.withdraw(calls)
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
-        """Have the loop call it. False if the executor is closed."""
+        """Have the loop call `callback`. Returns False if the executor is closed."""
         with self._lock:
             if self._closed:
                 return False
@@ -140,7 +140,7 @@ class CoroutineExecutor(Executor):
         try:
             value = await calling.await_function(call)
         except BaseException as error:
-            if self._loop and self._loop.is_closed():  # It was abandoned, and is now being collected.
+            if self._loop and self._loop.is_closed():  # The run was abandoned, and is being collected.
                 raise
             if isinstance(error, asyncio.CancelledError) and call.cancel_requested:
                 return call.outcome(CANCELLED, clock.now(), "Cancelled")

@@ -22,7 +22,7 @@ _passed: ContextVar[dict[logging.Handler, logging.LogRecord] | None] = ContextVa
 _watched: WeakSet[logging.Handler] = WeakSet()
 
 
-class _Witness:
+class _RecordingFilter:
     """As a handler's last filter it sees what the others have made of a record, so that none runs twice."""
 
     def __init__(self, handler: logging.Handler) -> None:
@@ -34,7 +34,7 @@ class _Witness:
         return True
 
 
-def remove_witnesses() -> None:
+def remove_recording_filters() -> None:
     for handler in list(_watched):
         handler.filters = _own_filters(handler)
     _watched.clear()
@@ -54,8 +54,8 @@ class LogLine:
     @contextmanager
     def watching(self) -> Iterator[None]:
         for handler in self._filtering:
-            if not isinstance(handler.filters[-1], _Witness):
-                handler.filters = [*_own_filters(handler), _Witness(handler)]
+            if not isinstance(handler.filters[-1], _RecordingFilter):
+                handler.filters = [*_own_filters(handler), _RecordingFilter(handler)]
                 _watched.add(handler)
         token = _passed.set(self._passed)
         try:
@@ -65,7 +65,7 @@ class LogLine:
             _passed.reset(token)
 
     def text(self) -> str:
-        """There is none if every handler that could have shown the record has filtered it out."""
+        """The line for the run's output, or "" if every handler that could show the record has dropped it."""
         reached = [each for each in self._handlers if self._level >= each.level and not _relays(each)]
         if reached and not self._passed and all(each in self._filtering for each in reached):
             return ""
@@ -104,7 +104,7 @@ def _relays(handler: logging.Handler) -> tuple[logging.Handler, ...]:
 
 
 def _own_filters(handler: logging.Handler) -> list["logging._FilterType"]:
-    return [each for each in handler.filters if not isinstance(each, _Witness)]
+    return [each for each in handler.filters if not isinstance(each, _RecordingFilter)]
 
 
 def _reads_messages(handler: logging.Handler) -> bool:
@@ -119,7 +119,7 @@ def _text_of(record: logging.LogRecord) -> str:
 
 
 def _left_out_by(handler: logging.Handler, record: logging.LogRecord) -> set[str]:
-    """A formatter has its own layout, so what it redacts shows only as words that it leaves out."""
+    """The words that the handler's formatter leaves out, which is the only sign of what it redacts."""
     if not isinstance(record.msg, str):  # Structured data is rendered in other words.
         return set()
     try:

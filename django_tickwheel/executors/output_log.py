@@ -17,7 +17,7 @@ _LONGEST_LINE = 64 << 10
 
 
 class OutputLog:
-    """Made before the template is forked, so that all workers share its pipes."""
+    """The pipes that carry plain output to the node. They precede the template, so workers share them."""
 
     def __init__(self) -> None:
         self._node = os.getpid()
@@ -30,7 +30,7 @@ class OutputLog:
         self._pipes = {descriptor: os.pipe() for descriptor in (1, 2)}
 
     def take_over(self, descriptor: int, name: str, stream: Any) -> bool:
-        """Says whether the descriptor now leads to the node, as a worker's does.
+        """In a worker, point the descriptor at its pipe and return True. In the node, start reading the pipe.
 
         The node reads the pipe, since a worker could not while a function holds the GIL.
         """
@@ -77,7 +77,7 @@ class LoggedStream:
             self.write(line)
 
 
-class Complaints:
+class LoggedStderr:
     """Stands in for a command's stderr."""
 
     def write(self, text: str) -> None:

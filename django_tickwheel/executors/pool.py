@@ -26,35 +26,37 @@ logger = logging.getLogger("django_tickwheel")
 _CLOSE_SECONDS = 5.0
 # The interpreter counts as busy once the calls under way compute for this share of the time.
 _BUSY = 0.6
-_LEAST_PATIENCE, _MOST_PATIENCE = 0.01, 0.02
+_MIN_SLOW_AFTER, _MAX_SLOW_AFTER = 0.01, 0.02
 # Each look of the watcher interrupts a function. So while calls keep ending in time, it looks less often.
 _LONGEST_WATCH = 0.05
 
 
-class Habit:
+class CpuUse:
     """How a function uses its thread, judging by its quickest runs: the others may have met contention."""
 
-    __slots__ = ("computing", "patience")
+    __slots__ = ("share", "slow_after")
 
     def __init__(self) -> None:
-        self.computing = 0.0  # This is the share of its time that it computes.
-        self.patience = _MOST_PATIENCE  # A call that has taken this many seconds is much slower than usual.
+        self.share = 0.0  # The function computes for this share of its time.
+        self.slow_after = (
+            _MAX_SLOW_AFTER  # A call that has taken this many seconds is much slower than usual.
+        )
 
     @property
     def is_known_to_compute(self) -> bool:
-        return self.computing >= _BUSY
+        return self.share >= _BUSY
 
     def learn(self, seconds: float, cpu_seconds: float) -> None:
-        if cpu_seconds > self.computing * seconds:
-            self.computing = min(1.0, cpu_seconds / (seconds or 1e-9))
-        if 3 * seconds < self.patience:
-            self.patience = max(3 * seconds, _LEAST_PATIENCE)
+        if cpu_seconds > self.share * seconds:
+            self.share = min(1.0, cpu_seconds / (seconds or 1e-9))
+        if 3 * seconds < self.slow_after:
+            self.slow_after = max(3 * seconds, _MIN_SLOW_AFTER)
 
 
 class _Thread(threading.Thread):
     def __init__(self, name: str, work: Callable[["_Thread"], None], lock: threading.Lock) -> None:
         super().__init__(name=name, target=work, args=(self,), daemon=True)
-        self.bell = threading.Condition(lock)
+        self.wakeup = threading.Condition(lock)
 
 
 class Pool(Executor):
@@ -67,19 +69,19 @@ class Pool(Executor):
         self._reserved = reserved
         self._reporter = reporter
         self._queue = CallQueue() if queue is None else queue
-        self._habits: dict[Function, Habit] = {}
+        self._cpu_uses: dict[Function, CpuUse] = {}
         # The lock guards the rest.
         self._lock = threading.Lock()
         self._threads: set[_Thread] = set()
-        self._busy: dict[_Thread, tuple[Habit, float]] = {}  # Each has the time at which its patience ends.
+        self._busy: dict[_Thread, tuple[CpuUse, float]] = {}  # The float says when the call counts as slow.
         self._idle: list[_Thread] = []  # The one that was used last comes last.
         self._watcher: _Thread | None = None
         self._steady_since = 0.0  # Since then one thread has been enough for the calls in the queue.
         self._closed = False
 
     @abstractmethod
-    def _equip(self) -> AbstractContextManager[Callable[[Call, Habit], None]]:
-        """For the life of a thread, gives what it calls to see one call to its end."""
+    def _set_up_thread(self) -> AbstractContextManager[Callable[[Call, CpuUse], None]]:
+        """Set a thread up for its life, and give the function with which it serves one call."""
 
     def submit(self, calls: Sequence[Call]) -> None:
         self._queue.extend(calls)
@@ -104,7 +106,7 @@ class Pool(Executor):
             self._closed = True
             free = self._threads - self._busy.keys() - {threading.current_thread()}
             for thread in free:
-                thread.bell.notify()
+                thread.wakeup.notify()
         self._queue.hand_back(self._reporter)
         deadline = monotonic() + _CLOSE_SECONDS
         for thread in free:
@@ -114,13 +116,13 @@ class Pool(Executor):
         return len(self._busy) <= 1
 
     def _work(self, me: _Thread) -> None:
-        with self._equip() as serve:
+        with self._set_up_thread() as serve:
             while taken := self._next_call(me):
                 serve(*taken)
                 del taken  # Its arguments and output would otherwise stay while the thread is idle.
 
-    def _next_call(self, me: _Thread) -> tuple[Call, Habit] | None:
-        """Waits for one. `None` means that the thread is to end."""
+    def _next_call(self, me: _Thread) -> tuple[Call, CpuUse] | None:
+        """Wait for the next call. `None` means that the thread is to end."""
         with self._lock:
             is_going_on = self._busy.pop(me, None) is not None
             while me in self._threads and not self._closed and len(self._threads) <= self.slots:
@@ -134,12 +136,12 @@ class Pool(Executor):
                         return self._begin(me, call)
                 elif wait is not None and self._watcher is None:
                     self._watcher = me
-                    me.bell.wait(max(wait, min((monotonic() - self._steady_since) / 8, _LONGEST_WATCH)))
+                    me.wakeup.wait(max(wait, min((monotonic() - self._steady_since) / 8, _LONGEST_WATCH)))
                     is_going_on = False
                 else:
                     is_going_on = False
                     self._idle.append(me)
-                    if not me.bell.wait(connections.IDLE_SECONDS) and me in self._idle:
+                    if not me.wakeup.wait(connections.IDLE_SECONDS) and me in self._idle:
                         self._idle.remove(me)
                         break
             self._dismiss(me)
@@ -148,33 +150,33 @@ class Pool(Executor):
             return None
 
     def _seconds_until_needed(self) -> float | None:
-        """`None` if there is no call to start."""
+        """How long until another thread should start a call; `None` if there is no call to start."""
         if (call := self._queue.peek()) is None:
             return None
         if not self._busy:
             return 0
         if len(self._busy) >= self.slots - self._reserved:
-            own = self._habits.get(call.function)
-            if sum(habit is own for habit, _ in self._busy.values()) >= self.slots - self._reserved:
-                return _MOST_PATIENCE  # The last threads are kept for other functions.
+            own = self._cpu_uses.get(call.function)
+            if sum(cpu_use is own for cpu_use, _ in self._busy.values()) >= self.slots - self._reserved:
+                return _MAX_SLOW_AFTER  # The last threads are kept for other functions.
         now = monotonic()
-        usual = [(habit.computing, until) for habit, until in self._busy.values() if until > now]
-        if sum(computing for computing, _ in usual) < _BUSY:
+        usual = [(cpu_use.share, until) for cpu_use, until in self._busy.values() if until > now]
+        if sum(share for share, _ in usual) < _BUSY:
             return 0
         return min(until for _, until in usual) - now
 
-    def _begin(self, me: _Thread, call: Call) -> tuple[Call, Habit]:
-        habit = self._habits.get(call.function) or self._habits.setdefault(call.function, Habit())
-        self._busy[me] = habit, monotonic() + habit.patience
+    def _begin(self, me: _Thread, call: Call) -> tuple[Call, CpuUse]:
+        cpu_use = self._cpu_uses.get(call.function) or self._cpu_uses.setdefault(call.function, CpuUse())
+        self._busy[me] = cpu_use, monotonic() + cpu_use.slow_after
         if self._watcher is None and self._queue:
             self._wake_watcher()
-        return call, habit
+        return call, cpu_use
 
     def _wake_watcher(self) -> None:
         if self._watcher is None and self._idle:
             self._watcher = self._idle.pop()
         if self._watcher is not None:
-            self._watcher.bell.notify()
+            self._watcher.wakeup.notify()
         elif len(self._threads) < self.slots:
             thread = _Thread(self.thread_name, self._work, self._lock)
             try:
@@ -189,4 +191,4 @@ class Pool(Executor):
         self._threads.discard(thread)
         if self._watcher is thread:
             self._watcher = None
-        thread.bell.notify()
+        thread.wakeup.notify()

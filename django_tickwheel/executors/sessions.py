@@ -15,7 +15,7 @@ changed: WeakSet[Any] = WeakSet()
 
 
 def watch(connection: Any) -> None:
-    """Call it on connecting: what has been set until then is how every session starts."""
+    """Watch a new connection's SQL. What has been set until now is how every session starts."""
     changed.discard(connection)
     if _note not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _note)  # The project's own are popped from the end.

@@ -120,7 +120,7 @@ class _Sys(ModuleType):
 
 
 def install() -> None:
-    """It may be repeated."""
+    """Replace the standard streams. Calling it again does no harm."""
     sys.__class__ = _Sys
     for name in _NAMES:
         if _real[name] is not None and type(_real[name]) is not _Switch:

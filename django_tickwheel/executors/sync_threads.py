@@ -28,7 +28,7 @@ _wrappers: ContextVar[tuple[Wrapper, ...]] = ContextVar("tickwheel_sync_wrappers
 
 
 def wrap_sync_calls(wrapper: Wrapper) -> None:
-    """Have it around each further call that this run makes on a borrowed thread, which others may share."""
+    """Wrap each further call that this run makes on a borrowed thread, which other runs may share."""
     _wrappers.set((*_wrappers.get(), wrapper))
 
 
@@ -94,7 +94,7 @@ class SyncThread(threading.Thread):
 
 
 class SyncThreads:
-    """Used only from the event loop's thread."""
+    """The threads that runs may borrow. Only the event loop's thread uses this."""
 
     def __init__(self, most: int) -> None:
         self._most = most

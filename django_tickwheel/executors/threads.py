@@ -10,7 +10,7 @@ from django_tickwheel.executors import capture
 from django_tickwheel.executors.call_queue import CallQueue, SlotTimer
 from django_tickwheel.executors.calling import begin
 from django_tickwheel.executors.clean_start import CleanStart
-from django_tickwheel.executors.pool import Habit, Pool
+from django_tickwheel.executors.pool import CpuUse, Pool
 from django_tickwheel.instants import SECOND
 
 
@@ -34,21 +34,21 @@ class ThreadExecutor(Pool):
         capture.remove(self)
 
     @contextmanager
-    def _equip(self) -> Iterator[Callable[[Call, Habit], None]]:
+    def _set_up_thread(self) -> Iterator[Callable[[Call, CpuUse], None]]:
         reporter = self._reporter
 
-        def serve(call: Call, habit: Habit) -> None:
+        def serve(call: Call, cpu_use: CpuUse) -> None:
             if not begin(call, reporter):
                 return
-            if habit.is_known_to_compute:  # Asking the system again would cost as much as a quick function.
-                end(call, habit, clean_start.call(call), 0)
+            if cpu_use.is_known_to_compute:  # Asking the system again would cost as much as a quick function.
+                end(call, cpu_use, clean_start.call(call), 0)
             else:
                 cpu_before = thread_time()
-                end(call, habit, clean_start.call(call), thread_time() - cpu_before)
+                end(call, cpu_use, clean_start.call(call), thread_time() - cpu_before)
 
-        def end(call: Call, habit: Habit, outcome: Outcome, cpu_seconds: float) -> None:
+        def end(call: Call, cpu_use: CpuUse, outcome: Outcome, cpu_seconds: float) -> None:
             started_at, now = call.started_at or 0, reporter.clock.now()
-            habit.learn((now - started_at) / SECOND, cpu_seconds)
+            cpu_use.learn((now - started_at) / SECOND, cpu_seconds)
             call.slot_time = self._timer.measure(started_at, now, self.slots)
             reporter.ended(call, outcome)
 

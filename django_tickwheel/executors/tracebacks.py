@@ -15,7 +15,7 @@ OWN_FILES = (str(_PACKAGE / "executors"), str(_PACKAGE / "functions"))
 
 
 def tidy_frames(frames: Sequence[Frame], place: Callable[[Frame], tuple[str, str]]) -> list[Frame]:
-    """`place` gives a frame's file and the name of its function."""
+    """The frames without Tickwheel's own. `place` gives a frame's file and the name of its function."""
     kept: list[Frame] = []
     ours = False
     for frame in frames:
@@ -30,7 +30,7 @@ def tidy_frames(frames: Sequence[Frame], place: Callable[[Frame], tuple[str, str
 
 
 def traceback_text(error: BaseException, scrub: Callable[[str], str] = str) -> str:
-    """`scrub` comes before the text is cut, which could leave half of a secret."""
+    """Format the traceback. `scrub` is applied before the text is cut, which could leave half a secret."""
     try:
         report = TracebackException.from_exception(error)
         # Where middleware has raised in turn, the function's own exception is further down the chain.

@@ -37,10 +37,10 @@ def test_list_shows_state_outcome_and_schedule(cli, history):
     ]
 
 
-def test_failing_means_active_unless_a_state_is_named(cli, history):
+def test_failing_finds_tasks_in_any_state(cli, history):
     scheduler.pause("bad")
-    assert keys(cli("list", "--json", "--failing")) == []
-    assert keys(cli("list", "--json", "--failing", "--state", "paused")) == ["bad"]
+    assert keys(cli("list", "--json", "--failing")) == ["bad"]
+    assert keys(cli("list", "--json", "--failing", "--state", "active")) == []
 
 
 def test_list_filters(cli, history, db_rig):

@@ -81,7 +81,7 @@ def test_the_settings_apply_again_once_their_limit_is_set(db_rig):
     start_nodes(db_rig)
     db_rig.scheduler.set_queue_limit("payments", 2)
     db_rig.scheduler.set_queue_limit("payments", 5)
-    assert db_rig.storage.nodes.read_limit()[:3:2] == (None, {})
+    assert db_rig.storage.nodes.read_cluster()[:3:2] == (None, {})
     assert [entry.changes for entry in AuditEntry.objects.order_by("pk")] == [
         {"limit of payments": [5, 2]},
         {"limit of payments": [2, 5]},

@@ -32,7 +32,7 @@ class LimitControls(RecordAdmin):
         require(self.has_limit_permission(request))
         typed, storage = _typed_limit(request, "max_concurrency"), scheduler.storage
         with storage.editing():
-            stored = storage.nodes.read_limit(lock=True)
+            stored = storage.nodes.read_cluster(lock=True)
             runs = _merged(request, "max_concurrency", typed, stored.runs)
             policy = _merged(request, "policy", request.POST.get("policy", stored.policy), stored.policy)
             scheduler.set_max_concurrency(runs, policy)
@@ -43,7 +43,7 @@ class LimitControls(RecordAdmin):
         name, storage = declared_queue(request.POST.get("queue", "")), scheduler.storage
         typed = _typed_limit(request, "limit")
         with storage.editing():
-            stored = rules_in_force(storage.config, storage.nodes.read_limit(lock=True).queues)[name]
+            stored = rules_in_force(storage.config, storage.nodes.read_cluster(lock=True).queues)[name]
             runs = _merged(request, "limit", typed, stored.limit)
             scheduler.set_queue_limit(name, runs)
         if runs:
@@ -68,7 +68,7 @@ class LimitControls(RecordAdmin):
         require(self.has_operate_permission(request))
         queue, storage = request.POST.get("queue"), scheduler.storage
         with storage.editing():
-            hold = storage.nodes.read_limit(lock=True).holds.get(queue or "")
+            hold = storage.nodes.read_cluster(lock=True).holds.get(queue or "")
             if hold and hold.until is None and not _is_as_shown(request, "since", hold.since):
                 refusal = _("Nothing was released: this is a newer hold than the one that your page showed.")
                 raise InvalidTask({"queue": refusal})

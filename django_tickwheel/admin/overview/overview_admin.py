@@ -54,7 +54,7 @@ class OverviewAdmin(LimitControls):
         next_up = (
             tasks.defer("args", "kwargs", "meta").filter(due_at__isnull=False).order_by("due_at")[:_ROWS]
         )
-        cluster, queues, declared = storage.nodes.read_limit(), scheduler.queues(), storage.config.queues
+        cluster, queues, declared = storage.nodes.read_cluster(), scheduler.queues(), storage.config.queues
         holds = in_force(cluster.holds)
         return self.page(
             request,

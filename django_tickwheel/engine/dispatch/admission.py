@@ -45,17 +45,17 @@ class Admission:
     def skips_instants(self) -> bool:
         """Whether the global limit is reached, and its policy is to skip."""
         free = self._free_under_limit
-        return free is not None and free <= len(self.admitted) and self._limits.limit.policy == "skip"
+        return free is not None and free <= len(self.admitted) and self._limits.cluster.policy == "skip"
 
     @property
     def limit(self) -> int | None:
-        return self._limits.limit.runs
+        return self._limits.cluster.runs
 
     def is_on_hold(self, group: RunGroup) -> bool:
         return group.queue in self._limits.held
 
     def held_until(self, group: RunGroup) -> Micros:
-        return held_until(self._limits.limit.holds, group.queue)
+        return held_until(self._limits.cluster.holds, group.queue)
 
     def is_limited(self, group: RunGroup) -> bool:
         return self._limits.restricts(group.queue)
@@ -76,7 +76,7 @@ class Admission:
         return True
 
     def starter_with_spare_room(self, task: LoadedTask, cursor: TaskCursor) -> Start | None:
-        """For a run that its predecessor's end has unblocked. It must not go before those that waited."""
+        """How to start a run that its predecessor's end has unblocked, if it would overtake no other."""
         if self._limits.restricts(task.group.queue) or task.problem or task.group.queue not in self._queues:
             return None
         return partial(self._start_with_spare_room, task, cursor)
@@ -110,7 +110,7 @@ class Admission:
         self.admitted.append(Admitted(run, task, awaited or self._limits.is_global))
 
     def _free(self, queue: str) -> int:
-        """The strictest limit wins."""
+        """How many more runs of the queue may start, under the strictest limit that applies."""
         free = (self._free_under_limit or 0) - len(self.admitted)
         if queue in self._limits.held:
             return 0
@@ -122,7 +122,7 @@ class Admission:
 
     @cached_property
     def _limits(self) -> Limits:
-        """They are read afresh before any claim, so that a hold or a limit binds from its commit."""
+        """The limits, read once before the first claim, so that a hold or a limit binds from its commit."""
         self._unread_limits.read()
         return self._unread_limits
 

@@ -46,7 +46,7 @@ class BulkRecorder:
         self.wake()
 
     def take_result(self) -> tuple[list[Report], list[Report]] | None:
-        """The reports that it has written, and those that it has not."""
+        """The last batch's written and unwritten reports, or `None` if no batch has been finished."""
         if result := self._result:
             self._result = None
         return result

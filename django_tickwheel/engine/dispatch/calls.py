@@ -30,7 +30,7 @@ class ClaimLifetimes:
     def __init__(self, clock: Clock, lost_after: Micros) -> None:
         self._clock = clock
         self._lost_after = lost_after
-        self._handed_back_at: dict[str, Monotonic] = {}  # These are by queue.
+        self._handed_back_at: dict[str, Monotonic] = {}  # The key is a queue.
         self._transaction_times = deque([0], maxlen=16)
 
     def note_transaction(self, took: Micros) -> None:
@@ -46,7 +46,7 @@ class ClaimLifetimes:
         return self._allowance + min(_LIFETIME, self._lost_after // 2)
 
     def under_rates(self, queues: Mapping[str, QueueRules]) -> dict[str, Micros]:
-        """A rate counts each start as if it came at the last moment, so these claims are kept short."""
+        """Short lifetimes for the queues with a rate, which counts a start at the end of its lifetime."""
         return {name: self._under_rate(name, rate.period) for name, (_, rate) in queues.items() if rate}
 
     def _under_rate(self, queue: str, period: Micros) -> Micros:
@@ -67,7 +67,7 @@ def make_calls(
     lifetime: Micros,
     shorter: Mapping[str, Micros],
 ) -> tuple[list[tuple[Run, Call]], list[Report]]:
-    """`shorter` replaces `lifetime` for some queues. A job whose row is damaged gets a report instead."""
+    """Returns the calls, and a report for each damaged job. `shorter` has some queues' own lifetimes."""
     arguments = storage.tasks.arguments({task.id for _, task, _ in admitted if task and not task.arguments})
     payloads = storage.runs.payloads(
         [run.id for run, task, _ in admitted if not run.payload and (run.first_attempt_id or not task)]
@@ -99,7 +99,7 @@ def make_calls(
 
 
 def job_call(run: Run, payload: Payload, start_by: Monotonic) -> Call:
-    """Raises `InvalidTask` if its row is damaged or this node lacks its function."""
+    """Make a job's call. Raises `InvalidTask` if its row is damaged or this node lacks its function."""
     function = registry.resolve_stored(run.group.function)
     arguments = f"[{payload.args or '[]'}, {payload.kwargs or '{}'}]"
     call = Call(run.id, run.key, run.scheduled_for, run.attempt, function, arguments, start_by)
@@ -113,5 +113,5 @@ def job_call(run: Run, payload: Payload, start_by: Monotonic) -> Call:
 
 @cache
 def _plain_details(queue: str) -> Details:
-    """Calls that share one are much quicker to send to a worker."""
+    """One `Details` for all plain jobs of a queue, as a shared one is much quicker to send to a worker."""
     return Details(queue, True)

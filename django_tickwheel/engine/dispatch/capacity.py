@@ -31,7 +31,7 @@ class ExecutorLoad:
         return 2 * self.taken <= self.total
 
     @property
-    def is_clogged(self) -> bool:
+    def is_full_of_long_runs(self) -> bool:
         """Long runs hold all the slots that a function may use, so nothing that waits will start soon."""
         return self.long_runs * FULL_SLOT >= self.total - self.reserved
 
@@ -44,12 +44,12 @@ class FunctionLoad:
         self.expected_time: Micros = FULL_SLOT
         self.taken: Micros = 0
         self.runs = 0
-        self.last_turn = 0  # This is its place in the order in which functions were last given room.
+        self.last_turn = 0  # The function that was last given room has the highest number.
         self._samples = 0
 
     @property
     def time_to_free_first(self) -> Micros:
-        """Topping up after each quick run would cost more than the run, so it waits for most of the room."""
+        """How much room must be freed before the next claim. A claim after each quick run costs too much."""
         shared = self.shared
         return max(0, shared.taken - shared.total // 3) if self.runs > shared.executor.slots else 0
 
@@ -67,7 +67,7 @@ class FunctionLoad:
             self.shared.long_runs -= 1
 
     def take_whole_slot(self, call: Call) -> None:
-        """The call has turned out to be a long one."""
+        """Charge a whole slot for a call that has turned out to be long."""
         self.taken += FULL_SLOT - call.expected_time
         self.shared.taken += FULL_SLOT - call.expected_time
         self.shared.long_runs += 1
@@ -89,7 +89,7 @@ class Capacity:
         self._by_group: dict[RunGroup, FunctionLoad] = {}
 
     def load_of(self, group: RunGroup) -> FunctionLoad:
-        """Raises `InvalidTask` for a function that this node lacks. Executors are made on first use."""
+        """The load of the group's function. Raises `InvalidTask` if this node lacks that function."""
         if load := self._by_group.get(group):
             return load
         function = registry.resolve_stored(group.function)

@@ -12,7 +12,7 @@ from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.parking import ParkRequest
 from django_tickwheel.engine.run import CANCELLED, JOB, Run, RunGroup
-from django_tickwheel.engine.task_runs import is_held, line_up_whole
+from django_tickwheel.engine.task_runs import is_blocked_by_task, line_up_whole
 from django_tickwheel.instants import SECOND, Micros
 from django_tickwheel.language import gettext_noop
 
@@ -33,7 +33,7 @@ class Claiming:
         self.unrunnable: list[ParkRequest] = []
 
     def claim(self, wanted: Iterable[tuple[RunGroup, int]]) -> int:
-        """Says how many it has claimed."""
+        """Claim up to the wanted count of each group. Returns how many runs were claimed."""
         changes, before = self._changes, len(self._admission.admitted)
         for group, count in wanted:
             if (count := min(count, self._admission.most(group))) <= 0:
@@ -57,8 +57,8 @@ class Claiming:
             elif (cursor := cursors.get(run.task_id or 0)) is None:
                 changes.save_ended(run.close(CANCELLED, gettext_noop("The task was removed."), changes.now))
             elif (task := tasks.get(cursor.id)) is None:
-                continue  # It was edited just now.
-            elif is_held(run, cursor) or run.group != task.group:  # It was changed by SQL.
+                continue  # The task was edited just now.
+            elif is_blocked_by_task(run, cursor) or run.group != task.group:  # The task was changed by SQL.
                 misplaced.add(cursor.id)
             elif task.problem:
                 self.unrunnable.append(ParkRequest.of(task))

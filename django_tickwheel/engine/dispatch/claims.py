@@ -51,8 +51,8 @@ class Claims:
         self._wake = wake
         self._wake_after: Micros = 0  # The loop is woken once runs have freed this much room.
         self._under_way: dict[int, _Claim] = {}
-        self._early: list[_Claim] = []  # They were claimed ahead of their time, and are in its order.
-        # Each batch is yet to be reviewed. It has ids, so that a run which has ended can be freed at once.
+        self._early: list[_Claim] = []  # These claims wait for their instants, earliest first.
+        # `review` has yet to look at these batches. They hold ids, so that an ended run is freed at once.
         self._submitted: deque[tuple[Monotonic, list[int]]] = deque()
         self._submitted_at: Micros = 0
         self._ended: deque[tuple[Call, Outcome | None]] = deque()
@@ -68,11 +68,11 @@ class Claims:
         return list(self._under_way)
 
     def calls(self) -> list[Call]:
-        """Other threads may call this."""
+        """The calls of all claims. Any thread may ask."""
         return [claim.call for claim in list(self._under_way.values())]
 
     def under_way(self) -> list[tuple[Run, Call]]:
-        """Other threads may call this too."""
+        """The runs and calls of all claims. Any thread may ask."""
         return [(claim.run, claim.call) for claim in list(self._under_way.values())]
 
     def early_runs(self) -> list[Run]:
@@ -147,13 +147,13 @@ class Claims:
         if not again:
             return
         self._submitted.append((monotonic, list(dict.fromkeys(map(_run_id, again)))))
-        stuck = [
+        cannot_start = [
             claim
             for claim in again
             if claim.call.started_at is None
-            and (claim.load.shared.is_clogged or claim.call.start_by < monotonic)
+            and (claim.load.shared.is_full_of_long_runs or claim.call.start_by < monotonic)
         ]
-        for executor, calls in _by_executor(stuck).items():
+        for executor, calls in _by_executor(cannot_start).items():
             executor.withdraw(calls)
 
     def collect(self) -> tuple[list[Report], bool]:
@@ -201,7 +201,7 @@ class Claims:
             self.ended(claim.call, None)
 
     def forget(self, calls: Iterable[Call]) -> None:
-        """Whatever their executors report from now on is ignored."""
+        """Drop the claims of these calls. Whatever their executors report from now on is ignored."""
         for call in calls:
             _release(self._under_way.pop(call.id), started=False)
 

@@ -16,7 +16,7 @@ from django_tickwheel.engine.dispatch.claiming import Claiming
 from django_tickwheel.engine.dispatch.claims import Claims, Report
 from django_tickwheel.engine.dispatch.due_tasks import DueTasks
 from django_tickwheel.engine.dispatch.limits import Limits
-from django_tickwheel.engine.dispatch.outbox import Linger, Outbox
+from django_tickwheel.engine.dispatch.outbox import Outbox, WriteDelay
 from django_tickwheel.engine.dispatch.overlap import Overlap
 from django_tickwheel.engine.dispatch.own_runs import OwnRuns
 from django_tickwheel.engine.dispatch.polling import Poller
@@ -74,12 +74,12 @@ class Dispatcher:
         self._retry_at = self._burst_began = LONG_AGO
         self._dispatched_at: Micros = clock.now()
         self._in_burst = False
-        self._last_claimed = 0  # The latest transaction claimed so many ready runs.
+        self._last_claimed = 0  # This is how many ready runs the latest transaction claimed.
         self.draining = False
         # In a simulation no time passes: a claim starts at once, and an outcome cannot wait for others.
         self.is_simulated = False
 
-    # Other threads may call these three.
+    # Other threads may call the next three methods.
 
     def request_poll(self, group: RunGroup | None = None) -> None:
         if group:
@@ -88,7 +88,7 @@ class Dispatcher:
             self._poller.requested = self._own_runs.requested = True
 
     def rescue(self, reports: Iterable[Report]) -> None:
-        """Record these for a node that has fallen silent. One with no outcome is still on a remote worker."""
+        """Take reports on a silent node's runs. A report with no outcome is of a run on a remote worker."""
         self._from_other_nodes.extend(reports)
 
     def progress(self) -> NodeProgress:
@@ -122,7 +122,7 @@ class Dispatcher:
         self._outbox.add(self._claims.cut_off(reason))
 
     def known_times(self) -> list[Micros]:
-        """When the tasks that it watches or has claimed are due, for a simulation to move its clock to."""
+        """When the watched tasks and the early claims are due, for a simulation to move its clock to."""
         times = [*self._due_tasks.due_times(), *(run.ready_at for run in self._claims.early_runs())]
         return [*times, self._clock.now() + (self._limits.time_until_retry() or 0)]
 
@@ -147,7 +147,7 @@ class Dispatcher:
             self._burst_began = self._clock.monotonic()
         self._in_burst = size > MOST_STARTS // 2 and (self._in_burst or self._selector.has_backlog)
         self._record_in_bulk()
-        reports = self._outbox.take(self._linger, in_passing=bool(selection))
+        reports = self._outbox.take(self._write_delay, in_passing=bool(selection))
         if selection or reports:
             try:
                 self._transact(selection, reports)
@@ -188,26 +188,30 @@ class Dispatcher:
 
     def _record_in_bulk(self) -> None:
         if result := self._bulk_recorder.take_result():
-            self._outbox.take_back_lent(*result)
-        if self._in_burst and self._clock.since(self._burst_began) < Linger.IN_BURST:
+            self._outbox.bulk_written(*result)
+        if self._in_burst and self._clock.since(self._burst_began) < WriteDelay.IN_BURST:
             return  # The database's time goes to starting the rest.
-        if self._linger and self._bulk_recorder.is_usable and (batch := self._outbox.lend_routine()):
+        if self._write_delay and self._bulk_recorder.is_usable and (batch := self._outbox.take_for_bulk()):
             self._bulk_recorder.give(batch)
 
     def _hand_over(self) -> None:
         """Take up the runs of silent nodes, and while draining let go of those on remote workers."""
         rescued = [self._from_other_nodes.popleft() for _ in range(len(self._from_other_nodes))]
         lost = [report for report in rescued if report.outcome]
-        orphans = self._own_runs.take_orphans() + [report.run for report in rescued if not report.outcome]
+        unfollowed = self._own_runs.take_unfollowed() + [
+            report.run for report in rescued if not report.outcome
+        ]
         self._outbox.add(lost)
         if self.draining:
             if self._storage.shared and (remote := [call for call in self._claims.calls() if call.remote_id]):
                 with self._storage.dispatching():
                     released = handover.release(Changes(self._storage, self._node), remote)
                 self._claims.forget(released)
-        elif orphans:
+        elif unfollowed:
             with self._storage.dispatching():
-                followed, given_up = handover.adopt(Changes(self._storage, self._node), orphans, self._cache)
+                followed, given_up = handover.adopt(
+                    Changes(self._storage, self._node), unfollowed, self._cache
+                )
             for run, call in followed:
                 self._claims.follow(run, call, self._capacity.load_of(run.group))
             self._outbox.add(given_up)
@@ -224,7 +228,7 @@ class Dispatcher:
             overlap = Overlap(changes, self._claims)
             scheduling = Scheduling(changes, admission, overlap)
             # Recording comes first, as it frees the slots that the other two steps count.
-            recording.record(reports, careful=self._faults.failures > 0)
+            recording.record(reports, lock_all=self._faults.failures > 0)
             self._last_claimed = claiming.claim(selection.to_claim.items())
             scheduling.schedule(selection.to_schedule)
             changes.complete()
@@ -258,19 +262,19 @@ class Dispatcher:
         self._claims.submit_due()
 
     @property
-    def _linger(self) -> Linger:
+    def _write_delay(self) -> WriteDelay:
         if self.draining or self._limits.is_global or self.is_simulated:
-            return Linger.NOT_AT_ALL  # Something may be waiting for the slot, or for the node to stop.
-        if self._in_burst or self._outbox.has_lent:
-            return Linger.IN_BURST
-        return Linger.FOR_NEXT_CLAIM if self._selector.time_to_free_first() else Linger.USUAL
+            return WriteDelay.NOT_AT_ALL  # Something may be waiting for the slot, or for the node to stop.
+        if self._in_burst or self._outbox.has_bulk_batch:
+            return WriteDelay.IN_BURST
+        return WriteDelay.FOR_NEXT_CLAIM if self._selector.time_to_free_first() else WriteDelay.USUAL
 
     def _back_off(self, error: Exception) -> None:
         self._faults.failed(error)
         if isinstance(error, DataError | IntegrityError | UnicodeError):
-            self._outbox.suspect_batch()
+            self._outbox.find_refused_report()
         self._storage.recover()
-        self._own_runs.doubt_last_commit()
+        self._own_runs.compare_after_error()
         self._poller.requested = True
         self._retry_at = self._clock.after(min((self._faults.failures - 1) * 50 * MILLISECOND, SECOND // 2))
 
@@ -280,7 +284,7 @@ class Dispatcher:
             times.append(self._clock.until(self._retry_at))
         else:
             times += [self._poller.time_until_next(), self._own_runs.time_until_next()]
-            times.append(self._outbox.time_until_next(self._linger))
+            times.append(self._outbox.time_until_next(self._write_delay))
             takes_work = self._takes_work
             if takes_work:
                 loading = self._cache.has_more_to_load
@@ -288,7 +292,7 @@ class Dispatcher:
                     0 if loading else self._selector.time_until_next(self._clock.now(), len(self._claims))
                 )
             # Waking for each outcome costs more than the run, so it is done only if it may lead to something.
-            if not self._outbox.is_lingering:
+            if not self._outbox.has_waiting:
                 times.append(0 if self._claims.wake_on_report(0) else None)
             elif takes_work and (to_free := self._selector.time_to_free_first()) is not None:
                 times.append(0 if self._claims.wake_on_report(to_free) else None)

@@ -14,8 +14,8 @@ from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 
 # A due task waits this long for room, on any node, before its instant is written down as a queued run.
-# It is well under a second, so that the instant of a one-second task is not taken for missed meanwhile.
-_PATIENCE: Micros = 400 * MILLISECOND
+# The wait is well under a second, so that a one-second task's instant is not taken for missed meanwhile.
+_WAIT_FOR_ROOM: Micros = 400 * MILLISECOND
 _LATE: Micros = SECOND
 _CLOCK_STEP: Micros = 5 * MILLISECOND
 
@@ -34,7 +34,7 @@ class BacklogKey(NamedTuple):
     group: RunGroup
     late: bool  # Catching up after an outage must not hold up the tasks that are on time.
     frequent: bool  # The next instant follows within a minute.
-    patience: Micros
+    max_wait: Micros
 
 
 class DueTasks:
@@ -44,14 +44,14 @@ class DueTasks:
         self._queues = queues
         self._now = storage.clock.now()
         self._timers: Timers[Due] = Timers(storage.config, self._now)
-        # An entry of a backlog counts only while it is still the one in here.
+        # An entry of a backlog counts only while `_watched` still has that very `Due`.
         self._watched: dict[int, Due] = {}
         self._backlogs: dict[BacklogKey, deque[tuple[Micros, Due]]] = {}
         self._unrunnable: list[LoadedTask] = []
-        self._claims_early = storage.shared
+        self.claims_early = storage.shared
 
     def set_early_claims(self, wanted: bool) -> None:
-        self._claims_early = wanted
+        self.claims_early = wanted
 
     # What is learnt about tasks
 
@@ -109,13 +109,13 @@ class DueTasks:
             self._add_to_backlog(due)
 
     def backlogs(self) -> dict[BacklogKey, tuple[int, Micros]]:
-        """At most how many tasks each backlog has, and when the patience of its first runs out."""
+        """Each backlog's length, and when its first task has waited long enough for room."""
         return {key: (len(backlog), backlog[0][0]) for key, backlog in self._backlogs.items()}
 
-    def take(self, key: BacklogKey, most: int, *, out_of_patience: bool = False) -> list[Due]:
-        """The first of a backlog. They are no longer watched, until `note_cursors` or `look_again`."""
+    def take(self, key: BacklogKey, most: int, *, waited_out: bool = False) -> list[Due]:
+        """Remove a backlog's first tasks. They are not watched until `note_cursors` or `look_again`."""
         backlog, watched, taken = self._backlogs.get(key), self._watched, list[Due]()
-        while backlog and len(taken) < most and not (out_of_patience and backlog[0][0] > self._now):
+        while backlog and len(taken) < most and not (waited_out and backlog[0][0] > self._now):
             due = backlog.popleft()[1]
             if watched.get(task_id := due.task.id) is due:
                 del watched[task_id]
@@ -139,7 +139,7 @@ class DueTasks:
             return self._forget(task.id)
         due = self._watched[task.id] = Due(task, next_at, due_at)
         if due_at > self._now:
-            self._timers.set(task.id, due_at, due, early=self._claims_early and not task.problem)
+            self._timers.set(task.id, due_at, due, early=self.claims_early and not task.problem)
         else:
             self._timers.cancel(task.id)
             self._add_to_backlog(due)
@@ -155,8 +155,8 @@ class DueTasks:
             self._unrunnable.append(task)
             return
         period, now = task.period or MINUTE, self._now
-        patience = _PATIENCE if period >= SECOND else 0
-        key = (task.group, due_at < now - _LATE, period < MINUTE, patience)
+        max_wait = _WAIT_FOR_ROOM if period >= SECOND else 0
+        key = (task.group, due_at < now - _LATE, period < MINUTE, max_wait)
         if (backlog := self._backlogs.get(key)) is None:  # type: ignore[call-overload]
             backlog = self._backlogs[BacklogKey(*key)] = deque()
-        backlog.append(((due_at if due_at > now else now) + patience, due))
+        backlog.append(((due_at if due_at > now else now) + max_wait, due))

@@ -25,12 +25,12 @@ def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
 
 
 def adopt(
-    changes: Changes, orphans: Sequence[Run], cache: TaskCache
+    changes: Changes, unfollowed: Sequence[Run], cache: TaskCache
 ) -> tuple[list[tuple[Run, Call]], list[Report]]:
     """Returns the runs that this node follows from now on, and a report for each that it cannot follow."""
     store = changes.storage.runs
-    rows = store.find([run.id for run in orphans], lock="skip")
-    unchanged = [row for run in orphans if (row := rows.pop(run.id, None)) and row.node == run.node]
+    rows = store.find([run.id for run in unfollowed], lock="skip")
+    unchanged = [row for run in unfollowed if (row := rows.pop(run.id, None)) and row.node == run.node]
     cursors = changes.storage.tasks.cursors({run.task_id for run in unchanged if run.task_id})
     tasks = cache.current(cursors.values())
     payloads = store.payloads([run.id for run in unchanged if run.origin == JOB])

@@ -13,7 +13,7 @@ from django_tickwheel.engine.environment import why_foreign
 from django_tickwheel.engine.fault_log import FaultLog
 from django_tickwheel.engine.holds import is_on_hold
 from django_tickwheel.engine.queues import RecentStarts, rules_in_force
-from django_tickwheel.engine.records import Limit
+from django_tickwheel.engine.records import ClusterSettings
 from django_tickwheel.engine.run import RUNNING, Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import MILLISECOND, Micros
@@ -28,7 +28,7 @@ class Limits:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._clock = storage.clock
-        self.limit = Limit(None, "block")
+        self.cluster = ClusterSettings(None, "block")
         self.queues: dict[str, QueueRules] = {}  # These are the queues that have a limit or a rate.
         self.held: frozenset[str] = frozenset()  # Nothing may start in these queues.
         self._read_at = LONG_AGO
@@ -36,44 +36,44 @@ class Limits:
             self._clock, "This node starts nothing", "This node serves the database again.", tolerated=0
         )
         self._full_until: dict[str, Monotonic] = {}
-        self._spent_until: dict[str, Monotonic] = {}  # Their rates allow no start before then.
+        self._spent_until: dict[str, Monotonic] = {}  # A queue's rate allows no start before this.
         self._own_runs: dict[str, set[int]] = defaultdict(set)
-        self._recent: dict[str, RecentStarts] = {}  # The transaction under way has read these.
+        self._recent: dict[str, RecentStarts] = {}  # The current transaction has read these starts.
 
     @property
     def is_global(self) -> bool:
         """Whether there is a global limit."""
-        return self.limit.runs is not None
+        return self.cluster.runs is not None
 
     def restricts(self, queue: str) -> bool:
-        return self.limit.runs is not None or queue in self.queues or queue in self.held
+        return self.cluster.runs is not None or queue in self.queues or queue in self.held
 
     def read(self) -> None:
         config, is_first = self._storage.config, self._read_at == LONG_AGO
-        limit, self._read_at = self._storage.nodes.read_limit(), self._clock.monotonic()
+        limit, self._read_at = self._storage.nodes.read_cluster(), self._clock.monotonic()
         # The database may have been replaced by another environment's under a running node.
         if foreign := why_foreign(limit.environment, config.environment):
             self._foreign.failed(foreign)
-        if limit == self.limit and not is_first:
+        if limit == self.cluster and not is_first:
             return
         if not foreign:
             self._foreign.succeeded()
         self._full_until.clear()
         rules = rules_in_force(config, limit.queues)
-        self.limit, self.queues = limit, {name: each for name, each in rules.items() if any(each)}
+        self.cluster, self.queues = limit, {name: each for name, each in rules.items() if any(each)}
         self.held = frozenset(name for name in rules if foreign or is_on_hold(limit.holds, name))
 
     def read_if_they_may_bind(self) -> None:
-        """A transaction finds a new restriction by itself. Only a poll can find that one has been lifted."""
+        """Read the limits if any is set. A transaction finds a new one, but only a poll finds one lifted."""
         if self.is_global or self.queues or self.held:
             self.read()
 
-    # The guesses are upper bounds. They save asking the storage about more.
+    # The guesses are upper bounds. They keep a transaction from asking for runs that could not start.
 
     def guess_free(self, own_runs: int) -> int:
-        if self.limit.runs is None:
+        if self.cluster.runs is None:
             return maxsize
-        return 0 if self._is_waiting(_GLOBAL) else max(0, self.limit.runs - own_runs)
+        return 0 if self._is_waiting(_GLOBAL) else max(0, self.cluster.runs - own_runs)
 
     def guess_free_in_queues(self) -> dict[str, int]:
         return {
@@ -93,7 +93,7 @@ class Limits:
                 self._own_runs[run.group.queue].add(run.id)
 
     def note_ended(self, runs: Iterable[Run]) -> bool:
-        """Says whether one of them has freed a slot of a queue, for which something may be waiting."""
+        """Note ended runs. Returns whether one has freed a slot of a queue with a limit or a rate."""
         self._full_until.pop(_GLOBAL, None)
         freed = False
         for run in runs if self._own_runs else ():
@@ -103,15 +103,15 @@ class Limits:
                 freed = True
         return freed
 
-    # These belong inside the transaction.
+    # The methods below must be called inside the transaction.
 
     def lock_and_count_free(self) -> int | None:
         """How many runs the global limit lets start; `None` if another node is counting just now."""
-        if self.limit.runs is None:
+        if self.cluster.runs is None:
             return maxsize
         if self._lock(_GLOBAL) is None:
             return None
-        return self._note_free(_GLOBAL, self.limit.runs - self._storage.runs.count(RUNNING))
+        return self._note_free(_GLOBAL, self.cluster.runs - self._storage.runs.count(RUNNING))
 
     def lock_and_count_free_in(self, queue: str) -> int:
         limit, rate = self.queues[queue]
@@ -125,7 +125,7 @@ class Limits:
         return free
 
     def write_starts(self, counts: Mapping[str, int], latest_start: Mapping[str, Micros]) -> None:
-        """`latest_start` has an entry for each queue with a rate."""
+        """Store the claims that count against rates. `latest_start` has each queue that has a rate."""
         for queue in counts.keys() & latest_start.keys():
             self._recent[queue].add(counts[queue], latest_start[queue])
             self._storage.nodes.write_state(_lock_name(queue), str(self._recent[queue]))

@@ -18,14 +18,14 @@ _FIRST_RETRY: Micros = 5 * MILLISECOND
 _LONGEST_RETRY: Micros = 100 * MILLISECOND
 
 
-class Linger(IntEnum):
+class WriteDelay(IntEnum):
     """How long a report may wait for others, unless something is known to wait for it."""
 
     NOT_AT_ALL = 0
     USUAL = 25 * MILLISECOND
-    # The workers are full, so a transaction that tops them up will soon take it along.
+    # The workers are full, so the transaction that refills them will soon write the report too.
     FOR_NEXT_CLAIM = 200 * MILLISECOND
-    # Starting runs comes before recording them, so it does not even go along with a claim.
+    # Starting runs comes before recording them, so not even a transaction that claims writes the report.
     IN_BURST = 500 * MILLISECOND
 
 
@@ -38,26 +38,26 @@ class Outbox:
         # A report is in one of three lists. Each has the time before which none of its runs had ended.
         self._waiting: list[Report] = []
         self._postponed: list[Report] = []
-        self._lent: list[Report] = []
-        self._waiting_since = self._postponed_since = self._lent_since = 0
+        self._in_bulk: list[Report] = []
+        self._waiting_since = self._postponed_since = self._in_bulk_since = 0
         self._oldest_at = self._retry_at = LONG_AGO
         self._retry_after = _FIRST_RETRY
         self._urgent = False
-        self._taken = self._suspects = 0
+        self._taken = self._to_write_singly = 0
 
     def __bool__(self) -> bool:
-        return bool(self._waiting or self._postponed or self._lent)
+        return bool(self._waiting or self._postponed or self._in_bulk)
 
     def __contains__(self, run_id: object) -> bool:
         return run_id in self._ids
 
     @property
-    def is_lingering(self) -> bool:
+    def has_waiting(self) -> bool:
         return bool(self._waiting)
 
     @property
-    def has_lent(self) -> bool:
-        return bool(self._lent)
+    def has_bulk_batch(self) -> bool:
+        return bool(self._in_bulk)
 
     def add(self, reports: list[Report], *, urgent: bool = True) -> None:
         self._append(reports, self._collected_at, urgent)
@@ -68,18 +68,16 @@ class Outbox:
         self._collected_at = now
         self._update_recorded_until()
 
-    def take(self, linger: Linger, *, in_passing: bool) -> list[Report]:
+    def take(self, delay: WriteDelay, *, in_passing: bool) -> list[Report]:
         """The reports to write now. They stay here until `written` is called."""
         if self._postponed and self._clock.monotonic() >= self._retry_at:
             self._append(self._postponed, self._postponed_since, True)
             self._postponed = []
-        ripe = (
-            self._urgent
-            or self._clock.since(self._oldest_at) >= linger
-            or len(self._waiting) >= _MOST_REPORTS
+        is_due = (
+            self._urgent or self._clock.since(self._oldest_at) >= delay or len(self._waiting) >= _MOST_REPORTS
         )
-        if ripe or (in_passing and linger is not Linger.IN_BURST):
-            self._taken = min(len(self._waiting), 1 if self._suspects else _BATCH)
+        if is_due or (in_passing and delay is not WriteDelay.IN_BURST):
+            self._taken = min(len(self._waiting), 1 if self._to_write_singly else _BATCH)
         else:
             self._taken = 0
         return self._waiting[: self._taken]
@@ -87,7 +85,7 @@ class Outbox:
     def written(self, postponed: Collection[Report]) -> None:
         self._forget(self._waiting[: self._taken])
         del self._waiting[: self._taken]
-        self._suspects = max(0, self._suspects - self._taken)
+        self._to_write_singly = max(0, self._to_write_singly - self._taken)
         self._urgent = self._urgent and bool(self._waiting)
         if postponed:
             if not self._postponed or self._waiting_since < self._postponed_since:
@@ -100,40 +98,40 @@ class Outbox:
             self._retry_after = _FIRST_RETRY
         self._update_recorded_until()
 
-    def lend_routine(self) -> list[Report]:
+    def take_for_bulk(self) -> list[Report]:
         """A batch for the bulk recorder, if there are enough routine reports to be worth its while."""
-        if self._lent or self._suspects or len(self._waiting) < bulk_recorder.LEAST_BATCH:
+        if self._in_bulk or self._to_write_singly or len(self._waiting) < bulk_recorder.LEAST_BATCH:
             return []
         routine, others = list[Report](), list[Report]()
         for report in self._waiting:
             (routine if report.is_routine else others).append(report)
         if len(routine) >= bulk_recorder.LEAST_BATCH:
-            self._lent, self._lent_since, self._waiting = routine, self._waiting_since, others
+            self._in_bulk, self._in_bulk_since, self._waiting = routine, self._waiting_since, others
             self._urgent = self._urgent and bool(others)
-        return self._lent
+        return self._in_bulk
 
-    def take_back_lent(self, written: list[Report], unwritten: list[Report]) -> None:
-        self._lent = []
+    def bulk_written(self, written: list[Report], unwritten: list[Report]) -> None:
+        self._in_bulk = []
         self._forget(written)
         for run, _ in unwritten:
-            run.routine = False  # It needs its task's lock, so it must not be lent again.
-        self._append(unwritten, self._lent_since, True)
+            run.routine = False  # The run needs its task's lock, so it must not go to bulk again.
+        self._append(unwritten, self._in_bulk_since, True)
         self._update_recorded_until()
 
-    def suspect_batch(self) -> None:
+    def find_refused_report(self) -> None:
         """The database refused a value. Find its run by writing one at a time, then write that as ASCII."""
         if self._taken != 1:
-            self._suspects = self._taken
+            self._to_write_singly = self._taken
         elif outcome := self._waiting[0].outcome:
             texts = {name: _ascii(getattr(outcome, name)) for name in ("error", "output", "reason")}
             result = outcome.result and json.dumps(_ascii(outcome.result))
             plain = outcome._replace(**texts, result=result, progress=None)  # type: ignore[arg-type]
             self._waiting[0] = Report(self._waiting[0].run, plain)
 
-    def time_until_next(self, linger: Linger) -> Micros | None:
+    def time_until_next(self, delay: WriteDelay) -> Micros | None:
         times = [self._clock.until(self._retry_at)] if self._postponed else []
         if self._waiting:
-            times.append(0 if self._urgent else linger - self._clock.since(self._oldest_at))
+            times.append(0 if self._urgent else delay - self._clock.since(self._oldest_at))
         return min(times, default=None)
 
     def _append(self, reports: list[Report], since: Micros, urgent: bool) -> None:
@@ -148,8 +146,8 @@ class Outbox:
         self._ids.difference_update([report.run.id for report in reports])
 
     def _update_recorded_until(self) -> None:
-        lists = (self._waiting, self._postponed, self._lent)
-        times = (self._waiting_since, self._postponed_since, self._lent_since)
+        lists = (self._waiting, self._postponed, self._in_bulk)
+        times = (self._waiting_since, self._postponed_since, self._in_bulk_since)
         self.recorded_until = min([self._collected_at, *compress(times, lists)])
 
 

@@ -21,7 +21,7 @@ class Overlap:
     def __init__(self, changes: Changes, claims: Claims) -> None:
         self._changes = changes
         self._claims = claims
-        self.replaced: list[int] = []  # These are the ids of the runs that it has asked to stop.
+        self.replaced: list[int] = []  # These are the ids of the runs that were asked to stop.
 
     def was_at_limit(self, runs: TaskRuns, due_at: Micros) -> bool | None:
         """Whether the limit really was reached at the instant; `None` if that cannot be known yet.
@@ -48,7 +48,7 @@ class Overlap:
         return None if unknown else False
 
     def apply_policy(self, task: LoadedTask, runs: TaskRuns, new: Run) -> str:
-        """Returns why the new run is skipped, or nothing if it is to wait."""
+        """Apply the task's `overlap` policy. Returns why the new run is skipped, or "" if it is to wait."""
         policy = task.definition.overlap
         # A one-off has no later instant to make up for a skipped one.
         if (task.schedule.one_off and policy != "replace") or self._is_behind_past_work(task, runs):

@@ -14,7 +14,7 @@ _MOST_ROWS = 20_000
 _FLOOD = 1000
 # The usual poll looks only as far as the next one, and this much further.
 _MARGIN: Micros = 60 * MILLISECOND
-# A wide one finds floods, and lets a burst's definitions be loaded before it is due.
+# A wide poll finds such functions, and lets a burst's definitions be loaded before it is due.
 _WIDE_INTERVAL: Micros = SECOND
 _WIDE_SPAN: Micros = 2 * SECOND
 # After a poll the node does other work for this many times as long as the poll took.
@@ -97,7 +97,7 @@ class Poller:
         return max(usual, min(self._took * _REST, _LONGEST_INTERVAL))
 
     def _read_wide(self) -> bool:
-        """Reads again without the functions that filled a page, as others' tasks may lie behind them."""
+        """Poll far ahead, and say whether a task was found. A full page is reread without its functions."""
         clock = self._clock
         began, now = clock.monotonic(), clock.now()
         self._due_tasks.refresh_oldest()

@@ -22,7 +22,7 @@ class ReadyGroups:
                 self._first[group] = min(at, self._first.get(group, at))
 
     def update(self, groups: Mapping[RunGroup, Micros | None]) -> None:
-        """A group with no time is left alone until the next poll."""
+        """Set when each group's next run is due. A group with `None` is forgotten until the next poll."""
         for group, at in groups.items():
             if at is None:
                 self._first.pop(group, None)
@@ -30,7 +30,7 @@ class ReadyGroups:
                 self._first[group] = at
 
     def due(self, now: Micros) -> list[RunGroup]:
-        """They are in order of priority, and then of how long they have waited."""
+        """The groups with a run that is due, by priority and then by how long they have waited."""
         first = self._first
         return sorted(
             (group for group, at in first.items() if at <= now), key=lambda g: (-g.priority, first[g])

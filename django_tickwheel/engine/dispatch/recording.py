@@ -47,23 +47,23 @@ class Recording:
         self._changes = changes
         self._admission = admission
         self._cache = cache
-        self._unfinished_jobs: list[Run] = []  # These have failed or been deferred.
-        self.routine: list[Report] = []  # These were written without locking their tasks.
-        self.postponed: list[Report] = []  # Someone holds their rows.
+        self._unfinished_jobs: list[Run] = []  # These jobs have failed or been deferred.
+        self.routine: list[Report] = []  # These reports were written without locking their tasks.
+        self.postponed: list[Report] = []  # Another transaction holds these reports' rows.
 
-    def record(self, reports: Sequence[Report], *, careful: bool) -> None:
-        """With `careful`, even routine rows are locked first, which gets past one that someone holds."""
+    def record(self, reports: Sequence[Report], *, lock_all: bool) -> None:
+        """Write the reports. `lock_all` locks even routine rows first, and so skips one that is held."""
         routine, others = list[Report](), list[Report]()
         for report in reports:
-            (routine if report.is_routine and not careful else others).append(report)
+            (routine if report.is_routine and not lock_all else others).append(report)
         if routine:
             self.routine, changed = record_routine(self._changes.storage.runs, routine, self._changes.node)
             others += changed
         if others:
-            self._record_under_lock(others, careful=careful)
+            self._record_under_lock(others, lock_all=lock_all)
             self._changes.flush()
 
-    def _record_under_lock(self, reports: list[Report], *, careful: bool) -> None:
+    def _record_under_lock(self, reports: list[Report], *, lock_all: bool) -> None:
         changes, store = self._changes, self._changes.storage.runs
         locked, held = self._lock_tasks({report.run.task_id for report in reports if report.run.task_id})
         rows = {run.id: run for each in locked.values() for run in each.runs.running}
@@ -71,7 +71,7 @@ class Recording:
         to_lock = {
             run.id
             for run, _ in reports
-            if run.task_id not in held and (careful or run.id not in rows or run.node != changes.node)
+            if run.task_id not in held and (lock_all or run.id not in rows or run.node != changes.node)
         }
         free = store.find(to_lock, lock="skip")
         held_runs = store.find(to_lock - free.keys())
@@ -92,7 +92,7 @@ class Recording:
             )
 
     def _postpone(self, report: Report) -> None:
-        """The rescuer comes back to a silent node's run by itself, so this node need not stay for it."""
+        """Keep the report for a later try, unless it is of a silent node's run, which the rescuer retries."""
         run, outcome = report
         if run.node == self._changes.node or not outcome or self._changes.now - outcome.finished_at < SECOND:
             self.postponed.append(report)
@@ -113,7 +113,7 @@ class Recording:
         return locked, set(storage.tasks.cursors(ids - locked.keys()))
 
     def _go_on_without_row(self, of_task: _Locked | None) -> None:
-        """The row was deleted, perhaps once written. Nothing may follow twice, but a delay goes on."""
+        """Restart a fixed delay whose run's row is gone. Nothing else follows, as it may have already."""
         if (
             of_task
             and of_task.runs.cursor.next_at is None
@@ -125,12 +125,12 @@ class Recording:
     def _record(self, report: Report, row: Run, of_task: _Locked | None) -> None:
         claimed, outcome = report
         if row.node != claimed.node:
-            return  # It was handed back by a commit that seemed to fail.
+            return  # The run was handed back by a commit that seemed to fail.
         if row.state == LOST and outcome and outcome.status not in (LOST, DEFERRED):
-            self._changes.save_ended(row.finish(outcome))  # It corrects its own row, and nothing newer.
+            self._changes.save_ended(row.finish(outcome))  # A late outcome changes only its own row.
             return
         if row.state != RUNNING or (row.node != self._changes.node and row.started_at != claimed.started_at):
-            return  # It is written already, or its node came back and has claimed it afresh.
+            return  # The outcome is written already, or the run's node came back and has claimed it afresh.
         if of_task and row in of_task.runs.running:
             of_task.runs.remove(row)
         may_go_on = not (called_off := _why_called_off(row, of_task))
@@ -197,7 +197,7 @@ class Recording:
 
 
 def _is_current(run: Run, cursor: TaskCursor) -> bool:
-    """Making up for an old instant says nothing of whether the task works today."""
+    """Whether the run shows that its task works today. A run for an old instant does not."""
     return run.origin == SCHEDULE or run.scheduled_for >= (cursor.served_at or 0)
 
 
@@ -216,7 +216,7 @@ def announce_routine(events: Events, reports: list[Report]) -> None:
 
 
 def record_routine(store: RunStore, reports: list[Report], node: str) -> tuple[list[Report], list[Report]]:
-    """Returns those that are written, and those whose runs are no longer routine."""
+    """Write routine successes. Returns the written reports, and those whose runs are no longer routine."""
     ids, outcomes = [run.id for run, _ in reports], [outcome for _, outcome in reports if outcome]
     if store.finish_routine(ids, outcomes, node) == len(ids):
         return reports, []

@@ -23,7 +23,7 @@ def next_attempt(run: Run, definition: Definition) -> Run | None:
 
 
 def _back_off(run: Run, delay: Micros, spent: int) -> Micros:
-    """It is spread by up to a tenth, so that runs which failed together do not come back together."""
+    """The wait before a retry. Up to a tenth is added, so that runs which failed together spread out."""
     back_off = min(delay << min(spent, 32), max(delay, _LONGEST_BACK_OFF))
     return back_off + (back_off * crc32(b"%d" % run.id) >> 32) // 10
 

@@ -33,9 +33,9 @@ class Scheduling:
         self._admission = admission
         self._overlap = overlap
         self._queued: dict[int, int] = {}  # This has the length of each queue that was not read in full.
-        self.changed_elsewhere: list[TaskCursor] = []  # They were edited, or served by another node.
+        self.changed_elsewhere: list[TaskCursor] = []  # These tasks were edited, or served by another node.
         self.postponed: list[tuple[Due, Micros]] = []
-        self.waited_for: list[Run] = []  # These are running, and now have runs queued behind them.
+        self.waited_for: list[Run] = []  # These running runs now have others queued behind them.
 
     def schedule(self, batch: Sequence[tuple[Due, DueInstants]]) -> None:
         changes, storage = self._changes, self._changes.storage
@@ -70,7 +70,7 @@ class Scheduling:
                     self._put_off_if_behind(due.task, runs)
 
     def _put_off_if_behind(self, task: LoadedTask, runs: TaskRuns) -> None:
-        """Its next instants will only join its queue. A busy node adds them several at a time."""
+        """Look at a task later if its instants would only join its queue, to add several at a time."""
         cursor, definition, now = runs.cursor, task.definition, self._changes.now
         if cursor.due_at and runs.queued and (definition.overlap, definition.misfire) == ("queue", "all"):
             at = now + min(_LONGEST_PUT_OFF, (now - runs.queued[0].scheduled_for) // 2)
@@ -78,7 +78,7 @@ class Scheduling:
                 self.postponed.append((Due(task, cursor.next_at, cursor.due_at), at))
 
     def _when_free(self, due: Due) -> Micros:
-        """A function that checkpoints holds its run until it commits, which may be a long time."""
+        """When to retry a task whose run is locked. A checkpoint can hold that lock for a long time."""
         now = self._changes.now
         return now + min(SECOND, max(_RETRY_HELD_RUN, (now - due.due_at) // 4))
 
@@ -101,10 +101,10 @@ class Scheduling:
         return True
 
     def _serve(self, task: LoadedTask, instants: DueInstants, runs: TaskRuns) -> Micros | None:
-        """Every other case. Returns when to look again, if it is too early to decide."""
+        """Serve a task that `_start_at_once` could not. Returns when to retry, if it cannot decide yet."""
         changes, cursor, now = self._changes, runs.cursor, self._changes.now
-        if cursor.state != ACTIVE:  # It was paused by SQL.
-            cursor.stand_still()
+        if cursor.state != ACTIVE:  # The task was paused by SQL.
+            cursor.clear_next()
             changes.save_cursor(cursor)
             return None
         if instants.due_at > now:
@@ -172,7 +172,7 @@ class Scheduling:
     def _move_past(self, instants: DueInstants, task: LoadedTask, cursor: TaskCursor) -> None:
         cursor.serve(instants.last)
         if task.schedule.after_outcome:
-            cursor.stand_still()
+            cursor.clear_next()
         else:
-            cursor.aim(instants.following, task.schedule)
+            cursor.set_next(instants.following, task.schedule)
         self._changes.save_cursor(cursor)

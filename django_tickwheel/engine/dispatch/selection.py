@@ -16,7 +16,7 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 from django_tickwheel.triggers import BrokenTrigger
 
 MOST_STARTS = 1000
-# These bound a transaction's other work, so that the tasks which are on time get their turn in between.
+# The next two bound a transaction's other work, so that tasks which are on time get their turn in between.
 _MOST_QUEUED = 300
 _CATCH_UP_TIME: Micros = 50 * MILLISECOND
 
@@ -29,10 +29,10 @@ _LATE_START: Micros = 20 * MILLISECOND
 
 @dataclass(slots=True)
 class Selection:
-    room: Room  # This is what is left over.
-    starts: Counter[RunGroup] = field(default_factory=Counter)  # So many of each group have been given room.
+    room: Room  # This is the room that is left over.
+    starts: Counter[RunGroup] = field(default_factory=Counter)  # This counts the runs that were given room.
     to_claim: dict[RunGroup, int] = field(default_factory=dict)
-    to_schedule: list[tuple[Due, DueInstants]] = field(default_factory=list)  # Those with room come first.
+    to_schedule: list[tuple[Due, DueInstants]] = field(default_factory=list)  # Tasks with room come first.
     broken: list[ParkRequest] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -114,7 +114,7 @@ class Selector:
 
     @property
     def _skips_at_limit(self) -> bool:
-        return self._limits.is_global and self._limits.limit.policy == "skip"
+        return self._limits.is_global and self._limits.cluster.policy == "skip"
 
     def _room(self, own_runs: int) -> Room:
         return Room(
@@ -130,20 +130,18 @@ class Selector:
             if self._skips_at_limit:  # Only the storage can say whether the limit is reached at the instant.
                 chosen += self._due_tasks.take(key, most)
             elif not key.frequent:
-                chosen += self._due_tasks.take(key, most, out_of_patience=True)
+                chosen += self._due_tasks.take(key, most, waited_out=True)
             else:
-                taken = self._due_tasks.take(key, min(most, max(0, int(self._budget))), out_of_patience=True)
+                taken = self._due_tasks.take(key, min(most, max(0, int(self._budget))), waited_out=True)
                 self._budget -= len(taken)
                 chosen += taken
         return chosen
 
-    def _time_until_queueing(self, key: BacklogKey, patience_left: Micros) -> Micros:
-        """Queueing alone waits a little longer than it does beside a claim, to do many tasks at once."""
+    def _time_until_queueing(self, key: BacklogKey, wait_left: Micros) -> Micros:
+        """How long until a backlog is queued with no claim beside it. The extra wait gathers a batch."""
         if self._skips_at_limit:
             return 0
-        return max(
-            patience_left + key.patience // 4, SECOND // 10 if key.frequent and self._budget < 1 else 0
-        )
+        return max(wait_left + key.max_wait // 4, SECOND // 10 if key.frequent and self._budget < 1 else 0)
 
     def _refill_budget(self) -> None:
         earned = _QUEUED_PER_SECOND * self._clock.since(self._budget_at) / SECOND

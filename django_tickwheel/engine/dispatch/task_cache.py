@@ -19,7 +19,7 @@ class TaskCache:
         self._storage = storage
         self.tasks: dict[int, LoadedTask] = {}
         self._loaded_at: dict[int, Monotonic] = {}  # The oldest comes first.
-        self._wanted: dict[str, dict[int, None]] = {}  # These are ids, by function.
+        self._wanted: dict[str, dict[int, None]] = {}  # The ids to load are kept by function.
 
     @property
     def has_more_to_load(self) -> bool:

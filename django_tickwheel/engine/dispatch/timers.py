@@ -11,7 +11,7 @@ T = TypeVar("T")
 # A claim costs a commit, so it is made this long before the instant, and the run starts on the instant.
 _LEAD: Micros = 10 * MILLISECOND
 _LEAD_PER_TASK: Micros = 30
-# It takes along whatever else is due within this time, which turns a steady trickle into batches.
+# That claim includes whatever else is due within this time, so that claims come in batches.
 LONGEST_LEAD: Micros = 30 * MILLISECOND
 
 

@@ -36,7 +36,7 @@ class TimingWheel(Generic[T]):
         self._expired: dict[Timer[T], None] = {}
 
     def add(self, deadline: Micros, item: T) -> Timer[T]:
-        timer = Timer(-(-deadline // self._tick), item)  # It is rounded up, so never early.
+        timer = Timer(-(-deadline // self._tick), item)  # Rounding up keeps it from firing early.
         self._place(timer)
         return timer
 

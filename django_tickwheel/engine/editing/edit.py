@@ -36,7 +36,7 @@ class Edit:
     def __init__(self, storage: Storage, events: Events) -> None:
         self.storage = storage
         self.now = storage.now()
-        self.urgent = False  # Nodes should then not wait for their next poll.
+        self.urgent = False  # If this is set, nodes are woken rather than left to their next poll.
         self._events = events
         self._entries: list[Audit] = []
         self._changed: dict[int, Task] = {}
@@ -73,13 +73,13 @@ class Edit:
     def save(self, task: Task) -> None:
         """Write the task when the edit is flushed, and then line up its runs as its new state has it."""
         self._changed[task.cursor.id] = task
-        self.notice(task)
+        self.wake_if_due_soon(task)
 
     def supersede(self, task: Task) -> None:
-        """A one-off that is given another time runs only then, so saving it cancels what waits."""
+        """Have `flush` cancel a one-off's waiting run, as the task has been given another time."""
         self._superseded.add(task.cursor.id)
 
-    def notice(self, task: Task) -> None:
+    def wake_if_due_soon(self, task: Task) -> None:
         if task.cursor.due_at is not None and task.cursor.due_at < self.now + SECOND:
             self.urgent = True
 
@@ -90,7 +90,7 @@ class Edit:
         return found.get(task.cursor.id) or TaskRuns(task.cursor, task.definition)
 
     def all_runs_of(self, tasks: Collection[Task]) -> list[TaskRuns]:
-        """Running runs are left unlocked, so that an open transaction keeps no outcome from being written."""
+        """These tasks' unfinished runs. Running ones stay unlocked, so that their outcomes can be written."""
         self.runs.flush()
         pairs = [(task.cursor, task.definition) for task in tasks]
         found = read_task_runs(self.storage.runs, pairs, "wait", whole=True, lock_running=False)

@@ -12,21 +12,21 @@ from django_tickwheel.errors import InvalidTask
 
 
 def set_global_limit(edit: Edit, runs: int | None, policy: str | None) -> None:
-    old = edit.storage.nodes.read_limit(lock=True)
+    old = edit.storage.nodes.read_cluster(lock=True)
     new = old._replace(runs=runs, policy=policy or old.policy)
-    edit.storage.nodes.write_limit(new)
+    edit.storage.nodes.write_global_limit(new)
     _audit(edit, {"max_concurrency": [old.runs, new.runs], "concurrency_policy": [old.policy, new.policy]})
 
 
 def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
-    """Setting the limit that the settings have lets them apply again."""
+    """Set a queue's limit. Giving the limit that the settings have lets the settings apply again."""
     name = declared_queue(name)
     try:
         limit = values.positive_limit(limit)
     except ValueError as error:
         raise InvalidTask({"limit": str(error)}) from None
     limits, declared = (
-        dict(edit.storage.nodes.read_limit(lock=True).queues),
+        dict(edit.storage.nodes.read_cluster(lock=True).queues),
         edit.storage.config.queues[name].limit,
     )
     old = limits.pop(name, declared)
@@ -35,9 +35,9 @@ def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
 
 
 def hold(edit: Edit, note: object, queue: Any) -> None:
-    """Holding again changes only the note, if one is given."""
+    """Put one queue or all on hold. Holding again changes only the note, if one is given."""
     name = ALL_QUEUES if queue is None else declared_queue(queue)
-    holds, note = edit.storage.nodes.read_limit(lock=True).holds, clean_note(note)
+    holds, note = edit.storage.nodes.read_cluster(lock=True).holds, clean_note(note)
     old = in_force(holds).get(name)
     if old and note in ("", old.note):
         return
@@ -46,7 +46,7 @@ def hold(edit: Edit, note: object, queue: Any) -> None:
 
 
 def release(edit: Edit, queue: Any) -> None:
-    holds = edit.storage.nodes.read_limit(lock=True).holds
+    holds = edit.storage.nodes.read_cluster(lock=True).holds
     # A queue that is no longer declared may still have a hold.
     name = ALL_QUEUES if queue is None else queue if queue and str(queue) in holds else declared_queue(queue)
     if old := in_force(holds).get(name):

@@ -19,7 +19,7 @@ _REMEMBERED = 20
 
 
 def reconcile(edit: Edit, declared: dict[str, DeclaredTask], me: NodeInfo) -> bool:
-    """Returns False if a task that needs changing is held by another transaction, and was left as it is."""
+    """Apply the declarations. Returns False if another transaction holds a task that needs changing."""
     storage = edit.storage
     storage.nodes.lock("declarations", "wait")
     live: dict[str, set[str]] = defaultdict(set)

@@ -30,7 +30,7 @@ _MAY_HAVE_RUN = gettext_noop("It may have run before the database was copied or 
 def adopt(edit: Edit) -> None:
     """Give the database this environment's name. It goes on hold, and the other's alerts are not mailed."""
     storage, name = edit.storage, edit.storage.config.environment
-    old = storage.nodes.read_limit(lock=True).environment
+    old = storage.nodes.read_cluster(lock=True).environment
     storage.nodes.write_environment(name)
     for node in storage.nodes.heartbeats():
         storage.nodes.mark_stopped(node, edit.now)
@@ -47,7 +47,7 @@ def skip_instants(edit: Edit, task: Task, until: Micros) -> int:
     if count:
         with suppress(BrokenTrigger, UnknownTrigger):
             schedule = edit.schedule_of(task)
-            cursor.aim(schedule.next_after(until), schedule)
+            cursor.set_next(schedule.next_after(until), schedule)
         if cursor.parked:
             cursor.park()
         cursor.revise()
@@ -98,11 +98,11 @@ def set_back(edit: Edit, task: Task) -> None:
 
 
 def set_back_holds(edit: Edit) -> None:
-    """A hold that ended in the future would excuse every delay until then."""
+    """Bring the holds' times back to now. A hold that ends in the future excuses every delay until then."""
     nodes, now = edit.storage.nodes, edit.now
     nodes.write_holds(
         {
             queue: hold._replace(since=min(hold.since, now), until=hold.until and min(hold.until, now))
-            for queue, hold in nodes.read_limit(lock=True).holds.items()
+            for queue, hold in nodes.read_cluster(lock=True).holds.items()
         }
     )

@@ -27,7 +27,7 @@ _UNSERVED = {
 
 
 def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Schedule | None = None) -> None:
-    """Aim at the first instant from now, or with `keep_place` from where the task stood under `before`."""
+    """Set the next instant: the first from now, or with `keep_place` from where the task stood."""
     cursor = task.cursor
     cursor.revise()
     task.problem, cursor.parked = "", False
@@ -35,7 +35,7 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Sche
         if before:
             with suppress(BrokenTrigger, UnknownTrigger, InvalidTask):  # Resuming the task will report it.
                 _take_over(edit, task, edit.schedule_of(task), before, before.next_after(_done_until(task)))
-        cursor.stand_still()
+        cursor.clear_next()
         return
     try:
         schedule = edit.schedule_of(task)
@@ -50,10 +50,10 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Sche
             {"exclude" if task.definition.schedule.exclude else "trigger": str(error)}
         ) from error
     if cursor.state == PAUSED or (schedule.after_outcome and _awaits_outcome(edit, task)):
-        cursor.stand_still()
+        cursor.clear_next()
     else:
         cursor.state = ACTIVE
-        cursor.aim(instant, schedule)
+        cursor.set_next(instant, schedule)
         if schedule.one_off and cursor.due_at is not None:
             cursor.due_at = max(cursor.due_at, edit.now)  # One in the past is due at once, not late.
 
@@ -90,7 +90,7 @@ def pass_over(edit: Edit, task: Task, first: Micros | None, until: Micros, state
 
 
 def read_next_instant(edit: Edit, task: Task, moment: object) -> Micros:
-    """The next instant may be put anywhere that has not been served."""
+    """Validate a time for the next instant, which may be any time that has not been served."""
     cursor = task.cursor
     try:
         if cursor.state not in (ACTIVE, FINISHED) or moment is None:
@@ -104,14 +104,14 @@ def read_next_instant(edit: Edit, task: Task, moment: object) -> Micros:
 
 
 def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
-    """The trigger takes over from there."""
+    """Put the task's next instant at this time. The trigger gives the instants after it."""
     cursor, schedule = task.cursor, edit.schedule_of(task)
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
     if schedule.one_off:
         edit.supersede(task)
     cursor.state, cursor.parked, task.problem = ACTIVE, False, ""
-    cursor.aim(instant, schedule)
+    cursor.set_next(instant, schedule)
     cursor.revise()
     edit.save(task)
 
@@ -135,7 +135,7 @@ def _done_until(task: Task) -> Micros:
 
 
 def _first_in_pause(edit: Edit, task: Task) -> Micros | None:
-    """A one-off runs on resuming, and a fixed delay has no instants while it is paused."""
+    """The first instant that the pause has skipped. A one-off or a fixed delay has none."""
     try:
         schedule = edit.schedule_of(task)
         if task.paused_at is None or schedule.one_off or schedule.after_outcome:
@@ -146,7 +146,7 @@ def _first_in_pause(edit: Edit, task: Task) -> Micros | None:
 
 
 def _awaits_outcome(edit: Edit, task: Task) -> bool:
-    """A fixed delay counts from its run's end. One claimed under an earlier trigger does not restart it."""
+    """Whether a fixed delay waits for a run to end. A run of an earlier trigger does not count."""
     if task.cursor.served_at is None:
         return False
     edit.runs.flush()
@@ -171,7 +171,7 @@ def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
 
 
 def _resumed_instant(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
-    """The trigger is the same, though its bounds, jitter or calendars may not be."""
+    """The next instant when the trigger is unchanged, though its bounds, jitter or calendars may not be."""
     cursor = task.cursor
     pending = cursor.next_at
     if schedule.after_outcome and pending is not None:

@@ -132,7 +132,7 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
 
 
 def _lock_attempt(edit: Edit, run: Run) -> Run:
-    """Whoever enqueued a job knows only its first id, so any of its attempts stands for the latest."""
+    """Lock and return the attempt to cancel. Any attempt of a job stands for its latest."""
     store = edit.storage.runs
     while True:
         run = store.find([run.id], lock="wait").get(run.id, run)

@@ -44,7 +44,7 @@ def clean_note(note: object) -> str:
 def add(edit: Edit, tasks: Sequence[Task]) -> None:
     for task in tasks:
         reschedule(edit, task)
-        edit.notice(task)
+        edit.wake_if_due_soon(task)
         edit.audit("added", task.key, changes_between(None, task.definition))
     edit.storage.tasks.insert(tasks)
 
@@ -94,7 +94,7 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
 
 
 def set_next_run(edit: Edit, task: Task, moment: object) -> None:
-    """A one-off's own time changes with it, unless code declares that. It would otherwise come back."""
+    """Move the next instant. An undeclared one-off's `at` moves too, or the old time would come back."""
     instant = read_next_instant(edit, task, moment)
     if task.definition.schedule.trigger != "date" or task.declared_in:
         return move_next_instant(edit, task, instant)
@@ -136,11 +136,11 @@ def resume(edit: Edit, task: Task) -> None:
     task.paused_at, task.pause_note = None, ""
     _change_state(edit, task, ACTIVE, "resumed")
     reschedule(edit, task)
-    edit.notice(task)
+    edit.wake_if_due_soon(task)
 
 
 def retire(edit: Edit, task: Task) -> None:
-    """Its pause is remembered, in case it is declared again."""
+    """Retire a task that no code declares. Its pause is remembered, in case it is declared again."""
     account_for_unserved(edit, task, "retired")
     _cancel_queued(edit, [task], gettext_noop("The task was retired."))
     _change_state(edit, task, RETIRED, "retired")
@@ -152,7 +152,7 @@ def reinstate(edit: Edit, task: Task) -> None:
         edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", gettext_noop("Declared again.")
     )
     reschedule(edit, task)
-    edit.notice(task)
+    edit.wake_if_due_soon(task)
 
 
 def remove(edit: Edit, tasks: Sequence[Task]) -> None:

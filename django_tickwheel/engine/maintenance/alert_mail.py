@@ -19,7 +19,7 @@ _LOCAL_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
 
 def mail_alerts(alerts: Sequence[Alert], config: Config, *, linked: bool) -> None:
-    """`linked` is whether the admin has pages for them."""
+    """Send one mail about the alerts. `linked` says whether the admin has pages for them."""
     site = _site_url(config) if linked and _has_admin() else None
     if len(alerts) == 1:
         subject, lines = _headline(alerts[0]), list(_in_full(alerts[0], site))
@@ -77,7 +77,7 @@ def _link(alert: Alert, site: str) -> str:
 
 
 def _path(view: str, *args: int) -> str:
-    """It has no script prefix, as only some threads know that."""
+    """The view's path without the script prefix, which only some threads know."""
     return "/" + reverse(view, args=args).removeprefix(get_script_prefix())
 
 
@@ -91,7 +91,7 @@ def _has_admin() -> bool:
 
 
 def _site_url(config: Config) -> str:
-    """A node has no request from which to learn the site's address. Without one, a link is a path."""
+    """The site's address, as far as the settings tell it. Without one, a link is only a path."""
     hosts = [name for host in settings.ALLOWED_HOSTS if (name := host.lstrip(".")) not in _LOCAL_HOSTS]
     known = [config.site_url, *settings.CSRF_TRUSTED_ORIGINS, *(f"https://{host}" for host in hosts)]
     site = next((url for url in known if url and "*" not in url), "").rstrip("/")

@@ -23,14 +23,14 @@ _LOCK = "mail"
 _POLL_INTERVAL: Micros = 5 * SECOND  # This finds the alerts that other nodes have left behind.
 _LARGEST_DIGEST = 10_000
 # Alerts get a mail each while they come a few at a time, and no more than ten in ten minutes.
-_FEW, _MOST_SINGLES, _MEMORY = 5, 10, 10 * MINUTE
+_FEW, _MOST_SINGLES, _RECENT = 5, 10, 10 * MINUTE
 # The wait between digests doubles, and so does that between attempts at a mail that fails.
 _FIRST_WAIT, _LONGEST_WAIT = 10 * SECOND, 5 * MINUTE
 _SEND_TIMEOUT: Micros = MINUTE
 
 
 @dataclass(slots=True)
-class _Turn:
+class _MailState:
     """What the nodes share under the lock: who is sending or waiting to, and what was sent lately."""
 
     node: str = ""
@@ -41,7 +41,7 @@ class _Turn:
 
 @dataclass(slots=True)
 class _Batch:
-    """The sending thread writes the last three."""
+    """The mails of one turn. The sending thread writes the last three fields."""
 
     mails: list[dict[int, Alert]]
     give_up_at: Monotonic
@@ -69,39 +69,39 @@ class Mailer:
         self._timeouts = 0
 
     def step(self, *, last_chance: bool = False) -> bool:
-        """Says whether mail is on its way. A node that is leaving does not wait for a digest to fill."""
+        """Start or finish sending, and return whether mail is on its way. `last_chance` skips the waits."""
         with self._busy:
             is_time = last_chance or self._events.has_new_alerts or self._clock.monotonic() >= self._look_at
             if self._batch is None and is_time:
                 self._events.has_new_alerts, self._look_at = False, self._clock.after(_POLL_INTERVAL)
-                if self._storage.alerts.unsent(1) and (mails := self._take_turn(last_chance)):
+                if self._storage.alerts.unsent(1) and (mails := self._begin_sending(last_chance)):
                     self._batch = _Batch(mails, self._clock.after(_SEND_TIMEOUT))
                     self._events.deliver(self._channel, partial(self._send, self._batch))
             if (batch := self._batch) and (batch.done or self._clock.monotonic() > batch.give_up_at):
-                self._end_turn(batch)
+                self._end_sending(batch)
                 self._batch = None
             return self._batch is not None
 
-    def _take_turn(self, last_chance: bool) -> list[dict[int, Alert]]:
+    def _begin_sending(self, last_chance: bool) -> list[dict[int, Alert]]:
         storage = self._storage
-        if why_foreign(storage.nodes.read_limit().environment, storage.config.environment):
+        if why_foreign(storage.nodes.read_cluster().environment, storage.config.environment):
             return []
         with storage.dispatching():
             if (state := storage.nodes.lock(_LOCK, "skip")) is None:
                 return []
-            turn, now = self._read(state), self._clock.now()
-            is_taken = now < turn.until <= now + _LONGEST_WAIT and turn.node in storage.nodes.heartbeats()
-            if is_taken and not (last_chance and turn.node == self._node):
+            shared, now = self._read(state), self._clock.now()
+            is_taken = now < shared.until <= now + _LONGEST_WAIT and shared.node in storage.nodes.heartbeats()
+            if is_taken and not (last_chance and shared.node == self._node):
                 return []
             few = storage.alerts.unsent(_FEW + 1)
-            if len(few) <= min(_FEW, _MOST_SINGLES - len(turn.singles)):
+            if len(few) <= min(_FEW, _MOST_SINGLES - len(shared.singles)):
                 mails = [{number: alert} for number, alert in few.items()]
-            elif last_chance or not turn.digests or now >= turn.digests[-1] + _wait(len(turn.digests)):
+            elif last_chance or not shared.digests or now >= shared.digests[-1] + _wait(len(shared.digests)):
                 mails = [storage.alerts.unsent(_LARGEST_DIGEST)]
             else:
                 return []
-            turn.node, turn.until = self._node, now + 2 * _SEND_TIMEOUT
-            storage.nodes.write_state(_LOCK, json.dumps(asdict(turn)))
+            shared.node, shared.until = self._node, now + 2 * _SEND_TIMEOUT
+            storage.nodes.write_state(_LOCK, json.dumps(asdict(shared)))
         return mails
 
     def _send(self, batch: _Batch) -> None:
@@ -116,17 +116,17 @@ class Mailer:
                 batch.sent.append(mail)
         batch.done = True
 
-    def _end_turn(self, batch: _Batch) -> None:
+    def _end_sending(self, batch: _Batch) -> None:
         storage, now, sent = self._storage, self._clock.now(), list(batch.sent)
         error = batch.error if batch.done else "The mail server does not answer."
         with storage.dispatching():
-            turn = self._read(storage.nodes.lock(_LOCK, "wait") or "")
+            shared = self._read(storage.nodes.lock(_LOCK, "wait") or "")
             storage.alerts.mark_sent([number for mail in sent for number in mail])
             for mail in sent:
-                is_single = len(mail) == 1 and len(turn.singles) < _MOST_SINGLES
-                (turn.singles if is_single else turn.digests).append(now)
-            turn.until = now + _wait(self._faults.failures + 1) if error else 0
-            storage.nodes.write_state(_LOCK, json.dumps(asdict(turn)))
+                is_single = len(mail) == 1 and len(shared.singles) < _MOST_SINGLES
+                (shared.singles if is_single else shared.digests).append(now)
+            shared.until = now + _wait(self._faults.failures + 1) if error else 0
+            storage.nodes.write_state(_LOCK, json.dumps(asdict(shared)))
         if not batch.done:  # That thread may never come back, so the next mail gets another.
             self._timeouts += 1
             self._channel = f"mail-{self._timeouts}"
@@ -135,14 +135,14 @@ class Mailer:
         else:
             self._faults.succeeded()
 
-    def _read(self, state: str) -> _Turn:
-        turn = _Turn(**json.loads(state or "{}"))
-        turn.singles, turn.digests = self._recent(turn.singles), self._recent(turn.digests)
-        return turn
+    def _read(self, state: str) -> _MailState:
+        shared = _MailState(**json.loads(state or "{}"))
+        shared.singles, shared.digests = self._recent(shared.singles), self._recent(shared.digests)
+        return shared
 
     def _recent(self, times: Sequence[Micros]) -> list[Micros]:
         now = self._clock.now()
-        return [at for at in times if abs(now - at) < _MEMORY]
+        return [at for at in times if abs(now - at) < _RECENT]
 
 
 def _wait(count: int) -> Micros:

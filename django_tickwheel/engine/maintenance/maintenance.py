@@ -1,4 +1,4 @@
-"""The chores that must not hold up dispatch, and that go on if it hangs."""
+"""The periodic work that must not hold up dispatch, and that goes on if dispatch hangs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ _FLOOD_INTERVAL: Micros = 30 * SECOND
 
 
 @dataclass(slots=True)
-class _Chore:
-    do: Callable[[], Micros]  # It returns how long until it is next due.
+class _Step:
+    do: Callable[[], Micros]  # The call returns how long until the step is next due.
     due_at: Monotonic
     faults: FaultLog
 
@@ -51,41 +51,41 @@ class Maintenance:
         self._summarizing: Iterator[int] | None = None
         self._reconcile_wanted = False
         self._overdue_interval = min(_REVIEW_INTERVAL, storage.config.overdue_after // 2)
-        self._chores = [
-            self._chore("Writing live output", live_reports.write),
-            self._chore("Applying declared schedules", self._reconcile_if_wanted),
-            self._chore("Reviewing parked tasks", self._review_parked),
-            self._chore("Parking tasks", _often(parking.park_requested)),
-            self._chore("Looking for stuck runs", _often(stuck_runs.look)),
-            self._chore("Repairing tasks", self._repair),
+        self._steps = [
+            self._new_step("Writing live output", live_reports.write),
+            self._new_step("Applying declared schedules", self._reconcile_if_wanted),
+            self._new_step("Reviewing parked tasks", self._review_parked),
+            self._new_step("Parking tasks", _twice_a_second(parking.park_requested)),
+            self._new_step("Looking for stuck runs", _twice_a_second(stuck_runs.look)),
+            self._new_step("Repairing tasks", self._repair),
             # The dispatch loop gets time to catch up first.
-            self._chore("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
-            self._chore("Mailing alerts", _often(mailer.step)),
-            self._chore("Summarizing runs", self._summarize, _SUMMARY_INTERVAL),
-            self._chore("Pruning", self._prune, 5 * SECOND),
-            self._chore("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
+            self._new_step("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
+            self._new_step("Mailing alerts", _twice_a_second(mailer.step)),
+            self._new_step("Summarizing runs", self._summarize, _SUMMARY_INTERVAL),
+            self._new_step("Pruning", self._prune, 5 * SECOND),
+            self._new_step("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
         ]
 
     def request_reconcile(self) -> None:
         self._reconcile_wanted = True
 
     def step(self) -> Micros:
-        for chore in self._chores:
-            if chore.due_at <= self._clock.monotonic():
+        for step in self._steps:
+            if step.due_at <= self._clock.monotonic():
                 try:
-                    wait = chore.do()
+                    wait = step.do()
                 except Exception as error:
                     wait = SECOND
-                    chore.faults.failed(error)
+                    step.faults.failed(error)
                     self._storage.recover()
                 else:
-                    chore.faults.succeeded()
-                chore.due_at = self._clock.after(wait)
-        return max(0, self._clock.until(min(chore.due_at for chore in self._chores)))
+                    step.faults.succeeded()
+                step.due_at = self._clock.after(wait)
+        return max(0, self._clock.until(min(step.due_at for step in self._steps)))
 
-    def _chore(self, name: str, do: Callable[[], Micros], first_after: Micros = 0) -> _Chore:
+    def _new_step(self, name: str, do: Callable[[], Micros], first_after: Micros = 0) -> _Step:
         faults = FaultLog(self._clock, f"{name} keeps failing", f"{name} works again.", tolerated=2)
-        return _Chore(do, self._clock.after(first_after), faults)
+        return _Step(do, self._clock.after(first_after), faults)
 
     def _reconcile_if_wanted(self) -> Micros:
         if self._reconcile_wanted:
@@ -112,7 +112,7 @@ class Maintenance:
         return SECOND // 2 if self._overdue.announce_tasks() else self._overdue_interval
 
     def _summarize(self) -> Micros:
-        """It takes a twentieth of the time at most. If it falls behind, pruning catches up for it."""
+        """Count one batch, and rest for 19 times as long. If counting falls behind, pruning catches up."""
         began = self._clock.monotonic()
         batches, self._summarizing = self._summarizing or self._storage.summarize(), None
         if next(batches, None) is None:
@@ -135,9 +135,9 @@ class Maintenance:
         return _FLOOD_INTERVAL
 
 
-def _often(do: Callable[[], object]) -> Callable[[], Micros]:
-    def chore() -> Micros:
+def _twice_a_second(do: Callable[[], object]) -> Callable[[], Micros]:
+    def step() -> Micros:
         do()
         return SECOND // 2
 
-    return chore
+    return step

@@ -26,7 +26,7 @@ class OverdueWatch:
         self._had_unserved_jobs = True  # A node that has left may have announced some.
 
     def announce_tasks(self) -> bool:
-        """Says whether there may be more."""
+        """Announce a batch of newly overdue tasks. Returns whether there may be more."""
         storage = self._storage
         if not storage.tasks.newly_overdue(storage.clock.now(), 1):
             return False
@@ -46,7 +46,7 @@ class OverdueWatch:
         return len(cursors) == _BATCH
 
     def announce_jobs(self) -> None:
-        """Jobs have no row to flag, so the lock's row lists the queues and functions that were announced."""
+        """Announce overdue jobs. They have no row to flag, so the lock's row lists the announced groups."""
         storage = self._storage
         unserved = find_unserved(storage, storage.clock.now(), self._live_nodes())
         if not (unserved or self._had_unserved_jobs):
@@ -66,7 +66,7 @@ class OverdueWatch:
         changes.announce(self._events)
 
     def _jobs_overdue(self, unserved: Unserved) -> Event:
-        """The first of them says whether they are critical."""
+        """The event for a group of overdue jobs. Its first job decides whether the event is critical."""
         store, group, key = self._storage.runs, unserved.group, key_of(unserved.group)
         payloads = store.payloads([run.id for run in store.lock_ready(group, unserved.since, 1)])
         critical = False
@@ -77,7 +77,7 @@ class OverdueWatch:
         return Event("task_overdue", f"Jobs of {key} are overdue: {unserved.reason}", details, level)
 
     def _is_job(self, unserved: Unserved) -> bool:
-        """A task's run is announced under its task."""
+        """Whether the group's first run is a job. A task's run is announced under its task."""
         return not any(
             run.task_id for run in self._storage.runs.lock_ready(unserved.group, unserved.since, 1)
         )

@@ -33,7 +33,7 @@ def repair_stranded_tasks(storage: Storage, node: str) -> None:
 
 
 def cancel_orphans(storage: Storage, node: str) -> None:
-    """A removal in a transaction that reads from a snapshot does not see the runs that were added since."""
+    """Cancel the blocked runs of removed tasks. A removal that reads from a snapshot misses the newest."""
     with storage.dispatching():
         changes = Changes(storage, node)
         for run in storage.runs.lock_orphans():

@@ -30,7 +30,8 @@ class Rescuer:
         self._on_departure = on_departure
         self._lost_after = storage.config.lost_after
         self._watched_at = self._connected_since = self._clock.monotonic()
-        self._heard: dict[str, tuple[Micros, Monotonic]] = {}  # Each has a heartbeat, and when it was new.
+        # This has each node's beat, and when it was new.
+        self._heard: dict[str, tuple[Micros, Monotonic]] = {}
         self._rescue_at = LONG_AGO
 
     def watch(self) -> None:
@@ -60,7 +61,7 @@ class Rescuer:
                 self._rescue_at = min(self._rescue_at, settled_at)
 
     def _find_abandoned_runs(self, *, may_declare_lost: bool) -> None:
-        """The dispatch loop records a lost run like any other outcome, so retries and alerts follow."""
+        """Hand the runs of stopped nodes to the dispatch loop, which records them like any other outcome."""
         running = self._storage.runs.running()
         alive = self._storage.nodes.heartbeats()  # This is read second: a node beats before its first claim.
         reports = []

@@ -47,7 +47,7 @@ class StuckRuns:
             self._announced |= self._announce(new)
 
     def _announce(self, stuck: list[tuple[Run, Call]]) -> set[int]:
-        """Returns the ids of those that it has dealt with. The others' tasks are locked just now."""
+        """Raise an alert for each run whose task can be locked. Returns the ids of the runs dealt with."""
         storage, done = self._storage, set[int]()
         with storage.dispatching():
             changes = Changes(storage, self._node)
@@ -62,7 +62,7 @@ class StuckRuns:
                 done.add(run.id)
                 cursor = cursors.get(run.task_id or 0)
                 if cursor and cursor.id not in busy:
-                    continue  # It has just ended.
+                    continue  # The run has just ended.
                 span = format_duration(to_timedelta(self._warn_after(call) or 0))
                 reason = gettext_noop("Run %(id)s has gone on for more than %(span)s.") % {
                     "id": run.id,
@@ -73,7 +73,7 @@ class StuckRuns:
                 )
                 if cursor:
                     changes.save_cursor(cursor)
-                    run.routine = False  # Its row cannot be told so while a checkpoint holds it.
+                    run.routine = False  # The row's flag cannot be cleared while a checkpoint holds it.
             for runs in filter(None, busy.values()):
                 runs.line_up(changes.runs, changes.now)  # Its success is no longer routine, but a recovery.
             changes.complete()

@@ -13,7 +13,7 @@ from django_tickwheel.executors.clean_start import thread_context
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.executors.handoff.follower import Follower, conclude
 from django_tickwheel.executors.handoff.remote import NotSent, Receipt, Remote, RemoteStatus, with_cause
-from django_tickwheel.executors.pool import Habit, Pool
+from django_tickwheel.executors.pool import CpuUse, Pool
 from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.routing import read_routing
 from django_tickwheel.instants import MILLISECOND, Micros
@@ -47,10 +47,10 @@ class HandoffExecutor(Pool):
         self._follower.close()
 
     @contextmanager
-    def _equip(self) -> Iterator[Callable[[Call, Habit], None]]:
+    def _set_up_thread(self) -> Iterator[Callable[[Call, CpuUse], None]]:
         context = thread_context()
 
-        def serve(call: Call, habit: Habit) -> None:
+        def serve(call: Call, cpu_use: CpuUse) -> None:
             own.before()
             context.copy().run(self._send_batch, remote, call)
             own.after()

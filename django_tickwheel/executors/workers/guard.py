@@ -18,7 +18,7 @@ from typing import NoReturn
 from django_tickwheel.executors.workers import worker
 from django_tickwheel.executors.workers.pipes import WorkerEnds, read_available
 
-# The node sends one of these on the lifeline. If it closes the lifeline, that is as good as the first.
+# The node sends one of these on the guard's socket. Closing the socket counts as `KILL`.
 KILL, KILL_WITH_STACK = b"k", b"s"
 
 _STACK_SECONDS = 0.2
@@ -30,14 +30,14 @@ def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
     stderr_pipe = os.pipe() if isolated else None
     if (pid := os.fork()) == 0:
         os.setpgid(0, 0)
-        os.close(ends.lifeline)
+        os.close(ends.guard_socket)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         worker.serve(ends, stderr_pipe)
     with suppress(OSError):  # Both sides do this, so that the group exists whichever runs first.
         os.setpgid(pid, pid)
-    lifeline = socket.socket(fileno=ends.lifeline)
+    guard_socket = socket.socket(fileno=ends.guard_socket)
     signal.signal(signal.SIGHUP, lambda *_: _kill(pid))  # The template sends it when the node is gone.
-    threading.Thread(target=_obey, args=(lifeline, pid), daemon=True).start()
+    threading.Thread(target=_kill_when_asked, args=(guard_socket, pid), daemon=True).start()
     while (ended := os.wait())[0] != pid:
         pass
     # A program that was started on purpose outlives a worker that ends in good order, as under cron.
@@ -47,15 +47,15 @@ def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
     with suppress(OSError):
         if stderr_pipe:  # A C library may have said why it aborted.
             os.set_blocking(stderr_pipe[0], False)
-            os.write(ends.last_words, read_available(stderr_pipe[0]))
+            os.write(ends.crash_text, read_available(stderr_pipe[0]))
     with suppress(OSError):
-        lifeline.sendall(b"%d" % status)
+        guard_socket.sendall(b"%d" % status)
     os._exit(0)
 
 
-def _obey(lifeline: socket.socket, pid: int) -> None:
+def _kill_when_asked(guard_socket: socket.socket, pid: int) -> None:
     with suppress(OSError):
-        if lifeline.recv(1) == KILL_WITH_STACK:
+        if guard_socket.recv(1) == KILL_WITH_STACK:
             os.kill(pid, worker.STACK_SIGNAL)
             time.sleep(_STACK_SECONDS)
     _kill(pid)

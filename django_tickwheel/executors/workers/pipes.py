@@ -40,10 +40,10 @@ WIDE = 1 << 20
 class WorkerEnds(NamedTuple):
     """The descriptors that a new worker is given."""
 
-    lifeline: int  # This one is its guard's.
+    guard_socket: int  # The guard keeps this one, to talk to the node.
     orders: int
     reports: int
-    last_words: int  # It takes the stack of a crash or a time-out.
+    crash_text: int  # The stack of a crash or a time-out is written here.
     thread_tickets: int
     coroutine_tickets: int
 
@@ -82,7 +82,7 @@ class Decoder:
 
 
 def widen(descriptor: int) -> None:
-    """Only Linux can, and only within the user's quota. A narrow pipe is slower for large arguments."""
+    """Enlarge a pipe, which speeds up large arguments. Only Linux can, and only within the user's quota."""
     with suppress(AttributeError, OSError):
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, WIDE)
 
@@ -92,7 +92,7 @@ def unread_bytes(descriptor: int) -> int:
 
 
 def read_available(descriptor: int, most: int = 1 << 16) -> bytes:
-    """From a descriptor that does not block."""
+    """Read what a non-blocking descriptor has, which may be nothing."""
     try:
         return os.read(descriptor, most)
     except BlockingIOError:

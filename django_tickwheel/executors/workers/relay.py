@@ -18,13 +18,13 @@ from django_tickwheel.executors.workers import pipes
 from django_tickwheel.instants import MILLISECOND, Micros
 
 _TICK_SECONDS = 0.1
-# So many lines are sent at once, so that last words survive a crash. Further ones wait for the next tick.
+# This many lines are sent at once, so that they survive a crash. Further ones wait for the next tick.
 _LINES_PER_TICK = 100
 _MEASURE_INTERVAL: Micros = 5 * MILLISECOND  # A process cannot grow much in less time.
 
 
 class RelayedCall(pipes.TicketedCall):
-    """Its `output` holds only what has not been sent yet."""
+    """A call in a worker. Its `output` holds only what has not been sent to the node yet."""
 
     relay: "Relay"
     sent_progress: tuple[int, int | None] | None = None
@@ -38,7 +38,7 @@ class RelayedCall(pipes.TicketedCall):
         self.relay.warned.add(self.ticket)
 
     def store_checkpoint(self, run_id: int, checkpoint: str) -> bool:
-        """With a database it is written from here, on the function's own connection."""
+        """Write the checkpoint on the function's connection. With memory storage, send it to the node."""
         if not self.relay.alias:
             self.relay.send(pipes.CHECKPOINT, self.ticket, checkpoint)
             return True
@@ -62,7 +62,7 @@ class RelayedCall(pipes.TicketedCall):
 class Relay:
     def __init__(self, descriptor: int) -> None:
         self.pid = os.getpid()
-        self.running: dict[int, RelayedCall] = {}  # These are by ticket.
+        self.running: dict[int, RelayedCall] = {}  # The key is a ticket.
         self.warned: set[int] = set()  # These tickets' calls are stopping.
         self.alias = ""
         self.before_write: Callable[[], None] = lambda: None
@@ -105,7 +105,7 @@ class Relay:
             self._ticking.set()
 
     def ended(self, call: Call, outcome: Outcome | None) -> None:
-        """It is sent before the thread goes on, so that the next call cannot take it along in a crash."""
+        """Report the call's end before the thread goes on, so that the next call's crash cannot lose it."""
         assert isinstance(call, RelayedCall)
         self.running.pop(call.ticket, None)
         self.warned.discard(call.ticket)
@@ -152,7 +152,7 @@ def _peak_memory() -> int:
 
 
 def _free_locals(error: BaseException | None) -> None:
-    """A function that keeps its exception in a variable makes a cycle, which would outlive the run."""
+    """Clear the exception's frames. One that is kept in a variable makes a cycle that outlives the run."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

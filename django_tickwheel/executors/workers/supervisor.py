@@ -12,7 +12,7 @@ from django_tickwheel.executors.coroutines import COROUTINES
 from django_tickwheel.executors.workers import pipes
 from django_tickwheel.executors.workers.template import Template
 from django_tickwheel.executors.workers.worker_handle import WorkerHandle
-from django_tickwheel.executors.workers.worker_pool import END_TIME, REVIEW_INTERVAL, Use, WorkerPool
+from django_tickwheel.executors.workers.worker_pool import END_TIME, REVIEW_INTERVAL, Mode, WorkerPool
 from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")
@@ -24,7 +24,7 @@ _SHORTEST_REST_IF_AWAITED: Micros = MILLISECOND // 5
 
 
 class Supervisor:
-    """The dispatch loop sends calls itself, to save a thread's wake-up. So all of this is under one lock."""
+    """Owns the pools. The dispatch loop sends calls itself, to save a wake-up, so one lock guards them."""
 
     def __init__(
         self,
@@ -42,18 +42,18 @@ class Supervisor:
         self._alias = alias
         self._lock = threading.Lock()
         self._pools = {
-            use: WorkerPool(use, count, workers, memory, reporter, self._start_worker)
-            for use, count in (
-                (Use.SHARED, min(processes, workers)),
-                (Use.ISOLATED, workers),
-                (Use.SINGLE, workers),
+            mode: WorkerPool(mode, count, workers, memory, reporter, self._start_worker)
+            for mode, count in (
+                (Mode.SHARED, min(processes, workers)),
+                (Mode.ISOLATED, workers),
+                (Mode.FRESH, workers),
             )
         }
         self._selector = selectors.DefaultSelector()
-        self._bell, self._bell_input = os.pipe()
-        for descriptor in (self._bell, self._bell_input):
+        self._wakeup, self._wakeup_input = os.pipe()
+        for descriptor in (self._wakeup, self._wakeup_input):
             os.set_blocking(descriptor, False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._selector.register(self._wakeup, selectors.EVENT_READ)
         self._review_at = self._clock.monotonic()
         self._closing = False
         self._thread = threading.Thread(target=self._supervise, name="tickwheel-supervisor", daemon=True)
@@ -69,10 +69,12 @@ class Supervisor:
                     self._reporter.ended(call, None)
                 return
             if kind != ISOLATED:
-                self._pools[Use.SHARED].submit(kind, calls)
+                self._pools[Mode.SHARED].submit(kind, calls)
             else:
-                self._pools[Use.SINGLE].submit(THREAD, [c for c in calls if c.definition.fresh_process])
-                self._pools[Use.ISOLATED].submit(THREAD, [c for c in calls if not c.definition.fresh_process])
+                self._pools[Mode.FRESH].submit(THREAD, [c for c in calls if c.definition.fresh_process])
+                self._pools[Mode.ISOLATED].submit(
+                    THREAD, [c for c in calls if not c.definition.fresh_process]
+                )
             self._review_soon()
 
     def withdraw(self, calls: Collection[Call]) -> None:
@@ -113,13 +115,13 @@ class Supervisor:
     def _review_soon(self) -> None:
         if self._clock.until(self._review_at) > REVIEW_INTERVAL and not self._closing:
             self._review_at = self._clock.monotonic()
-            os.write(self._bell_input, b".")
+            os.write(self._wakeup_input, b".")
 
     def _start_worker(self, pool: WorkerPool) -> WorkerHandle:
-        worker = WorkerHandle(self._template, self._reporter, isolated=pool.use is not Use.SHARED)
+        worker = WorkerHandle(self._template, self._reporter, isolated=pool.mode is not Mode.SHARED)
         worker.send(pipes.DATABASE, self._alias)
         self._selector.register(worker.reports, selectors.EVENT_READ, (pool, worker))
-        self._selector.register(worker.lifeline, selectors.EVENT_READ, (pool, worker))
+        self._selector.register(worker.guard_socket, selectors.EVENT_READ, (pool, worker))
         return worker
 
     def _supervise(self) -> None:
@@ -128,7 +130,7 @@ class Supervisor:
             events = self._selector.select(wait / SECOND)
             with self._lock:
                 try:
-                    wait, rest = self._attend(events)
+                    wait, rest = self._handle_events(events)
                 except Exception:
                     logger.exception("The worker processes could not be looked after.")
                     wait = rest = REVIEW_INTERVAL
@@ -138,23 +140,23 @@ class Supervisor:
             if rest:
                 time.sleep(rest / SECOND)
         self._selector.close()
-        os.close(self._bell)
-        os.close(self._bell_input)
+        os.close(self._wakeup)
+        os.close(self._wakeup_input)
 
-    def _attend(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, Micros]:
-        """Returns how long it may sleep unless woken, and how long it should in any case."""
+    def _handle_events(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, Micros]:
+        """Serve the ready descriptors. Returns how long to sleep unless woken, and how long in any case."""
         dead = []
         for key, _ in events:
             if key.data is None:
-                pipes.read_available(self._bell)
-            elif key.fileobj is key.data[1].lifeline:
+                pipes.read_available(self._wakeup)
+            elif key.fileobj is key.data[1].guard_socket:
                 dead.append(key.data)
             else:
                 key.data[1].read_reports()
         for pool, worker in dead:
             self._selector.unregister(worker.reports)
-            self._selector.unregister(worker.lifeline)
-            pool.bury(worker)
+            self._selector.unregister(worker.guard_socket)
+            pool.remove_ended(worker)
         pools = [pool for pool in self._pools.values() if pool.is_in_use]
         wait = min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
         waiting = [

@@ -47,7 +47,7 @@ class Template:
         self._repeat_command = False
 
     def fork_now(self, *, repeat_command: bool) -> None:
-        """With `repeat_command`, a successor is made by running this process's command line again."""
+        """Fork the template. With `repeat_command`, a successor runs this process's command line again."""
         self._repeat_command = repeat_command
         _close_connections()
         for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -61,7 +61,7 @@ class Template:
         self._pid, self._wait = pid, lambda: os.waitpid(pid, 0)
 
     def start_worker(self, ends: WorkerEnds, *, isolated: bool) -> None:
-        """Does not wait for it. Raises `OSError`."""
+        """Ask the template for a worker, without waiting for it. Raises `OSError`."""
         for last_try in (False, True):
             try:
                 control = self._socket or self._spawn()
@@ -73,7 +73,7 @@ class Template:
                     raise
 
     def close(self) -> None:
-        """Workers that are running are not affected."""
+        """Kill the template. Workers that are running are not affected."""
         if control := self._socket:
             self._socket = None
             with suppress(OSError):
@@ -119,7 +119,7 @@ def boot() -> NoReturn:
         django.setup()
     except BaseException:
         for ends, _ in _requests(control):
-            os.write(ends.last_words, traceback.format_exc().encode(errors="replace")[-4000:])
+            os.write(ends.crash_text, traceback.format_exc().encode(errors="replace")[-4000:])
             break
         os._exit(1)
     for path, module in functions:
@@ -135,7 +135,7 @@ def _serve(control: socket.socket) -> NoReturn:
         gc.freeze()  # A collection would write to every object, and so copy the pages that are shared.
         on_child_exit = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the guards.
         for ends, isolated in _requests(control):
-            with suppress(OSError):  # The node sees the lifeline close.
+            with suppress(OSError):  # If the fork fails, the node sees the guard's socket close.
                 if os.fork() == 0:
                     _become_guard(control, on_child_exit, ends, isolated)
             for descriptor in ends:
@@ -146,19 +146,19 @@ def _serve(control: socket.socket) -> NoReturn:
 
 
 def _become_guard(control: socket.socket, on_child_exit: Any, ends: WorkerEnds, isolated: bool) -> NoReturn:
-    """Neither it nor its worker ever returns into the code that started the template."""
+    """Run as a guard. Neither it nor its worker ever returns into the code that started the template."""
     try:
         control.close()
         signal.signal(signal.SIGCHLD, on_child_exit or signal.SIG_DFL)
         guard.serve(ends, isolated)
     except BaseException:
-        os.write(ends.last_words, traceback.format_exc().encode(errors="replace"))
+        os.write(ends.crash_text, traceback.format_exc().encode(errors="replace"))
     finally:
         os._exit(1)
 
 
 def _requests(control: socket.socket) -> Iterator[tuple[WorkerEnds, bool]]:
-    """Ends when the node is gone. Its socket may stay open after that, in a fork that a function made."""
+    """Yield requests for workers until the node is gone. A function's fork may keep its socket open."""
     node, poll = os.getppid(), select.poll()
     poll.register(control, select.POLLIN)
     while os.getppid() == node:
@@ -177,7 +177,7 @@ def _inherited_socket() -> socket.socket:
 
 @contextmanager
 def _node_signals_blocked() -> Iterator[None]:
-    """The mask is inherited. The template and the guards keep it. A worker lifts it once it is set up."""
+    """Block the node's signals. The template and guards inherit that, and a worker lifts it once set up."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, NODE_SIGNALS)
     try:
         yield
@@ -186,7 +186,7 @@ def _node_signals_blocked() -> Iterator[None]:
 
 
 def _close_connections() -> None:
-    """Whatever start-up code has opened would be shared by every worker."""
+    """Close the connections that start-up code has opened, or every worker would share them."""
     for connection in connections.all(initialized_only=True):
         connection.close()
         if connection.settings_dict["OPTIONS"].get("pool"):
@@ -200,7 +200,7 @@ def _databases() -> dict[str, dict[str, Any]]:
 
 
 def _configured_settings() -> dict[str, Any] | None:
-    """For a project that has no settings module for the new interpreter to import."""
+    """The settings to send to a new interpreter, if the project has no settings module for it to import."""
     if os.environ.get(ENVIRONMENT_VARIABLE):
         return None
     configured = {}

@@ -30,24 +30,24 @@ from django_tickwheel.functions.commands import PREFIX
 from django_tickwheel.functions.discovery import add_command, add_listed
 from django_tickwheel.functions.secrets import secrets_of_call
 
-# These ask the node to drain, and may be sent to all its processes. Its workers carry on.
+# These signals ask the node to drain, and may be sent to all its processes. Its workers carry on.
 NODE_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-# At this one a worker writes its stack and dies, even while a function holds the GIL.
+# At this signal a worker writes its stack and dies, even while a function holds the GIL.
 STACK_SIGNAL = signal.SIGUSR2
 
 # Threads that functions have left behind get this long to end when the worker does.
-_LINGER_SECONDS = 2.0
+_THREAD_END_SECONDS = 2.0
 
 
 def serve(ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int] | None) -> NoReturn:
-    """An isolated worker is given a pipe to put in the place of its stderr."""
-    forks.enter_worker([descriptor for descriptor in ends if descriptor != ends.lifeline])
+    """Run as a worker. An isolated one is given a pipe to put in the place of its stderr."""
+    forks.enter_worker([descriptor for descriptor in ends if descriptor != ends.guard_socket])
     _leave_signals_to_the_node()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, NODE_SIGNALS)
-    os.set_blocking(ends.last_words, False)
-    faulthandler.enable(ends.last_words, all_threads=False)
+    os.set_blocking(ends.crash_text, False)
+    faulthandler.enable(ends.crash_text, all_threads=False)
     if stderr_pipe:
-        faulthandler.register(STACK_SIGNAL, ends.last_words, all_threads=True, chain=True)
+        faulthandler.register(STACK_SIGNAL, ends.crash_text, all_threads=True, chain=True)
         _IsolatedWorker(ends, stderr_pipe).run()
     _SharedWorker(ends).run()
 
@@ -65,7 +65,7 @@ class _Worker:
         capture.install(self)
 
     def _read_orders(self) -> None:
-        """Returns when the node has closed the pipe, which tells the worker to end."""
+        """Carry out the node's orders until it closes the pipe, which tells the worker to end."""
         handlers: dict[str, Callable[..., None]] = {
             pipes.DATABASE: partial(setattr, self._relay, "alias"),
             pipes.WARN: self._relay.warned.update,
@@ -113,8 +113,8 @@ class _Worker:
             signal.alarm(0)  # One that a function has left set would kill a later run.
 
     def _exit(self) -> NoReturn:
-        """The status is not 0 if runs are cut off, so that the guard kills the programs that they started."""
-        cut_off, deadline = bool(self._relay.running), monotonic() + _LINGER_SECONDS
+        """End the process. The status is 1 if runs are cut off, so that the guard kills their programs."""
+        cut_off, deadline = bool(self._relay.running), monotonic() + _THREAD_END_SECONDS
         try:
             for thread in [] if cut_off else threading.enumerate():
                 if not thread.daemon and thread is not threading.main_thread():
@@ -130,7 +130,7 @@ class _SharedWorker(_Worker):
         super().__init__(ends)
         self._threads = ThreadExecutor(self._reporter, 0, 0, self._queues[THREAD])
         self._coroutines: CoroutineExecutor | None = None
-        self._cancelled_early: set[int] = set()  # Their tickets have been read, but they are not yet running.
+        self._cancelled_early: set[int] = set()  # These tickets' calls are about to start.
 
     def run(self) -> NoReturn:
         self._read_orders()
@@ -166,7 +166,7 @@ class _SharedWorker(_Worker):
                 self._coroutines.cancel(call)
 
     def _answer(self, kind: str) -> None:
-        """For coroutines the event loop answers, as it may be blocked while the threads are not."""
+        """Answer a ping. The event loop answers for coroutines, as it alone may be blocked."""
         if kind == COROUTINE and self._coroutines:
             self._coroutines.call_soon(lambda: self._relay.send(pipes.PONG))
         else:
@@ -229,7 +229,7 @@ class _Unimported(Function):
 
 
 def find_function(path: str, module: str) -> Function:
-    """Both names come from the node's registry, which may hold more than start-up alone has found here."""
+    """Find a function that the node's registry has, importing its module if start-up has not."""
     if not registry.find(path):
         if module == "__main__":
             raise LookupError(f"{path} is defined in the main script. Move it to a module to isolate it.")

@@ -91,34 +91,35 @@ class WorkerHandle:
         self.is_being_killed = False
         self._timed_out: Call | None = None
         self._numbers = count(1)
-        self._kinds: dict[int, SentCalls] = {}  # This says where each ticket's call is.
+        self._by_ticket: dict[int, SentCalls] = {}
         self._decoder = pipes.Decoder()
         self._unsent = bytearray()
         with ExitStack() as ours, ExitStack() as theirs:
             self.sent = {kind: SentCalls(reporter) for kind in (THREAD, COROUTINE)}
             for each in self.sent.values():
                 ours.callback(each.tickets.close)
-            self.lifeline, lifeline = socket.socketpair()
-            ours.enter_context(self.lifeline)
-            theirs.enter_context(lifeline)
+            self.guard_socket, guard_socket = socket.socketpair()
+            ours.enter_context(self.guard_socket)
+            theirs.enter_context(guard_socket)
             self.reports, reports = _pipe(ours.callback, theirs.callback)
-            self._last_words, last_words = _pipe(ours.callback, theirs.callback)
+            self._crash_text, crash_text = _pipe(ours.callback, theirs.callback)
             orders, self._orders = os.pipe()
             if not isolated:
                 pipes.widen(orders)
             theirs.callback(os.close, orders)
             ours.callback(self._close_orders)
-            for descriptor in (self.reports, self._last_words, self._orders):
+            for descriptor in (self.reports, self._crash_text, self._orders):
                 os.set_blocking(descriptor, False)
             tickets = (each.tickets.reading for each in self.sent.values())
             template.start_worker(
-                pipes.WorkerEnds(lifeline.fileno(), orders, reports, last_words, *tickets), isolated=isolated
+                pipes.WorkerEnds(guard_socket.fileno(), orders, reports, crash_text, *tickets),
+                isolated=isolated,
             )
             self._descriptors = ours.pop_all()
 
     @property
     def is_idle(self) -> bool:
-        return not self._kinds
+        return not self._by_ticket
 
     @property
     def has_unsent_orders(self) -> bool:
@@ -127,7 +128,7 @@ class WorkerHandle:
     def send_calls(self, kind: str, calls: Sequence[Call]) -> None:
         sent, numbered = self.sent[kind], [(next(self._numbers), call) for call in calls]
         sent.add(numbered)
-        self._kinds.update((ticket, sent) for ticket, _ in numbered)
+        self._by_ticket.update((ticket, sent) for ticket, _ in numbered)
         rows = [
             (
                 ticket,
@@ -160,13 +161,13 @@ class WorkerHandle:
         try:
             if self._unsent:
                 del self._unsent[: os.write(self._orders, self._unsent)]
-                if self._unsent:  # It is reading, and cannot start a call that it has not got yet.
+                if self._unsent:  # The worker is reading, and cannot start a call that it has not got yet.
                     for sent in self.sent.values():
                         sent.moved_at = self._clock.monotonic()
         except BlockingIOError:
             pass
         except OSError:
-            self._unsent.clear()  # It has died, as its guard is about to say.
+            self._unsent.clear()  # The worker has died, as its guard is about to say.
 
     def ping(self, kind: str) -> None:
         if self.pinged_at is None:
@@ -178,7 +179,7 @@ class WorkerHandle:
         tickets = [ticket for ticket, _ in sent.unstarted]
         calls = sent.take_back()
         for ticket in tickets[len(tickets) - len(calls) :]:
-            del self._kinds[ticket]
+            del self._by_ticket[ticket]
         return calls
 
     def read_reports(self) -> None:
@@ -197,34 +198,34 @@ class WorkerHandle:
         if not self.is_being_killed:
             self.is_being_killed, self._timed_out = True, timed_out
             with suppress(OSError):
-                self.lifeline.send(guard.KILL_WITH_STACK if timed_out else guard.KILL)
+                self.guard_socket.send(guard.KILL_WITH_STACK if timed_out else guard.KILL)
 
-    def bury(self) -> tuple[dict[str, list[Call]], str]:
-        """Once the lifeline is readable: fail the calls that it had started, and let go of its pipes.
+    def close_after_exit(self) -> tuple[dict[str, list[Call]], str]:
+        """Fail the calls that the ended worker had started, and close its pipes.
 
         Returns the calls that it had not started, by kind, and how it ended.
         """
         self.read_reports()
         unstarted = {kind: self.take_back(kind) for kind in self.sent}
-        how, last_words = self._how_it_ended(), _tidy_stacks(pipes.read_available(self._last_words))
+        how, crash_text = self._how_it_ended(), _tidy_stacks(pipes.read_available(self._crash_text))
         self._descriptors.close()
         for sent in self.sent.values():
             for call in sent.started.values():
-                self._reporter.ended(call, self._outcome_of(call, how, last_words))
-        return unstarted, f"{how}.\n{last_words}" if last_words else f"{how}."
+                self._reporter.ended(call, self._outcome_of(call, how, crash_text))
+        return unstarted, f"{how}.\n{crash_text}" if crash_text else f"{how}."
 
     def _note(self, report: str, ticket: int = 0, *details: Any) -> None:
         if report == pipes.ENDED:
-            sent = self._kinds.pop(ticket)
+            sent = self._by_ticket.pop(ticket)
             sent.note_starts_up_to(ticket)
             self._end(sent.started.pop(ticket), *details)
-        elif report == pipes.LIVE and (of_kind := self._kinds.get(ticket)):
+        elif report == pipes.LIVE and (of_kind := self._by_ticket.get(ticket)):
             of_kind.note_starts_up_to(ticket)
             call = of_kind.started[ticket]
             call.started_at, text, length, call.progress = details
             if length:
                 call.write(text, length)
-        elif report == pipes.CHECKPOINT and (of_kind := self._kinds.get(ticket)):
+        elif report == pipes.CHECKPOINT and (of_kind := self._by_ticket.get(ticket)):
             of_kind.note_starts_up_to(ticket)
             call = of_kind.started[ticket]
             call.store_checkpoint(call.id, *details)
@@ -247,7 +248,7 @@ class WorkerHandle:
 
     def _how_it_ended(self) -> str:
         try:
-            status = int(self.lifeline.recv(16))
+            status = int(self.guard_socket.recv(16))
         except (OSError, ValueError):
             return gettext_noop("Its process was killed along with its guard process")
         if status < 0:
@@ -255,18 +256,18 @@ class WorkerHandle:
             return words % {"number": -status, "name": signal.strsignal(-status)}
         return gettext_noop("Its process exited with status %(status)d") % {"status": status}
 
-    def _outcome_of(self, call: Call, how: str, last_words: str) -> Outcome:
+    def _outcome_of(self, call: Call, how: str, crash_text: str) -> Outcome:
         now = self._clock.now()
         if call is self._timed_out:
             seconds = f"{(call.definition.timeout or 0) / SECOND:g}"
             reason = gettext_noop("Killed at its timeout of %(seconds)s s") % {"seconds": seconds}
-            return call.outcome(TIMED_OUT, now, reason, last_words)
+            return call.outcome(TIMED_OUT, now, reason, crash_text)
         if call.cancel_requested:
             return call.outcome(CANCELLED, now, "Cancelled")
         if (others := sum(len(sent.started) for sent in self.sent.values()) - 1) > 0:
             shared = gettext_noop("%(how)s, with %(n)d more under way. Isolate the function that does this")
             how = shared % {"how": how, "n": others}
-        return call.outcome(FAILED, now, how, storable(f"{last_words}{how}."))
+        return call.outcome(FAILED, now, how, storable(f"{crash_text}{how}."))
 
     def _close_orders(self) -> None:
         if self._orders >= 0:

@@ -13,7 +13,7 @@ from django_tickwheel.engine.run import FAILED
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.coroutines import COROUTINES, SYNC_THREADS
 from django_tickwheel.executors.workers import pipes
-from django_tickwheel.executors.workers.places import Place, share_out
+from django_tickwheel.executors.workers.slot_shares import SlotShare, assign_calls
 from django_tickwheel.executors.workers.worker_handle import WorkerHandle
 from django_tickwheel.instants import MILLISECOND, MINUTE, SECOND, Micros
 from django_tickwheel.language import gettext_noop
@@ -30,38 +30,38 @@ END_TIME: Micros = 5 * SECOND
 LIFETIME: Micros = 60 * MINUTE
 
 
-class Use(Enum):
+class Mode(Enum):
     SHARED = auto()  # A worker runs many calls at once.
     ISOLATED = auto()  # It runs one at a time.
-    SINGLE = auto()  # It runs one, and ends.
+    FRESH = auto()  # It runs one, and ends.
 
 
 class WorkerPool:
     def __init__(
         self,
-        use: Use,
+        mode: Mode,
         processes: int,
         threads: int,
         memory: int | None,
         reporter: Reporter,
         start_worker: Callable[["WorkerPool"], WorkerHandle],
     ) -> None:
-        self.use = use
+        self.mode = mode
         self._memory = memory
         self._reporter = reporter
         self._clock = reporter.clock
         self._start_worker = start_worker
         totals = (
             threads,
-            reserved_slots(threads) * (use is Use.SHARED),
+            reserved_slots(threads) * (mode is Mode.SHARED),
             COROUTINES,
             max(SYNC_THREADS, processes),
         )
-        self._places = [
-            Place(index, *((total + processes - 1 - index) // processes for total in totals))
+        self._shares = [
+            SlotShare(index, *((total + processes - 1 - index) // processes for total in totals))
             for index in range(processes)
         ]
-        self._count = 0  # So many of its workers are alive.
+        self._count = 0  # This many of the pool's workers are alive.
         self._waiting: dict[str, deque[Call]] = {THREAD: deque(), COROUTINE: deque()}
         self._start_faults = FaultLog(
             self._clock, "Worker processes cannot start", "Worker processes start again.", tolerated=2
@@ -69,8 +69,8 @@ class WorkerPool:
 
     @property
     def workers(self) -> Iterator[WorkerHandle]:
-        for place in self._places:
-            yield from filter(None, [place.worker, *place.predecessors])
+        for share in self._shares:
+            yield from filter(None, [share.worker, *share.predecessors])
 
     @property
     def is_in_use(self) -> bool:
@@ -96,7 +96,7 @@ class WorkerPool:
         for worker in list(self.workers):
             for sent in worker.sent.values():
                 for ticket in [ticket for ticket, started in sent.started.items() if started is call]:
-                    if self.use is Use.SHARED:
+                    if self.mode is Mode.SHARED:
                         worker.send(pipes.CANCEL, ticket)
                     else:
                         self._kill_for(worker, call, timed_out=False)
@@ -104,26 +104,26 @@ class WorkerPool:
     def review(self) -> Micros | None:
         """Look after the workers. Returns how soon to do so again."""
         waits: list[Micros | None] = []
-        for place in self._places:
-            if place.worker:
-                waits.append(self._review_worker(place, place.worker))
-            waits += [self._review_predecessor(worker) for worker in place.predecessors]
-            if place.worker and place.limits != place.limits_sent:
-                self._send_limits(place, place.worker)
+        for share in self._shares:
+            if share.worker:
+                waits.append(self._review_worker(share, share.worker))
+            waits += [self._review_predecessor(worker) for worker in share.predecessors]
+            if share.worker and share.limits != share.limits_sent:
+                self._send_limits(share, share.worker)
         for kind, waiting in self._waiting.items():
             self._distribute(kind)
             waits.append(REVIEW_INTERVAL if waiting else None)
         return min((wait for wait in waits if wait is not None), default=None)
 
-    def bury(self, worker: WorkerHandle) -> None:
-        """Called when the worker has ended, however it did."""
-        unstarted, how = worker.bury()
+    def remove_ended(self, worker: WorkerHandle) -> None:
+        """Remove a worker that has ended, however it did, and take back the calls that it had not started."""
+        unstarted, how = worker.close_after_exit()
         self._count -= 1
-        for place in self._places:
-            if place.worker is worker:
-                place.worker = None
-            elif worker in place.predecessors:
-                place.predecessors.remove(worker)
+        for share in self._shares:
+            if share.worker is worker:
+                share.worker = None
+            elif worker in share.predecessors:
+                share.predecessors.remove(worker)
         for kind, calls in unstarted.items():
             if worker.is_ready or worker.told_to_end_at is not None:
                 self._waiting[kind].extendleft(reversed(calls))
@@ -131,8 +131,8 @@ class WorkerPool:
                 self._note_failed_start(kind, calls, how)
 
     def end_all(self) -> None:
-        for place in self._places:
-            self._retire(place)
+        for share in self._shares:
+            self._retire(share)
         self.withdraw([call for waiting in self._waiting.values() for call in waiting])
         for worker in self.workers:
             worker.tell_to_end()
@@ -143,45 +143,45 @@ class WorkerPool:
         waiting, now = self._waiting[kind], self._clock.now()
         if not waiting:
             return
-        room = {place: room for place in self._places if (room := self._room_in(place, kind)) > 0}
-        for place, batch in share_out(waiting, room, kind, now).items():
+        room = {share: room for share in self._shares if (room := self._room_in(share, kind)) > 0}
+        for share, batch in assign_calls(waiting, room, kind, now).items():
             try:
-                (place.worker or self._fill(place)).send_calls(kind, batch)
+                (share.worker or self._start_worker_for(share)).send_calls(kind, batch)
             except OSError as error:
                 self._note_failed_start(kind, batch, str(error))
 
-    def _room_in(self, place: Place, kind: str) -> int:
-        worker = place.worker
-        if place.slots(kind) <= 0 or (worker and self._is_spent(worker)):
+    def _room_in(self, share: SlotShare, kind: str) -> int:
+        worker = share.worker
+        if share.slots(kind) <= 0 or (worker and self._needs_replacing(worker)):
             return 0
-        if self.use is Use.SINGLE:
+        if self.mode is Mode.FRESH:
             return int(worker is None or worker.is_idle)
         return pipes.MOST_TICKETS - (len(worker.sent[kind].unstarted) if worker else 0)
 
-    def _is_spent(self, worker: WorkerHandle) -> bool:
-        return worker.is_too_large or (self.use is Use.SINGLE and worker.has_ended_a_call)
+    def _needs_replacing(self, worker: WorkerHandle) -> bool:
+        return worker.is_too_large or (self.mode is Mode.FRESH and worker.has_ended_a_call)
 
-    def _fill(self, place: Place) -> WorkerHandle:
-        place.worker = worker = self._start_worker(self)
+    def _start_worker_for(self, share: SlotShare) -> WorkerHandle:
+        share.worker = worker = self._start_worker(self)
         self._count += 1
-        self._send_limits(place, worker)
+        self._send_limits(share, worker)
         return worker
 
-    def _send_limits(self, place: Place, worker: WorkerHandle) -> None:
-        place.limits_sent = place.limits
-        worker.send(pipes.LIMITS, self._memory, *place.limits_sent)
+    def _send_limits(self, share: SlotShare, worker: WorkerHandle) -> None:
+        share.limits_sent = share.limits
+        worker.send(pipes.LIMITS, self._memory, *share.limits_sent)
 
-    def _retire(self, place: Place) -> None:
-        """Give its worker no more calls. It is ended once its runs have."""
-        if worker := place.worker:
-            place.worker, place.suspects = None, set()
-            place.predecessors.append(worker)
+    def _retire(self, share: SlotShare) -> None:
+        """Give the share's worker no more calls. The worker is ended once its runs have."""
+        if worker := share.worker:
+            share.worker, share.running_at_stall = None, set()
+            share.predecessors.append(worker)
             for kind, waiting in self._waiting.items():
                 waiting.extendleft(reversed(worker.take_back(kind)))
             # Its idle threads end, and so give up their connections.
             worker.send(pipes.LIMITS, None, len(worker.sent[THREAD].started), 0, 0, 0)
 
-    def _review_worker(self, place: Place, worker: WorkerHandle) -> Micros | None:
+    def _review_worker(self, share: SlotShare, worker: WorkerHandle) -> Micros | None:
         clock = self._clock
         worker.flush()
         if not worker.is_ready:
@@ -192,15 +192,15 @@ class WorkerPool:
         for kind, sent in worker.sent.items():
             sent.note_starts()
             if sent.unstarted and clock.since(sent.moved_at) >= _STALLED:
-                self._relieve(place, worker, kind)
+                self._move_stalled_calls(share, worker, kind)
         unanswered = worker.pinged_at is not None and clock.since(worker.pinged_at) >= _UNANSWERED
         if (
-            self._is_spent(worker)
-            or (unanswered and len(place.predecessors) < _MOST_PREDECESSORS)
+            self._needs_replacing(worker)
+            or (unanswered and len(share.predecessors) < _MOST_PREDECESSORS)
             or (worker.is_idle and clock.since(worker.used_at) >= connections.IDLE_SECONDS * SECOND)
             or clock.since(worker.created_at) >= LIFETIME
         ):
-            self._retire(place)
+            self._retire(share)
             return None
         until_timeout = self._enforce_timeout(worker)
         if (
@@ -213,14 +213,14 @@ class WorkerPool:
             return min(REVIEW_INTERVAL, until_timeout or REVIEW_INTERVAL)
         return until_timeout
 
-    def _relieve(self, place: Place, worker: WorkerHandle, kind: str) -> None:
+    def _move_stalled_calls(self, share: SlotShare, worker: WorkerHandle, kind: str) -> None:
         """Move the calls that a worker is not starting to one that can, if there is one."""
         sent = worker.sent[kind]
-        if len(sent.started) < place.open_slots(kind):
-            place.suspects = {call for each in worker.sent.values() for call in each.started.values()}
+        if len(sent.started) < share.open_slots(kind):
+            share.running_at_stall = {call for each in worker.sent.values() for call in each.started.values()}
             worker.ping(kind)
         if any(
-            other is not place and other.has_free_slot(kind) and not other.is_slow for other in self._places
+            other is not share and other.has_free_slot(kind) and not other.is_slow for other in self._shares
         ):
             self._waiting[kind].extendleft(reversed(worker.take_back(kind)))
 
@@ -234,9 +234,9 @@ class WorkerPool:
         return None
 
     def _enforce_timeout(self, worker: WorkerHandle) -> Micros | None:
-        """Returns how long until the running call's timeout, if it has one."""
+        """Kill the worker if its call has timed out. Otherwise return the time until any timeout."""
         sent = worker.sent[THREAD]
-        if self.use is Use.SHARED or not sent.started or worker.is_being_killed:
+        if self.mode is Mode.SHARED or not sent.started or worker.is_being_killed:
             return None
         call = next(reversed(sent.started.values()))  # The report on an earlier one may still be unread.
         if call.definition.timeout is None:
@@ -247,17 +247,17 @@ class WorkerPool:
         return None
 
     def _kill_for(self, worker: WorkerHandle, call: Call, *, timed_out: bool) -> None:
-        """Its other calls are taken back first, so that it cannot have moved on to one when it is killed."""
+        """Kill the worker to stop a call. Its other calls are taken back first, so that it starts none."""
         self._waiting[THREAD].extendleft(reversed(worker.take_back(THREAD)))
         worker.read_reports()
         if call in worker.sent[THREAD].started.values():
-            for place in self._places:
-                if place.worker is worker:
-                    self._retire(place)
+            for share in self._shares:
+                if share.worker is worker:
+                    self._retire(share)
             worker.kill(timed_out=call if timed_out else None)
 
     def _note_failed_start(self, kind: str, calls: list[Call], how: str) -> None:
-        """A second try costs nothing. After a third the runs fail, so that somebody hears of it."""
+        """Queue the calls again. After three failed starts their runs fail, so that somebody hears of it."""
         self._start_faults.failed(how)
         if self._start_faults.failures < 3:
             self._waiting[kind].extendleft(reversed(calls))

@@ -76,7 +76,7 @@ class Command(BaseCommand):
             forks.handle_signal(signal.SIGINT, (lambda *_: None) if options["reload"] else self._on_signal)
         if log:
             log.open_pipes()
-            self.stderr = OutputWrapper(output_log.Complaints())  # type: ignore[arg-type]
+            self.stderr = OutputWrapper(output_log.LoggedStderr())  # type: ignore[arg-type]
         # The template must be forked before anything starts a thread.
         self._template = template.Template() if template else None
         if self._template:

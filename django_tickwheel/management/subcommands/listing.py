@@ -33,11 +33,7 @@ class List(Subcommand):
         option("search", nargs="?", type=_search_text, help="part of a key, name or function")
         option("--state", type=checked(values.one_of(*states)), help=", ".join(states))
         option("--queue", metavar="NAME", help="only those of this queue")
-        option(
-            "--failing",
-            action="store_true",
-            help="only those whose latest instant failed; active ones by default",
-        )
+        option("--failing", action="store_true", help="only those whose latest instant failed")
         option("--overdue", action="store_true", help="only those that nobody is serving")
         option("--limit", type=checked(values.whole_number(0)), help="0 for all (default: 100; all in JSON)")
 
@@ -60,9 +56,9 @@ class List(Subcommand):
         options, tasks = self.options, PeriodicTask.objects.using(operations.write_alias())
         if options["queue"] is not None:
             tasks = _in_queue(tasks, options["queue"])
-        if options["failing"]:  # As in the admin and the metrics, that means active unless a state is named.
-            tasks = tasks.failing().filter(state=options["state"] or PeriodicTask.State.ACTIVE)
-        elif options["state"]:
+        if options["failing"]:
+            tasks = tasks.failing()
+        if options["state"]:
             tasks = tasks.filter(state=options["state"])
         if options["overdue"]:
             tasks = tasks.overdue(to_datetime(operations.now()))

@@ -47,7 +47,7 @@ class DatabaseCalendars(CalendarStore):
         return found
 
     def _rules(self, row: Calendar) -> CalendarRules:
-        """A node asks for every batch of tasks that it loads, so a row is parsed only when it has changed."""
+        """The row's rules. Each batch of tasks asks for them, so a row is parsed only when it has changed."""
         texts = row.holidays, row.dates, row.windows
         known = self._parsed.get(row.name)
         if known is None or known[0] != texts:

@@ -14,7 +14,7 @@ logger = logging.getLogger("django_tickwheel")
 
 _LOCK = "pruning"
 _JUMP = DAY
-_DOUBT = 3 * DAY  # This gives people a weekend to notice.
+_KEEP_AFTER_JUMP = 3 * DAY  # This gives people a weekend to notice.
 
 
 class ClockJumps:
@@ -22,14 +22,14 @@ class ClockJumps:
         self._storage = storage
         self._noted_at = storage.clock.monotonic()
 
-    def doubted_since(self, now: Micros, *, trust: bool) -> Micros | None:
+    def recent_jump(self, now: Micros, *, trust: bool) -> Micros | None:
         """Note the time. If it has lately jumped ahead, returns where it landed."""
         storage = self._storage
         with storage.dispatching():
             state = storage.nodes.lock(_LOCK, "wait")
             seen, landed = json.loads(state) if state else (self._last_sign_of_life(now), None)
             gap = now - seen - storage.clock.since(self._noted_at)
-            if trust or (landed and not landed - _JUMP <= now < landed + _DOUBT):
+            if trust or (landed and not landed - _JUMP <= now < landed + _KEEP_AFTER_JUMP):
                 landed = None
             if gap > _JUMP and not trust:
                 landed = now

@@ -65,13 +65,13 @@ class _Private:
 
 
 def write_alias() -> str:
-    """Reads go there too: a replica lags."""
+    """The alias that Tickwheel writes to. It reads there too, as a replica lags."""
     return router.db_for_write(PeriodicTask)
 
 
 @contextmanager
 def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
-    """Stands in for the alias on this thread."""
+    """Give this thread a connection of the node's own, in the place of the alias's usual one."""
     usual = connections[alias]
     vendor, settings = usual.vendor, usual.settings_dict
     seconds = _QUICK_SECONDS if quick else _SLOW_SECONDS
@@ -93,7 +93,7 @@ def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
 
 
 def _forced_options(vendor: str) -> dict[str, Any]:
-    """Each statement must see what was committed before it, whatever level the project has chosen."""
+    """Options that override the project's, so that each statement sees what was committed before it."""
     if vendor == "postgresql":
         # The drivers number the levels differently, and this import needs one of them.
         from django.db.backends.postgresql.psycopg_any import IsolationLevel
@@ -109,12 +109,12 @@ def is_private(connection: Any) -> bool:
 
 
 def bare_cursor(connection: Any) -> Any:
-    """For a statement that is only sometimes made, and would come and go in a caller's `assertNumQueries`."""
+    """A cursor that `assertNumQueries` does not count, for a statement that is only sometimes made."""
     return (connection if is_private(connection) else connection.connection).cursor()
 
 
 def batch_cursor(connection: Any) -> Any:
-    """For the statements that a node makes all the time."""
+    """A cursor for the statements that a node makes all the time. It prepares them where it can."""
     if private := getattr(connection, "tickwheel", None):
         if connection.connection is None:
             connection.ensure_connection()
@@ -130,7 +130,7 @@ def drop(connection: Any) -> None:
 
 
 def drop_unless_healthy(connection: Any) -> None:
-    """A healthy one is kept, as the server may have no room for another. One that cannot write is not."""
+    """Close the connection unless it can still write. The server may have no room for another."""
     if connection.connection is None or connection.vendor == "sqlite":
         return drop(connection)
     sql = "SELECT current_setting('transaction_read_only') = 'on'"
@@ -153,7 +153,7 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 
 def limit_transaction(connection: Any, limits: TransactionLimits) -> None:
-    """Call it first in a transaction. Only a node's own connections get the limits."""
+    """Set a new transaction's limits on a node's own connection. On SQLite, take the write lock."""
     if connection.vendor == "sqlite":
         if not is_private(connection):
             sqlite_transactions.take_write_lock(connection)

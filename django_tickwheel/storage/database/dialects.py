@@ -61,7 +61,7 @@ class Dialect(ABC):
         return ""
 
     def abort_marked(self, table: str, numbers: Collection[int]) -> str | None:
-        """The statement for that, where the database has one."""
+        """The statement that aborts the transactions with these marks, if the database has one."""
         return None
 
     def by_index(self, table: str, index: str) -> str:
@@ -92,7 +92,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def insert(self, cursor: CursorWrapper, sql: str, params: list[Any], count: int) -> Sequence[int]:
-        """Returns the new ids in order, or only the first."""
+        """Run the insert. Returns the new ids in order, or on MySQL only the first."""
 
     def update(self, table: str, assignments: Sql, batch: Sql, condition: str) -> Sql:
         sql = f"UPDATE {table} AS t SET {assignments[0]} FROM {batch[0]} WHERE {condition}"
@@ -173,7 +173,7 @@ class PostgreSQL(Dialect):
 
 
 class SQLite(Dialect):
-    """Nothing to lock: a transaction that has the write lock is the only writer."""
+    """SQLite has no row locks: a transaction that has the write lock is the only writer."""
 
     def read(self, kind: Kind, column: str) -> str:
         if kind is Kind.INSTANT:
@@ -195,7 +195,7 @@ class SQLite(Dialect):
     def select(
         self, cursor: CursorWrapper, columns: Sequence[str], rest: str, params: list[Any]
     ) -> Sequence[Any]:
-        # As one row: the driver gives up the GIL at each row, and a busy task makes it slow to get back.
+        # Fetch one row of JSON. The driver gives up the GIL at each row, and it is slow to get back.
         named = ", ".join(f"{column} AS c{index}" for index, column in enumerate(columns))
         names = ", ".join(f"c{index}" for index in range(len(columns)))
         cursor.execute(f"SELECT json_group_array(json_array({names})) FROM (SELECT {named} {rest})", params)
@@ -212,7 +212,7 @@ class MySQL(Dialect):
         return f"{table} FORCE INDEX ({index})"
 
     def first_of_each_group(self, table: str, index: str, group: Sequence[str], by: str) -> str:
-        """MySQL makes those jumps by itself."""
+        """A plain GROUP BY, as MySQL jumps from group to group by itself."""
         columns = ", ".join(group)
         source = self.by_index(table, index)
         return f"SELECT {columns}, MIN({by}) FROM {source} WHERE {by} >= 0 GROUP BY {columns}"
@@ -246,12 +246,12 @@ DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "sqlite": SQLite(), 
 
 
 def number_array(numbers: Sequence[Any]) -> str:
-    """JSON's list of numbers is PostgreSQL's but for the brackets, and much quicker to make."""
+    """A PostgreSQL array literal. JSON's list differs only in its brackets, and is much quicker to make."""
     return f"{{{to_json(numbers)[1:-1]}}}"
 
 
 def _as_text(instant: Micros) -> str:
-    """As `InstantField` writes it."""
+    """The instant as text, in the form that `InstantField` writes."""
     second, fraction = divmod(instant, SECOND)
     return f"{_second_as_text(second)}.{fraction:06d}" if fraction else _second_as_text(second)
 

@@ -6,7 +6,7 @@ from django.db.models import F, QuerySet, Sum
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.holds import Holds, read_holds
-from django_tickwheel.engine.records import Limit, NodeInfo, NodeProgress
+from django_tickwheel.engine.records import ClusterSettings, NodeInfo, NodeProgress
 from django_tickwheel.engine.stores import Locking, NodeStore
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import Cluster, Lock, Node
@@ -67,20 +67,20 @@ class DatabaseNodes(NodeStore):
         of_pruned_nodes = Cluster.objects.using(self._alias).values_list("skipped", flat=True)
         return int(sum(of_pruned_nodes) + self._rows.aggregate(total=Sum("skipped", default=0))["total"])
 
-    def read_limit(self, *, lock: bool = False) -> Limit:
+    def read_cluster(self, *, lock: bool = False) -> ClusterSettings:
         where = f"id = {CLUSTER_ID}"
         if lock:
             Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
             where += self._cluster.dialect.lock
-        limit = Limit(self._config.max_concurrency, self._config.concurrency_policy)
+        limit = ClusterSettings(self._config.max_concurrency, self._config.concurrency_policy)
         for runs, policy, queues, holds, environment in self._cluster.select(self._cluster_columns, where):
             runs, policy = (runs, policy) if policy else limit[:2]
-            limit = Limit(
+            limit = ClusterSettings(
                 runs, policy, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
             )
         return limit
 
-    def write_limit(self, limit: Limit) -> None:
+    def write_global_limit(self, limit: ClusterSettings) -> None:
         self._cluster.update(
             {"id": [CLUSTER_ID], "max_concurrency": [limit.runs], "concurrency_policy": [limit.policy]}
         )

@@ -36,7 +36,7 @@ _quiet_until: dict[str, float] = {}
 
 
 def notify_after_commit(connection: Any, group: RunGroup | None) -> None:
-    """Inside a transaction, NOTIFY would hold a lock of the whole server until the commit is on disk."""
+    """Notify after the commit. Before it, NOTIFY would hold a lock of the whole server for too long."""
     if connection.in_atomic_block or connection.get_autocommit():
         connection.on_commit(partial(_notify, connection, group))
 
@@ -73,7 +73,7 @@ def listen(alias: str, wake: Wake, stopping: Event) -> None:
 
 
 def _wait_for_notifications(connection: Any, wake: Wake, stopping: Event) -> None:
-    """Returns after a while, so that the next statement shows whether the connection still answers."""
+    """Pass notifications on for a while. The caller's next statement then tests the connection."""
     driver, until = connection.connection, monotonic() + _RENEWAL_SECONDS
     poll_until: float | None = 0  # It polls once, as it may have missed something while it was not listening.
     with DefaultSelector() as selector:
@@ -89,7 +89,7 @@ def _wait_for_notifications(connection: Any, wake: Wake, stopping: Event) -> Non
 
 
 def _take_notifications(connection: Any) -> list[str | bytes]:
-    """It raises if the server has closed the connection."""
+    """The payloads that have arrived. It raises if the server has closed the connection."""
     driver = connection.connection
     if connection.Database.__name__ == "psycopg2":
         driver.poll()

@@ -80,7 +80,7 @@ def _prune_nodes(storage: Storage, alias: str, cutoff: datetime) -> Iterator[tup
     if not old.exists():
         return
     with storage.editing():
-        storage.nodes.read_limit(lock=True)  # This locks the row that takes over their counts.
+        storage.nodes.read_cluster(lock=True)  # This locks the row that takes over their counts.
         skipped = dict(old.select_for_update().values_list("pk", "skipped"))
         Cluster.objects.using(alias).update(skipped=F("skipped") + sum(skipped.values()))
         Table(Node, alias).delete(skipped)

@@ -1,4 +1,4 @@
-"""Between runs and the rows that hold them. A batch is written by column: see `table`."""
+"""Converts between runs and their rows. A batch is written by column: see `table`."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,7 +11,7 @@ from django_tickwheel.storage.database.dialects import to_json
 
 Columns = dict[str, Sequence[Any]]
 
-# These have the same names in a run and in its row.
+# These fields have the same names in a run and in its row.
 _PLAIN = ("id", "attempt", "origin", "instants", "node", "reason", "remote_id", "cancel_requested", "routine")
 _TIMES = ("claimable_at", "started_at", "finished_at")
 _CHAIN = ("first_attempt_id", "free_attempts")

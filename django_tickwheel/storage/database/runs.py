@@ -55,7 +55,7 @@ class DatabaseRuns(RunStore):
             self.insert_jobs([run for run in runs if not run.task_id])
 
     def insert_jobs(self, jobs: Sequence[Run]) -> None:
-        """Several jobs need a transaction."""
+        """Insert jobs and give each its id. For more than one, the caller must have a transaction."""
         table, columns = self._table, run_rows.new(jobs)
         # Jobs have no locked task by which MySQL's ids could be read back, so they are marked for a moment.
         marked = len(jobs) > 1 and not table.dialect.returns_all_ids
@@ -254,7 +254,7 @@ class DatabaseRuns(RunStore):
         return list({run.id: run for run in runs + self.running(ids)}.values())
 
     def _unfinished_task_by_task(self, ids: list[int], depth: int | None) -> list[Run]:
-        """Given a list of tasks, PostgreSQL may read every open run, and the dead rows of all past ones."""
+        """Read task by task. Given a list, PostgreSQL may read every open run and every dead row."""
         of_task = f"SELECT * FROM {self._table.name} WHERE task_id = wanted AND status ="
         runs = f"({of_task} '{QUEUED}' {_IN_ORDER} LIMIT %s) UNION ALL ({of_task} '{RUNNING}' {_IN_ORDER})"
         sql = f"SELECT {', '.join(self._run)} FROM unnest(%s::bigint[]) AS wanted, LATERAL ({runs}) AS runs"

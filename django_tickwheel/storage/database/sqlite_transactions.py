@@ -26,7 +26,7 @@ _OWN_TABLES = f"{PeriodicTask._meta.app_label}_"
 # Nodes change Tickwheel's rows all the time, and an edit reads them again under the lock. Chance and the time
 # differ in any case. For a query with any of these, the project's tables that it names are compared whole.
 _UNREPEATABLE = re.compile(rf"\b{_OWN_TABLES}|\b(?:rand|uuid)\w*\(|'now'|\bcurrent_(?:date|time)", re.I)
-# So are those of a query that is made more often than this, to bound the memory and the time of a comparison.
+# The same goes for a query that is made more often than this, to bound a comparison's memory and time.
 _MOST_REPEATS = 1000
 _KEEPS_DATA = re.compile(r"\s*(?:select|savepoint|release|rollback)\b", re.I)
 _EMPTY_WRITE = f"DELETE FROM {PeriodicTask._meta.db_table} WHERE 0"
@@ -38,7 +38,7 @@ def watch(connection: Any) -> None:
 
 
 def take_write_lock(connection: Any) -> None:
-    """Call it in a transaction, before reading what is about to be changed."""
+    """Take the write lock. Call this in a transaction, before reading what is about to be changed."""
 
     def write() -> None:
         with connection.wrap_database_errors:
@@ -107,7 +107,7 @@ class _Watcher:
         return True
 
     def _finish_reads(self) -> bool:
-        """A query that is half read, as by `iterator()`, holds on to its snapshot. Says if there was one."""
+        """Fetch the rest of each half-read query, which holds on to its snapshot. Says if there was one."""
         found = False
         while self._cursors:
             wrapper = self._cursors.pop()
@@ -123,7 +123,7 @@ class _Reading:
     def __init__(self, driver: sqlite3.Connection) -> None:
         self._driver = driver
         self._changes = driver.total_changes
-        self._steps: list[tuple[str, Any]] = []  # These gave no rows. Most are about savepoints.
+        self._steps: list[tuple[str, Any]] = []  # These statements gave no rows. Most are savepoints.
         self.reads: dict[str, list[Any]] = {}
         self.conflict = ""
 
@@ -137,7 +137,7 @@ class _Reading:
             repeats.append(params)
 
     def begin_again(self, refusal: str) -> bool:
-        """If that fails, the transaction is left with its savepoints, and may never write."""
+        """Restart with the write lock. Returns False, and forbids writing, if the reads have changed."""
         queries = list(self._queries_to_compare())
         before = self._digest(queries)
         self.conflict = refusal
@@ -178,7 +178,7 @@ class _Reading:
         return digest.digest()
 
     def _execute(self, sql: str, params: Any) -> sqlite3.Cursor:
-        """Past the execute wrappers and the query log, but with Django's placeholders."""
+        """Execute with Django's placeholders, but past the execute wrappers and the query log."""
         cursor = self._driver.cursor(SQLiteCursorWrapper)
         cursor.execute(sql, params)
         return cursor

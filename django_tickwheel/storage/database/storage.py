@@ -61,10 +61,10 @@ class DatabaseStorage(Storage):
             raise ImproperlyConfigured(f"{fault} {tenant_schemas.ADVICE}")
         if self._vendor == "sqlite" and own.is_private(connection):
             with connection.cursor() as cursor:
-                cursor.execute("PRAGMA journal_mode = WAL")  # Or the site's reads would block every claim.
+                cursor.execute("PRAGMA journal_mode = WAL")  # Otherwise reads would block every claim.
 
     def sync_clock(self) -> None:
-        """The database's clock is the one that all nodes share."""
+        """Follow the database's clock, which is the one that all nodes share."""
         clock = self.clock
         if self._vendor == "sqlite":
             clock.follow(system_time)
@@ -126,7 +126,7 @@ class DatabaseStorage(Storage):
         now = self.now()
         if self._first_offset is not None:  # A clock that jumps ahead must not take the history with it.
             now = min(now, self.clock.monotonic() + self._first_offset)
-        return prune(self, now, self._clock_jumps.doubted_since(now, trust=trust_clock), thorough=trust_clock)
+        return prune(self, now, self._clock_jumps.recent_jump(now, trust=trust_clock), thorough=trust_clock)
 
     def task_pages(self) -> Iterator[TaskPage]:
         return packed_pages(self.alias)

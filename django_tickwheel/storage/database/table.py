@@ -54,7 +54,7 @@ class Table:
         return [self.dialect.read(self._kinds[name], self.column[name]) for name in names]
 
     def instant(self, instant: Micros) -> Any:
-        """As a parameter, to compare a column with."""
+        """The instant as a parameter, to compare a column with."""
         return self.dialect.parameter(Kind.INSTANT, instant)
 
     def select(self, columns: Sequence[str], where: str, params: Sequence[Any] = ()) -> Sequence[Any]:
@@ -95,7 +95,7 @@ class Table:
         return self.select(columns, among + rest, [*among_params, *params])
 
     def insert(self, columns: Columns, owner: str | None = None) -> list[int]:
-        """With an `owner`, returns the new ids in order.
+        """Insert a batch. With an `owner` column, it returns the new ids in order.
 
         MySQL tells only the first. The rest are read back by that column, so no other transaction may be
         adding rows with the same values in it.
@@ -116,7 +116,7 @@ class Table:
         return ids
 
     def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> int:
-        """Rows are matched by the column `id`. The condition calls the table `t`. Says how many matched."""
+        """Update rows by their `id`, and return how many matched. The condition calls the table `t`."""
         matched = 0
         # The id comes last, as its parameter does in the statement.
         columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
@@ -143,7 +143,7 @@ class Table:
         return batch_cursor(connections[self.alias])  # type: ignore[no-any-return]
 
     def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
-        """`leading` is a column that is given in full."""
+        """Split a batch into statements. `leading` names a column that has a value for every row."""
         count, kinds = len(columns[leading]), self._kinds
         if 0 < count <= _MOST_ROWS:
             varying, batch = tuple[str, ...](), []

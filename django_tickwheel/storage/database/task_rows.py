@@ -1,4 +1,4 @@
-"""Between tasks and the rows that hold them."""
+"""Converts between tasks and their rows."""
 
 import json
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def task_columns(tasks: Sequence[Task]) -> dict[str, Sequence[Any]]:
 
 
 def read_task(row: Sequence[Any]) -> Task:
-    """Never raises: one damaged row must not keep the rest of its batch from loading."""
+    """Read a row. It never raises, as one damaged row must not keep the rest of its batch from loading."""
     values, damage = dict(zip(TASK_COLUMNS, row, strict=True)), ""
     if left_out := values["args"] is None:
         values["args"], values["kwargs"] = "[]", "{}"

@@ -29,7 +29,7 @@ _SMALL_ARGUMENTS = 1000
 
 
 class KeyTaken(Exception):
-    """Which key it is can be asked only once the failed transaction has been rolled back."""
+    """One of the keys is taken. Which one can be asked only once the transaction has been rolled back."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys

@@ -18,7 +18,7 @@ def public_schema() -> str:
 
 
 def current_schema() -> str | None:
-    """There is none if the database does not use django-tenants' backend."""
+    """The connection's schema, or `None` if the database does not use django-tenants' backend."""
     return getattr(connections[getattr(settings, "TENANT_DB_ALIAS", DEFAULT_DB_ALIAS)], "schema_name", None)
 
 

@@ -84,7 +84,7 @@ class MemoryRuns(RunStore):
         return before - len(running)
 
     def report_live(self, calls: Sequence[Call], node: str) -> None:
-        """Nobody could read it."""
+        """Live output is not kept, as nobody could read it here."""
 
     def find(self, ids: Collection[int], *, lock: Locking | None = None) -> dict[int, Run]:
         found = {i: run.copy() for i in ids if (run := self._get(i))}
@@ -173,7 +173,7 @@ class MemoryRuns(RunStore):
         return {task_id: len(runs) for task_id in task_ids if (runs := self._by_task.lists.get(task_id))}
 
     def tasks_with_unstarted_run(self, since: Micros, but: Collection[str]) -> set[int | None]:
-        """Those that have had a ready run since before then, outside those queues, and have none running."""
+        """The tasks with none running and a run that was ready before `since`, in a queue not in `but`."""
         waiting = (run for run in list(self._queued.values()) if run.group.queue not in but)
         ready = {run.task_id for run in waiting if (run.claimable_at or since) < since}
         return ready - {run.task_id for run in list(self._running.values())}

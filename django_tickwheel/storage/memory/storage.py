@@ -8,7 +8,14 @@ from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, system_time
 from django_tickwheel.engine.holds import Holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
-from django_tickwheel.engine.records import Alert, Audit, Limit, NodeInfo, NodeProgress, StoredCalendar
+from django_tickwheel.engine.records import (
+    Alert,
+    Audit,
+    ClusterSettings,
+    NodeInfo,
+    NodeProgress,
+    StoredCalendar,
+)
 from django_tickwheel.engine.retention import prunable
 from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.storage import Storage, Wake
@@ -19,10 +26,10 @@ from django_tickwheel.storage.memory.tasks import MemoryTasks
 
 
 class MemoryNodes(NodeStore):
-    def __init__(self, limit: Limit) -> None:
-        self._limit = limit
+    def __init__(self, limit: ClusterSettings) -> None:
+        self._cluster = limit
         self._heartbeats: dict[str, Micros] = {}
-        self._nodes: dict[str, NodeInfo] = {}  # It serves one at a time.
+        self._nodes: dict[str, NodeInfo] = {}  # Memory storage serves one node at a time.
         self._skipped = 0
         self._states: dict[str, str] = {}
 
@@ -47,20 +54,20 @@ class MemoryNodes(NodeStore):
     def total_skipped(self) -> int:
         return self._skipped
 
-    def read_limit(self, *, lock: bool = False) -> Limit:
-        return self._limit
+    def read_cluster(self, *, lock: bool = False) -> ClusterSettings:
+        return self._cluster
 
-    def write_limit(self, limit: Limit) -> None:
-        self._limit = limit
+    def write_global_limit(self, limit: ClusterSettings) -> None:
+        self._cluster = limit
 
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
-        self._limit = self._limit._replace(queues=limits)
+        self._cluster = self._cluster._replace(queues=limits)
 
     def write_holds(self, holds: Holds) -> None:
-        self._limit = self._limit._replace(holds=holds)
+        self._cluster = self._cluster._replace(holds=holds)
 
     def write_environment(self, name: str) -> None:
-        self._limit = self._limit._replace(environment=name)
+        self._cluster = self._cluster._replace(environment=name)
 
     def lock(self, name: str, lock: Locking) -> str | None:
         return self._states.get(name, "")
@@ -70,7 +77,7 @@ class MemoryNodes(NodeStore):
 
 
 class MemoryAlerts(AlertStore):
-    """Keeps only those that are yet to be mailed."""
+    """Keeps only the alerts that are yet to be mailed."""
 
     def __init__(self) -> None:
         self._ids = count(1)
@@ -110,7 +117,7 @@ class MemoryStorage(Storage):
         super().__init__(config, clock)
         self.runs = runs = MemoryRuns()
         self.tasks = MemoryTasks(runs, config.overdue_after, self._excused_queues)
-        self.nodes = MemoryNodes(Limit(config.max_concurrency, config.concurrency_policy))
+        self.nodes = MemoryNodes(ClusterSettings(config.max_concurrency, config.concurrency_policy))
         self.calendars = MemoryCalendars()
         self.alerts = MemoryAlerts()
         self._lock = RLock()
@@ -163,8 +170,8 @@ class MemoryStorage(Storage):
         return False
 
     def _excused_queues(self) -> tuple[list[str], list[str]]:
-        """Those that are paced, and those that have lately been on hold."""
-        now, limit = self.clock.now(), self.nodes.read_limit()
+        """The queues under a limit or a rate, and the queues that have lately been on hold."""
+        now, limit = self.clock.now(), self.nodes.read_cluster()
         paced = paced_queues(self.config, limit.queues, [node.queues for node in self.nodes.live(now)])
         return paced, held_queues(self.config, limit.holds, now - self.config.overdue_after)
 

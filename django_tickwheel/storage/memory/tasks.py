@@ -41,7 +41,7 @@ class MemoryTasks(TaskStore):
         return [task.copy() for task in map(self._by_id.get, ids) if task]
 
     def arguments(self, ids: Collection[int]) -> dict[int, str]:
-        """`load` never leaves them out."""
+        """There are none to read, as `load` never leaves arguments out."""
         return {}
 
     def update(self, tasks: Sequence[Task]) -> None:
@@ -86,7 +86,7 @@ class MemoryTasks(TaskStore):
         return self.cursors(ids)
 
     def move(self, cursors: Collection[TaskCursor]) -> None:
-        """They are the originals, moved already."""
+        """There is nothing to write, as the engine has moved the stored cursors themselves."""
 
     def set_problem(self, task_id: int, problem: str) -> None:
         self._by_id[task_id].problem = problem
@@ -96,7 +96,7 @@ class MemoryTasks(TaskStore):
         return list(self._parked)
 
     def stranded(self) -> list[int]:
-        """Nothing but the engine can touch these runs."""
+        """No task can be stranded, as nothing but the engine can touch its runs."""
         return []
 
     def newly_overdue(self, now: Micros, limit: int) -> list[int]:

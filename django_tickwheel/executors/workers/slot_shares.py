@@ -1,4 +1,4 @@
-"""A pool's slots are divided into places, each with one worker. This chooses the place for each call."""
+"""A pool's slots are divided into shares, each with one worker. This chooses the share for each call."""
 
 from collections import deque
 
@@ -13,8 +13,8 @@ _LARGE = 4096
 _MOST_LARGE_BYTES = 512 * 1024
 
 
-class Place:
-    """A share of the node's slots. Its worker has what its predecessors' last runs do not still take."""
+class SlotShare:
+    """One worker's part of the node's slots, less those that its predecessors' last runs still take."""
 
     def __init__(self, index: int, threads: int, reserved: int, coroutines: int, sync_threads: int) -> None:
         self.index = index
@@ -22,7 +22,7 @@ class Place:
         self._coroutines, self._sync_threads = coroutines, sync_threads
         self.worker: WorkerHandle | None = None
         self.predecessors: list[WorkerHandle] = []
-        self.suspects: set[Call] = set()  # These were running when the worker last stalled.
+        self.running_at_stall: set[Call] = set()  # The worker last stalled on these calls.
         self.limits_sent: tuple[int, ...] = ()
 
     @property
@@ -49,7 +49,7 @@ class Place:
             return False
         running = (call for sent in self.worker.sent.values() for call in sent.started.values())
         return self.worker.pinged_at is not None or bool(
-            self.suspects and not self.suspects.isdisjoint(running)
+            self.running_at_stall and not self.running_at_stall.isdisjoint(running)
         )
 
     def expected_delay(self, kind: str, now: Micros) -> float:
@@ -59,7 +59,7 @@ class Place:
         return delay + self.index * _WORTH_SPREADING + self.is_slow * FULL_SLOT
 
     def room_for_large(self, kind: str) -> int:
-        """It is counted in bytes of arguments."""
+        """How many more bytes of large arguments the worker may be sent."""
         if self.worker is None:
             return _MOST_LARGE_BYTES
         if self.worker.has_unsent_orders:
@@ -68,34 +68,34 @@ class Place:
         return _MOST_LARGE_BYTES - sum(size for size in sizes if size > _LARGE)
 
 
-def share_out(
-    waiting: deque[Call], room: dict[Place, int], kind: str, now: Micros
-) -> dict[Place, list[Call]]:
-    """Takes calls from `waiting`, each for the place where it should start soonest."""
-    batches: dict[Place, list[Call]] = {place: [] for place in room}
-    delays = {place: place.expected_delay(kind, now) for place in room}
+def assign_calls(
+    waiting: deque[Call], room: dict[SlotShare, int], kind: str, now: Micros
+) -> dict[SlotShare, list[Call]]:
+    """Take calls from `waiting`, each for the share where it should start soonest."""
+    batches: dict[SlotShare, list[Call]] = {share: [] for share in room}
+    delays = {share: share.expected_delay(kind, now) for share in room}
     if large := [call for call in waiting if len(call.arguments) > _LARGE]:
         small = [call for call in waiting if len(call.arguments) <= _LARGE]
         waiting.clear()
         waiting += small
     while waiting and delays:
-        place = min(delays, key=delays.__getitem__)
-        delay, slots, batch = delays.pop(place), place.open_slots(kind), batches[place]
+        share = min(delays, key=delays.__getitem__)
+        delay, slots, batch = delays.pop(share), share.open_slots(kind), batches[share]
         enough = min(delays.values(), default=float("inf")) + _WORTH_SPREADING
-        while waiting and len(batch) < room[place] and delay < enough:
+        while waiting and len(batch) < room[share] and delay < enough:
             batch.append(call := waiting.popleft())
             delay += call.expected_time / slots
-        if len(batch) < room[place]:
-            delays[place] = delay
-    bytes_left = {place: place.room_for_large(kind) for place in delays} if large else {}
+        if len(batch) < room[share]:
+            delays[share] = delay
+    bytes_left = {share: share.room_for_large(kind) for share in delays} if large else {}
     for call in large:
         if fitting := [
-            place for place, left in bytes_left.items() if left > 0 and len(batches[place]) < room[place]
+            share for share, left in bytes_left.items() if left > 0 and len(batches[share]) < room[share]
         ]:
-            place = min(fitting, key=delays.__getitem__)
-            batches[place].append(call)
-            bytes_left[place] -= len(call.arguments)
-            delays[place] += call.expected_time / place.open_slots(kind)
+            share = min(fitting, key=delays.__getitem__)
+            batches[share].append(call)
+            bytes_left[share] -= len(call.arguments)
+            delays[share] += call.expected_time / share.open_slots(kind)
         else:
             waiting.append(call)
-    return {place: batch for place, batch in batches.items() if batch}
+    return {share: batch for share, batch in batches.items() if batch}
