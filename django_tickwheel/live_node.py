@@ -186,9 +186,8 @@ class LiveNode:
                 try:
                     wait = step()
                 except Exception:
-                    logger.debug(
-                        "A heartbeat failed.", exc_info=True
-                    )  # The dispatch loop reports it if it lasts.
+                    # Maintenance catches its own errors. The dispatch loop reports this one if it lasts.
+                    logger.debug("A heartbeat failed.", exc_info=True)
                     self._storage.recover()
                     wait = SECOND // 10
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values
+from django_tickwheel.conf import Config
 from django_tickwheel.engine.queues import read_queue
 from django_tickwheel.engine.run import DEFAULT_QUEUE, RunGroup
 from django_tickwheel.errors import InvalidTask
@@ -67,6 +68,10 @@ class Definition(NamedTuple):
     @property
     def group(self) -> RunGroup:
         return RunGroup(self.queue, self.priority, self.function, self.isolated)
+
+    def stuck_after(self, config: Config) -> Micros | None:
+        """How long a run may go on before it counts as stuck: its own `warn_after`, or else the setting."""
+        return self.warn_after or config.warn_after
 
     def stored(self) -> dict[str, Any]:
         """The values of `STORED_OPTIONS`, with times in microseconds."""
@@ -174,7 +179,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "queue": read_queue,
     "priority": values.whole_number(-100, 100),
 }
-_MAY_BE_NONE = frozenset({"max_instances", "timeout", "misfire_grace", "alert_after", "warn_after"})
+_MAY_BE_NONE = {"max_instances", *(name for name in _READERS if _DEFAULTS[name] is None)}
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
 
 _OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "interval", "crontab": "cron"}
@@ -253,10 +258,14 @@ def is_task_option(name: str) -> bool:
     return name in _READERS or name in _READ_ELSEWHERE
 
 
+def suggest_option(guess: str) -> str:
+    return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess}
+
+
 def _unknown_option(name: str) -> str:
     known = [*_READERS, *_READ_ELSEWHERE]
     if guess := get_close_matches(_OTHER_SCHEDULERS.get(name, name.lower()), known, n=1):
-        return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess[0]}
+        return suggest_option(guess[0])
     return _("There is no such option. Arguments for the function go in args or kwargs.")
 
 

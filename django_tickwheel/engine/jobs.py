@@ -17,12 +17,14 @@ from django_tickwheel.engine.definition import (
     is_task_option,
     read_item,
     read_options,
+    suggest_option,
     with_defaults,
 )
 from django_tickwheel.engine.run import DEFAULT_QUEUE, JOB, Payload, Run, RunGroup
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.function import JOB_OPTIONS
+from django_tickwheel.functions.limits import compact_json
 from django_tickwheel.instants import Micros
 from django_tickwheel.language import in_english
 from django_tickwheel.triggers import parse_moment
@@ -34,7 +36,6 @@ _OWN_NAMES = frozenset({"function", "args", "kwargs", "at", "delay"})
 # Other libraries have these names for a job's options.
 _OTHER_NAMES = {"eta": "at", "run_after": "at", "countdown": "delay", "queue_name": "queue"}
 _read_delay = values.span(0)
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _KnownOptions = dict[tuple[Function | None, str], tuple[RunGroup, str]]
 
 
@@ -83,7 +84,8 @@ def define_job(
     if errors:
         raise InvalidTask(errors)
     group, text = known[key]
-    return Job(group, _to_json(args) if args else "[]", _to_json(kwargs) if kwargs else "{}", text, at, delay)
+    args_text, kwargs_text = compact_json(args) if args else "[]", compact_json(kwargs) if kwargs else "{}"
+    return Job(group, args_text, kwargs_text, text, at, delay)
 
 
 def _read_job_options(
@@ -99,7 +101,7 @@ def _read_job_options(
         check_placement(function, clean, errors)
     queue, priority = clean.pop("queue", DEFAULT_QUEUE), clean.pop("priority", 0)
     group = RunGroup(queue, priority, function.path if function else "", clean.get("isolated", False))
-    return group, _to_json(changed_options(clean))
+    return group, compact_json(changed_options(clean))
 
 
 def define_jobs(specs: Iterable[Mapping[str, Any]]) -> list[Job]:
@@ -149,7 +151,7 @@ def _read_time(given: Mapping[str, Any], errors: dict[str, Any]) -> tuple[Micros
 
 def _not_an_option(name: str) -> str:
     if name in _OTHER_NAMES:
-        return _("There is no such option. Did you mean %(guess)s?") % {"guess": _OTHER_NAMES[name]}
+        return suggest_option(_OTHER_NAMES[name])
     if is_task_option(name):
         return _("A job runs once and has no key. For this option, use scheduler.add().")
     return _("A job's options are %(names)s. Arguments for the function go in args or kwargs.") % {

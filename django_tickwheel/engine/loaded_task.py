@@ -73,10 +73,8 @@ class LoadedTask:
         # Large arguments are read for each run, and not kept.
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
-            self.problem, self.broken = (
-                gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage},
-                True,
-            )
+            self.problem = gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage}
+            self.broken = True
             return
         if unreadable and (
             names := [name for name in spec.exclude if name in unreadable and name not in calendars]

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Final, NamedTuple, Self
 
 from django_tickwheel.instants import Micros
+from django_tickwheel.language import gettext_noop
 
 NEW: Final = "new"  # The run has no row yet.
 BLOCKED: Final = "blocked"  # Its task is paused or parked, or has `max_instances` runs ahead of it.
@@ -43,6 +44,11 @@ BACKFILL: Final = "backfill"
 JOB: Final = "job"
 
 DEFAULT_QUEUE: Final = "default"
+
+# These reasons are given in several places. The first is translated as the name of its status.
+CANCELLED_REASON: Final = "Cancelled"
+CANCELLED_UNSTARTED: Final = gettext_noop("Cancelled before it started.")
+TASK_REMOVED: Final = gettext_noop("The task was removed.")
 
 _CHAINED = re.compile(r"\n\n(?:During handling of the above|The above exception was the direct) .*:\n\n")
 _FRAMES = re.compile(r"(?:Traceback\b.*\n)?(?: .*\n)*")
@@ -149,6 +155,9 @@ class Run:
     @property
     def summary(self) -> str:
         return summarize(self.reason, self.error)
+
+    def is_running_on(self, node: str) -> bool:
+        return self.state == RUNNING and self.node == node
 
     def block(self) -> None:
         self._move(BLOCKED)

@@ -11,7 +11,16 @@ from asgiref.sync import async_to_sync
 from django_tickwheel.engine.clock import Clock
 from django_tickwheel.engine.executor import Call, Reporter
 from django_tickwheel.engine.middleware import in_force, is_reported
-from django_tickwheel.engine.run import CANCELLED, DEFERRED, FAILED, LOST, SUCCEEDED, Outcome, Retry
+from django_tickwheel.engine.run import (
+    CANCELLED,
+    CANCELLED_REASON,
+    DEFERRED,
+    FAILED,
+    LOST,
+    SUCCEEDED,
+    Outcome,
+    Retry,
+)
 from django_tickwheel.executors import forks
 from django_tickwheel.executors.context import CurrentRun, active_call, is_clean_exit
 from django_tickwheel.executors.control import GiveUp, RetryLater, RunLost
@@ -127,12 +136,10 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
             LOST, clock.now(), gettext_noop("It had been declared lost when it came to a checkpoint.")
         )
     if isinstance(error, RetryLater):
-        reason = (
-            gettext_noop("It asked to run again in %(span)s.")
-            % {"span": format_duration(to_timedelta(error.delay))}
-            if error.delay
-            else gettext_noop("It asked to run again.")
-        )
+        reason = gettext_noop("It asked to run again.")
+        if error.delay:
+            span = format_duration(to_timedelta(error.delay))
+            reason = gettext_noop("It asked to run again in %(span)s.") % {"span": span}
         outcome = call.outcome(DEFERRED, clock.now(), reason)._replace(delay=error.delay)
         return cancelled(outcome) if call.saw_cancel else outcome
     if secrets := call.secrets():
@@ -146,7 +153,7 @@ def raised(call: Call, error: BaseException, clock: Clock) -> Outcome:
 
 
 def cancelled(outcome: Outcome) -> Outcome:
-    return outcome._replace(status=CANCELLED, reason="Cancelled")
+    return outcome._replace(status=CANCELLED, reason=CANCELLED_REASON)
 
 
 def with_open_transaction(outcome: Outcome, left_open: bool) -> Outcome:

@@ -9,7 +9,7 @@ from contextvars import Context
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 
 from django_tickwheel.engine.executor import Call, Executor, Reporter
-from django_tickwheel.engine.run import CANCELLED, Outcome
+from django_tickwheel.engine.run import CANCELLED, CANCELLED_REASON, Outcome
 from django_tickwheel.executors import calling, capture, connections
 from django_tickwheel.executors.call_queue import CallQueue, SlotTimer
 from django_tickwheel.executors.clean_start import WorkingDirectory
@@ -143,7 +143,7 @@ class CoroutineExecutor(Executor):
             if self._loop and self._loop.is_closed():  # The run was abandoned, and is being collected.
                 raise
             if isinstance(error, asyncio.CancelledError) and call.cancel_requested:
-                return call.outcome(CANCELLED, clock.now(), "Cancelled")
+                return call.outcome(CANCELLED, clock.now(), CANCELLED_REASON)
             return calling.raised(call, error, clock)
         finally:
             self._cancellable.pop(call, None)

@@ -11,10 +11,9 @@ from django_tickwheel.engine.dispatch.ready_groups import ReadyGroups
 from django_tickwheel.engine.dispatch.task_cache import TaskCache
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.parking import ParkRequest
-from django_tickwheel.engine.run import CANCELLED, JOB, Run, RunGroup
+from django_tickwheel.engine.run import CANCELLED, JOB, TASK_REMOVED, Run, RunGroup
 from django_tickwheel.engine.task_runs import is_blocked_by_task, line_up_whole
 from django_tickwheel.instants import SECOND, Micros
-from django_tickwheel.language import gettext_noop
 
 # Runs that are not due yet are read too, to learn when to come back. Polls find the later ones.
 _LOOK_AHEAD: Micros = SECOND
@@ -55,7 +54,7 @@ class Claiming:
             if run.origin == JOB:
                 claimed += self._start(None, run)
             elif (cursor := cursors.get(run.task_id or 0)) is None:
-                changes.save_ended(run.close(CANCELLED, gettext_noop("The task was removed."), changes.now))
+                changes.save_ended(run.close(CANCELLED, TASK_REMOVED, changes.now))
             elif (task := tasks.get(cursor.id)) is None:
                 continue  # The task was edited just now.
             elif is_blocked_by_task(run, cursor) or run.group != task.group:  # The task was changed by SQL.

@@ -34,7 +34,7 @@ class BacklogKey(NamedTuple):
     group: RunGroup
     late: bool  # Catching up after an outage must not hold up the tasks that are on time.
     frequent: bool  # The next instant follows within a minute.
-    max_wait: Micros
+    max_wait: Micros  # A task waits this long for room before its instant is queued.
 
 
 class DueTasks:
@@ -49,9 +49,6 @@ class DueTasks:
         self._backlogs: dict[BacklogKey, deque[tuple[Micros, Due]]] = {}
         self._unrunnable: list[LoadedTask] = []
         self.claims_early = storage.shared
-
-    def set_early_claims(self, wanted: bool) -> None:
-        self.claims_early = wanted
 
     # What is learnt about tasks
 

@@ -19,7 +19,7 @@ def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
     store, ids = changes.storage.runs, [call.id for call in calls]
     rows = store.find(ids, lock="skip")
     held = store.find(set(ids) - rows.keys())
-    own = {row.id for row in rows.values() if row.state == RUNNING and row.node == changes.node}
+    own = {row.id for row in rows.values() if row.is_running_on(changes.node)}
     store.report_live([call for call in calls if call.id in own], "")
     return [call for call in calls if call.id not in held]
 

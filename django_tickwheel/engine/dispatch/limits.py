@@ -31,7 +31,7 @@ class Limits:
         self.cluster = ClusterSettings(None, "block")
         self.queues: dict[str, QueueRules] = {}  # These are the queues that have a limit or a rate.
         self.held: frozenset[str] = frozenset()  # Nothing may start in these queues.
-        self._read_at = LONG_AGO
+        self._has_read = False
         self._foreign = FaultLog(
             self._clock, "This node starts nothing", "This node serves the database again.", tolerated=0
         )
@@ -49,19 +49,19 @@ class Limits:
         return self.cluster.runs is not None or queue in self.queues or queue in self.held
 
     def read(self) -> None:
-        config, is_first = self._storage.config, self._read_at == LONG_AGO
-        limit, self._read_at = self._storage.nodes.read_cluster(), self._clock.monotonic()
+        config, cluster = self._storage.config, self._storage.nodes.read_cluster()
         # The database may have been replaced by another environment's under a running node.
-        if foreign := why_foreign(limit.environment, config.environment):
+        if foreign := why_foreign(cluster.environment, config.environment):
             self._foreign.failed(foreign)
-        if limit == self.cluster and not is_first:
+        if cluster == self.cluster and self._has_read:
             return
+        self._has_read = True
         if not foreign:
             self._foreign.succeeded()
         self._full_until.clear()
-        rules = rules_in_force(config, limit.queues)
-        self.cluster, self.queues = limit, {name: each for name, each in rules.items() if any(each)}
-        self.held = frozenset(name for name in rules if foreign or is_on_hold(limit.holds, name))
+        rules = rules_in_force(config, cluster.queues)
+        self.cluster, self.queues = cluster, {name: each for name, each in rules.items() if any(each)}
+        self.held = frozenset(name for name in rules if foreign or is_on_hold(cluster.holds, name))
 
     def read_if_they_may_bind(self) -> None:
         """Read the limits if any is set. A transaction finds a new one, but only a poll finds one lifted."""

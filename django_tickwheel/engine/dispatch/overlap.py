@@ -37,10 +37,8 @@ class Overlap:
             else:
                 # A time well ahead of ours is from before the clock stepped back.
                 vouched_until = self._recorded_until.get(run.node, 0)
-                confirmed, started_at = (
-                    due_at < vouched_until < self._changes.now + _CLOCK_ERROR,
-                    run.started_at,
-                )
+                confirmed = due_at < vouched_until < self._changes.now + _CLOCK_ERROR
+                started_at = run.started_at
             unknown += not confirmed
             certain += confirmed and started_at is not None and started_at <= due_at
         if certain >= (runs.definition.max_instances or 0):

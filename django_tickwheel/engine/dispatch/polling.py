@@ -61,7 +61,7 @@ class Poller:
         if self._missed_late_tasks and not has_backlog:
             self._wide_at = self._wide_soonest
         self._limits.read_if_they_may_bind()
-        self._due_tasks.set_early_claims(storage.shared and not self._limits.is_global)
+        self._due_tasks.claims_early = storage.shared and not self._limits.is_global
         found = False
         if wide := storage.shared and clock.monotonic() >= self._wide_at:
             found = self._read_wide()
@@ -107,10 +107,10 @@ class Poller:
             self._due_tasks.note_rows(rows)
             found = found or bool(rows)
             if len(rows) >= _FLOOD:
-                late.update(row[2] for row in rows if row[4] < now - _WIDE_INTERVAL)
+                late.update(function for _, _, function, _, due_at in rows if due_at < now - _WIDE_INTERVAL)
             if len(rows) < _MOST_ROWS:
                 break
-            crowded.update(row[2] for row in rows)
+            crowded.update(function for _, _, function, _, _ in rows)
             missed = missed or rows[-1][4] <= now + _WIDE_INTERVAL // 2
         self._flooding = crowded | {function for function, count in late.items() if count >= _FLOOD}
         took = clock.since(began)

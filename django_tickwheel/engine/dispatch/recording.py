@@ -18,6 +18,8 @@ from django_tickwheel.engine.jobs import job_definition
 from django_tickwheel.engine.loaded_task import SUPERSEDED, LoadedTask, is_superseded, restart_delay
 from django_tickwheel.engine.run import (
     CANCELLED,
+    CANCELLED_REASON,
+    CANCELLED_UNSTARTED,
     DEFERRED,
     FAILURES,
     JOB,
@@ -26,6 +28,7 @@ from django_tickwheel.engine.run import (
     SCHEDULE,
     SENT,
     SUCCEEDED,
+    TASK_REMOVED,
     Outcome,
     Run,
 )
@@ -34,7 +37,6 @@ from django_tickwheel.engine.task import OVERDUE_ALERT, RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import SECOND
-from django_tickwheel.language import gettext_noop
 
 
 class _Locked(NamedTuple):
@@ -148,7 +150,7 @@ class Recording:
 
     def _ended(self, row: Run, outcome: Outcome | None, called_off: str) -> Run:
         if outcome is None:
-            reason = gettext_noop("Cancelled before it started.") if row.cancel_requested else called_off
+            reason = CANCELLED_UNSTARTED if row.cancel_requested else called_off
             return row.close(CANCELLED, reason, self._changes.now)
         if outcome.status == DEFERRED and called_off:
             outcome = outcome._replace(status=CANCELLED, reason=called_off)
@@ -192,7 +194,7 @@ class Recording:
             changes.save_cursor(cursor)
 
     def _has_stuck_run(self, runs: TaskRuns) -> bool:
-        now, limit = self._changes.now, runs.definition.warn_after or self._changes.storage.config.warn_after
+        now, limit = self._changes.now, runs.definition.stuck_after(self._changes.storage.config)
         return limit is not None and any(now - (run.started_at or now) > limit for run in runs.running)
 
 
@@ -204,9 +206,9 @@ def _is_current(run: Run, cursor: TaskCursor) -> bool:
 def _why_called_off(run: Run, of_task: _Locked | None) -> str:
     """Why no further attempt may follow this one, if so."""
     if run.cancel_requested:
-        return "Cancelled"
+        return CANCELLED_REASON
     if of_task is None or of_task.runs.cursor.state == RETIRED:
-        return "" if run.origin == JOB else gettext_noop("The task was removed.")
+        return "" if run.origin == JOB else TASK_REMOVED
     return SUPERSEDED if is_superseded(run, of_task.task, of_task.runs.cursor) else ""
 
 

@@ -32,7 +32,7 @@ class Timers(Generic[T]):
 
     def cancel(self, task_id: int) -> None:
         if timer := self._by_id.pop(task_id, None):
-            self._exact.cancel(timer)
+            self._exact.cancel(timer)  # A timer knows its bucket, so this serves for both wheels.
 
     def advance(self, now: Micros) -> list[T]:
         fired = self._exact.advance(now)

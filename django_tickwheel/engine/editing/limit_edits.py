@@ -25,10 +25,8 @@ def set_queue_limit(edit: Edit, name: Any, limit: Any) -> None:
         limit = values.positive_limit(limit)
     except ValueError as error:
         raise InvalidTask({"limit": str(error)}) from None
-    limits, declared = (
-        dict(edit.storage.nodes.read_cluster(lock=True).queues),
-        edit.storage.config.queues[name].limit,
-    )
+    limits = dict(edit.storage.nodes.read_cluster(lock=True).queues)
+    declared = edit.storage.config.queues[name].limit
     old = limits.pop(name, declared)
     edit.storage.nodes.write_queue_limits(limits if limit == declared else limits | {name: limit})
     _audit(edit, {f"limit of {name}": [old, limit]})

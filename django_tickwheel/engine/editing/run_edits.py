@@ -12,6 +12,7 @@ from django_tickwheel.engine.middleware import is_within_reach
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
+    CANCELLED_UNSTARTED,
     DEFERRED,
     JOB,
     MANUAL,
@@ -122,7 +123,7 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
         run.cancel_requested = edit.urgent = True
         edit.runs.save_flags(run)
     elif run.status == QUEUED:
-        edit.runs.save(run.close(CANCELLED, gettext_noop("Cancelled before it started."), edit.now))
+        edit.runs.save(run.close(CANCELLED, CANCELLED_UNSTARTED, edit.now))
         if task:
             _go_on_without(edit, task, run)
     else:

@@ -14,7 +14,7 @@ from django_tickwheel.engine.editing.rescheduling import (
     reschedule,
     schedule_before_edit,
 )
-from django_tickwheel.engine.run import CANCELLED
+from django_tickwheel.engine.run import CANCELLED, TASK_REMOVED
 from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
@@ -167,7 +167,7 @@ def prepare_to_remove(edit: Edit, tasks: Sequence[Task]) -> None:
     for task in tasks:
         account_for_unserved(edit, task, "removed")
         edit.audit("removed", task.key, changes_between(task.definition, None))
-    _cancel_queued(edit, tasks, gettext_noop("The task was removed."))
+    _cancel_queued(edit, tasks, TASK_REMOVED)
     edit.flush()
 
 

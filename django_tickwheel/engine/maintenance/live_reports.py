@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 from django_tickwheel.engine.executor import Call
-from django_tickwheel.engine.run import RUNNING
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import SECOND, Micros
 
@@ -31,7 +30,7 @@ class LiveReports:
         if changed and self._storage.shared:
             with self._storage.dispatching():
                 rows = self._storage.runs.find(changed, lock="skip")
-                own = [row.id for row in rows.values() if row.state == RUNNING and row.node == self._node]
+                own = [row.id for row in rows.values() if row.is_running_on(self._node)]
                 self._storage.runs.report_live([changed[run_id] for run_id in own], self._node)
             reported = {i: state for i, state in reported.items() if i in rows or i not in changed}
         self._reported = reported

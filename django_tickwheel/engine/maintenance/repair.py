@@ -5,10 +5,9 @@ That happens when runs are deleted, and when they come from a dump or from an ol
 
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.loaded_task import load_tasks, restart_delay
-from django_tickwheel.engine.run import CANCELLED
+from django_tickwheel.engine.run import CANCELLED, TASK_REMOVED
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task_runs import read_task_runs
-from django_tickwheel.language import gettext_noop
 
 _BATCH = 200
 
@@ -37,5 +36,5 @@ def cancel_orphans(storage: Storage, node: str) -> None:
     with storage.dispatching():
         changes = Changes(storage, node)
         for run in storage.runs.lock_orphans():
-            changes.save_ended(run.close(CANCELLED, gettext_noop("The task was removed."), changes.now))
+            changes.save_ended(run.close(CANCELLED, TASK_REMOVED, changes.now))
         changes.complete()

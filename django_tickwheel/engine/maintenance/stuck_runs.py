@@ -11,7 +11,7 @@ from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.task import TaskCursor
 from django_tickwheel.engine.task_runs import read_task_runs
-from django_tickwheel.instants import Micros, to_timedelta
+from django_tickwheel.instants import to_timedelta
 from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import format_duration
 
@@ -32,15 +32,18 @@ class StuckRuns:
         self.fill_workers = False
 
     def look(self) -> None:
-        now, workers = self._storage.clock.now(), self._storage.config.workers
+        now, config = self._storage.clock.now(), self._storage.config
         stuck = [
             (run, call)
             for run, call in self._under_way()
-            if call.started_at and (limit := self._warn_after(call)) and now - call.started_at > limit
+            if call.started_at
+            and (limit := call.definition.stuck_after(config))
+            and now - call.started_at > limit
         ]
         kinds = Counter(kind_of(call.function, run.group.isolated) for run, call in stuck)
         # One function can never take the reserve, so it has all the workers that it can get without that.
-        self.fill_workers = max(kinds[THREAD], kinds[ISOLATED]) >= workers - reserved_slots(workers)
+        usable = config.workers - reserved_slots(config.workers)
+        self.fill_workers = max(kinds[THREAD], kinds[ISOLATED]) >= usable
         self.ids = [run.id for run, _ in stuck[:_MOST_PUBLISHED]]
         self._announced &= {run.id for run, _ in stuck}
         if new := [(run, call) for run, call in stuck if run.id not in self._announced]:
@@ -63,7 +66,7 @@ class StuckRuns:
                 cursor = cursors.get(run.task_id or 0)
                 if cursor and cursor.id not in busy:
                     continue  # The run has just ended.
-                span = format_duration(to_timedelta(self._warn_after(call) or 0))
+                span = format_duration(to_timedelta(call.definition.stuck_after(storage.config) or 0))
                 reason = gettext_noop("Run %(id)s has gone on for more than %(span)s.") % {
                     "id": run.id,
                     "span": span,
@@ -79,6 +82,3 @@ class StuckRuns:
             changes.complete()
         changes.announce(self._events)
         return done
-
-    def _warn_after(self, call: Call) -> Micros | None:
-        return call.definition.warn_after or self._storage.config.warn_after

@@ -159,6 +159,9 @@ class Supervisor:
             pool.remove_ended(worker)
         pools = [pool for pool in self._pools.values() if pool.is_in_use]
         wait = min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
+        return wait, self._rest_between_reads(pools)
+
+    def _rest_between_reads(self, pools: list[WorkerPool]) -> Micros:
         waiting = [
             sent
             for pool in pools
@@ -167,11 +170,11 @@ class Supervisor:
             if sent.unstarted
         ]
         if not waiting:
-            return wait, 0
+            return 0
         lasts = min(sent.unstarted_time for sent in waiting) // self._workers
         is_awaited = any(sent.unstarted[0][1].awaited for sent in waiting)
         shortest = _SHORTEST_REST_IF_AWAITED if is_awaited else _SHORTEST_REST
-        return wait, min(max(shortest, lasts // 2), REVIEW_INTERVAL)
+        return min(max(shortest, lasts // 2), REVIEW_INTERVAL)
 
 
 class _WorkerExecutor(Executor):

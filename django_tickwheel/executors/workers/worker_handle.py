@@ -12,7 +12,7 @@ from typing import Any
 
 from django_tickwheel.engine.clock import Monotonic
 from django_tickwheel.engine.executor import COROUTINE, FULL_SLOT, THREAD, Call, Reporter
-from django_tickwheel.engine.run import CANCELLED, FAILED, TIMED_OUT, Outcome
+from django_tickwheel.engine.run import CANCELLED, CANCELLED_REASON, FAILED, TIMED_OUT, Outcome
 from django_tickwheel.executors.tracebacks import OWN_FILES
 from django_tickwheel.executors.workers import guard, pipes
 from django_tickwheel.executors.workers.template import Template
@@ -263,7 +263,7 @@ class WorkerHandle:
             reason = gettext_noop("Killed at its timeout of %(seconds)s s") % {"seconds": seconds}
             return call.outcome(TIMED_OUT, now, reason, crash_text)
         if call.cancel_requested:
-            return call.outcome(CANCELLED, now, "Cancelled")
+            return call.outcome(CANCELLED, now, CANCELLED_REASON)
         if (others := sum(len(sent.started) for sent in self.sent.values()) - 1) > 0:
             shared = gettext_noop("%(how)s, with %(n)d more under way. Isolate the function that does this")
             how = shared % {"how": how, "n": others}

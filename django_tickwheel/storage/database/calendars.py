@@ -36,11 +36,8 @@ class DatabaseCalendars(CalendarStore):
                     found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
                 self.unreadable.pop(row.name, None)
             except InvalidTask as error:  # Its tasks then wait, rather than run on excluded days.
-                why = (
-                    gettext_noop("The calendar %(name)r cannot be read here.") % {"name": row.name}
-                    + " "
-                    + " ".join(error.messages)
-                )
+                unreadable = gettext_noop("The calendar %(name)r cannot be read here.") % {"name": row.name}
+                why = " ".join([unreadable, *error.messages])
                 if self.unreadable.get(row.name) != why:
                     logger.error("%s", why)
                 self.unreadable[row.name] = why

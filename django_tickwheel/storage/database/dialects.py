@@ -14,6 +14,7 @@ from django_tickwheel.instants import SECOND, Micros, to_datetime, to_timedelta
 
 Sql = tuple[str, list[Any]]
 
+# Unlike `compact_json`, this skips the check for cycles, which would cost every row of a batch.
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
@@ -133,13 +134,9 @@ class PostgreSQL(Dialect):
     def parameter(self, kind: Kind, value: Any) -> Any:
         if value is None:
             return None
-        return (
-            to_datetime(value)
-            if kind is Kind.INSTANT
-            else to_timedelta(value)
-            if kind is Kind.SPAN
-            else value
-        )
+        if kind is Kind.INSTANT:
+            return to_datetime(value)
+        return to_timedelta(value) if kind is Kind.SPAN else value
 
     def read(self, kind: Kind, column: str) -> str:
         if kind in (Kind.INSTANT, Kind.SPAN):

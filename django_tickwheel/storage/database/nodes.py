@@ -72,17 +72,17 @@ class DatabaseNodes(NodeStore):
         if lock:
             Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
             where += self._cluster.dialect.lock
-        limit = ClusterSettings(self._config.max_concurrency, self._config.concurrency_policy)
+        cluster = ClusterSettings(self._config.max_concurrency, self._config.concurrency_policy)
         for runs, policy, queues, holds, environment in self._cluster.select(self._cluster_columns, where):
-            runs, policy = (runs, policy) if policy else limit[:2]
-            limit = ClusterSettings(
+            runs, policy = (runs, policy) if policy else (cluster.runs, cluster.policy)
+            cluster = ClusterSettings(
                 runs, policy, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
             )
-        return limit
+        return cluster
 
-    def write_global_limit(self, limit: ClusterSettings) -> None:
+    def write_global_limit(self, cluster: ClusterSettings) -> None:
         self._cluster.update(
-            {"id": [CLUSTER_ID], "max_concurrency": [limit.runs], "concurrency_policy": [limit.policy]}
+            {"id": [CLUSTER_ID], "max_concurrency": [cluster.runs], "concurrency_policy": [cluster.policy]}
         )
 
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:

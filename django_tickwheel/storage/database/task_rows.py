@@ -26,7 +26,7 @@ _OTHER_COLUMNS = (
 TASK_COLUMNS = STORED_OPTIONS + CURSOR_COLUMNS + _OTHER_COLUMNS
 _JSON_COLUMNS = {"args": list, "kwargs": dict, "exclude": list, "routing": dict, "fingerprints": list}
 # SQLite and MySQL give these as numbers.
-_FLAG_COLUMNS = ("isolated", "fresh_process", "critical", "parked")
+_FLAG_COLUMNS = ("parked", *(name for name, kind in Definition.__annotations__.items() if kind is bool))
 
 _cursor_values = attrgetter(*_CURSOR_FIELDS)
 _other_values = attrgetter(*_OTHER_COLUMNS)

@@ -26,8 +26,8 @@ from django_tickwheel.storage.memory.tasks import MemoryTasks
 
 
 class MemoryNodes(NodeStore):
-    def __init__(self, limit: ClusterSettings) -> None:
-        self._cluster = limit
+    def __init__(self, cluster: ClusterSettings) -> None:
+        self._cluster = cluster
         self._heartbeats: dict[str, Micros] = {}
         self._nodes: dict[str, NodeInfo] = {}  # Memory storage serves one node at a time.
         self._skipped = 0
@@ -57,8 +57,8 @@ class MemoryNodes(NodeStore):
     def read_cluster(self, *, lock: bool = False) -> ClusterSettings:
         return self._cluster
 
-    def write_global_limit(self, limit: ClusterSettings) -> None:
-        self._cluster = limit
+    def write_global_limit(self, cluster: ClusterSettings) -> None:
+        self._cluster = cluster
 
     def write_queue_limits(self, limits: Mapping[str, int | None]) -> None:
         self._cluster = self._cluster._replace(queues=limits)
@@ -171,9 +171,9 @@ class MemoryStorage(Storage):
 
     def _excused_queues(self) -> tuple[list[str], list[str]]:
         """The queues under a limit or a rate, and the queues that have lately been on hold."""
-        now, limit = self.clock.now(), self.nodes.read_cluster()
-        paced = paced_queues(self.config, limit.queues, [node.queues for node in self.nodes.live(now)])
-        return paced, held_queues(self.config, limit.holds, now - self.config.overdue_after)
+        now, cluster = self.clock.now(), self.nodes.read_cluster()
+        paced = paced_queues(self.config, cluster.queues, [node.queues for node in self.nodes.live(now)])
+        return paced, held_queues(self.config, cluster.holds, now - self.config.overdue_after)
 
     def prune(self, *, trust_clock: bool = False) -> Iterator[tuple[str, int]]:
         if self.config.keep_finished is None:
