@@ -86,6 +86,7 @@ class Outbox:
         self._forget(self._waiting[: self._taken])
         del self._waiting[: self._taken]
         self._to_write_singly = max(0, self._to_write_singly - self._taken)
+        self._taken = 0
         self._urgent = self._urgent and bool(self._waiting)
         if postponed:
             if not self._postponed or self._waiting_since < self._postponed_since:
