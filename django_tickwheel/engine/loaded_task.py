@@ -76,13 +76,12 @@ class LoadedTask:
             self.problem = gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage}
             self.broken = True
             return
-        if unreadable and (
-            names := [name for name in spec.exclude if name in unreadable and name not in calendars]
-        ):
-            self.problem = unreadable[names[0]]
-            return
+        unread = [name for name in spec.exclude if name in unreadable and name not in calendars]
         try:
-            self.schedule = build_schedule(task, calendars)
+            # Without its calendars the task cannot run here, but `restart_delay` still needs its delay.
+            self.schedule = (
+                Schedule(spec, task.anchor, (), self.key) if unread else build_schedule(task, calendars)
+            )
         except UnknownTrigger:
             self.problem = gettext_noop("No live node has the trigger type %(trigger)r.") % {
                 "trigger": definition.schedule.trigger
@@ -91,7 +90,9 @@ class LoadedTask:
         except BrokenTrigger as error:
             self.problem, self.broken = str(error), True
             return
-        if function := registry.find(definition.function):
+        if unread:
+            self.problem = unreadable[unread[0]]
+        elif function := registry.find(definition.function):
             self.function, self.period = function, _period(self.schedule, task.cursor.next_at)
         else:
             self.problem = gettext_noop("No live node has the function %(function)r registered.") % {

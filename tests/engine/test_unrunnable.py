@@ -149,10 +149,7 @@ def test_a_row_from_a_data_migration_is_validated_and_scheduled(db_rig, calls):
     assert "fortnights" in db_rig.scheduler.get("bad").problem
 
 
-@pytest.mark.parametrize("others", [0, 1])
-def test_a_node_that_lacks_holidays_leaves_those_tasks_to_others_and_loses_no_instant(db_rig, others):
-    db_rig.scheduler.set_calendar("germany", holidays=["DE"])
-    db_rig.scheduler.add("one", work, interval="1s", exclude=["germany"], misfire="all")
+def start_node_without_holidays(db_rig):
     lacking = DatabaseStorage(db_rig.storage.config)
     read = lacking.calendars._rules
 
@@ -163,6 +160,13 @@ def test_a_node_that_lacks_holidays_leaves_those_tasks_to_others_and_loses_no_in
     lacking.calendars._rules = read_without_package
     with patch.object(db_rig.scheduler, "_storage", lacking):
         db_rig.start_node()
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_node_that_lacks_holidays_leaves_those_tasks_to_others_and_loses_no_instant(db_rig, others):
+    db_rig.scheduler.set_calendar("germany", holidays=["DE"])
+    db_rig.scheduler.add("one", work, interval="1s", exclude=["germany"], misfire="all")
+    start_node_without_holidays(db_rig)
     for _ in range(others):
         db_rig.start_node()
     db_rig.advance("3s")
@@ -171,3 +175,16 @@ def test_a_node_that_lacks_holidays_leaves_those_tasks_to_others_and_loses_no_in
     db_rig.start_node()
     db_rig.advance("2s")
     assert [status for status, _ in db_rig.history("one")] == ["succeeded"] * 5
+
+
+def test_a_node_that_lacks_holidays_restarts_the_delay_of_a_lost_run(db_rig):
+    db_rig.scheduler.set_calendar("germany", holidays=["DE"])
+    db_rig.scheduler.add("one", work, kwargs={"seconds": 3600}, repeat_after="1m", exclude=["germany"])
+    first = db_rig.start_node()
+    db_rig.advance("61s")
+    db_rig.kill(first)
+    start_node_without_holidays(db_rig)
+    db_rig.advance("40s")
+    (run,) = db_rig.runs("one")
+    assert run.status == "lost"
+    assert db_rig.storage.tasks.find(["one"])[0].cursor.next_at == run.finished_at + 60_000_000
