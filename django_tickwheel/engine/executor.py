@@ -34,7 +34,7 @@ class Details(NamedTuple):
     meta: str | None = None  # This and the checkpoint are JSON text.
     first_attempt_id: int | None = None
     checkpoint: str | None = None
-    repeats: bool = False  # Its task has more instants than one.
+    repeats: bool = False  # The task has more instants than one.
     schedule: ScheduleSpec | None = None  # This is set only if some middleware needs it.
 
 
@@ -49,7 +49,7 @@ class Call:
     # Only the node sets these.
     awaited: bool = False  # Another run may be waiting for this one to end.
     cancel_requested: bool = False
-    stopping: bool = False  # Its node is draining, or it has been declared lost.
+    stopping: bool = False  # The node is draining, or the run has been declared lost.
 
     # Only the executor and the function set these. The node reads them from other threads.
     started_at: Micros | None = None

@@ -55,7 +55,7 @@ class LoadedTask:
     schedule: Schedule
     period: Micros | None = None  # This is the time between its next two instants, if it has two.
 
-    # With a problem it cannot run here. Unless it is also `broken`, a node with other code may run it.
+    # A task with a problem cannot run here. Unless it is `broken`, a node with other code may run it.
     problem: str = ""
     broken: bool = False
 

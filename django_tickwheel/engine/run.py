@@ -96,7 +96,7 @@ class Outcome(NamedTuple):
     retry: Retry = Retry.SPENDS_ONE
     delay: Micros = 0  # A deferred run's next attempt comes this much later.
     reported: bool = False  # Middleware has reported its exception where it was raised.
-    exception: BaseException | None = None  # It is kept only if the function ran in this process.
+    exception: BaseException | None = None  # This is set only if the function ran in this process.
 
 
 class Run:

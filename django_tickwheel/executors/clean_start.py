@@ -71,5 +71,5 @@ def thread_context() -> Context:
 def _current_directory() -> bytes:
     try:
         return os.getcwdb()
-    except OSError:  # It has been deleted.
+    except OSError:  # The directory has been deleted.
         return b""

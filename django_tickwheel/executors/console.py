@@ -19,7 +19,7 @@ _FLUSH_SECONDS = 1.0
 class NonBlockingStream(io.RawIOBase):
     def __init__(self, descriptor: int) -> None:
         self.name = descriptor
-        # It keeps writing to the same place, even if something else is put under that number.
+        # The copy still leads to the console if something else is put under that number.
         self._descriptor = os.dup(descriptor)
         self._pid = os.getpid()
         self._queue: SimpleQueue[bytes | Event] = SimpleQueue()
@@ -110,7 +110,7 @@ def _open(descriptor: int, old: object) -> Any:
 
 def drain_standard_streams() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(ValueError):  # It has been closed.
+        with suppress(ValueError):  # The stream has been closed.
             stream.flush()
     for raw in _streams:
         raw.drain()

@@ -46,7 +46,7 @@ class InlineExecutor(Executor):
         """No call ever waits here."""
 
     def close(self) -> None:
-        """It holds nothing."""
+        """There is nothing to release."""
 
 
 class _Savepoint:
@@ -58,7 +58,7 @@ class _Savepoint:
         self._block.__enter__()
 
     def leave(self) -> bool:
-        """Says whether the run had left a block open."""
+        """Release the savepoint, and return whether the run had left a block open."""
         connection, left_open = self._connection, False
         while connection.atomic_blocks and connection.atomic_blocks[-1] is not self._block:
             connection.needs_rollback = left_open = True

@@ -83,7 +83,7 @@ class Admission:
 
     def start_ready(self, task: LoadedTask | None, run: Run) -> bool:
         """Claim a ready run, within `most`. Its task is not locked."""
-        if run.id in self._own:  # Its last claim is still being handed back.
+        if run.id in self._own:  # The run's last claim is still being handed back.
             return False
         self._starts[run.group] -= 1
         run.claim(self._changes.node, self._changes.now, routine=task is None)

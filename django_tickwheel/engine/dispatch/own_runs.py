@@ -55,7 +55,7 @@ class OwnRuns:
 
     def _compare_with_rows(self) -> None:
         rows = self._storage.runs.running_on(self._node)
-        self._claims.warn(but={row.id for row in rows})  # Its other runs have been declared lost.
+        self._claims.warn(but={row.id for row in rows})  # Any other claim has been declared lost.
         # A row that the node knows nothing of was claimed by a commit that seemed to fail.
         unknown = [row for row in rows if row.id not in self]
         self._unfollowed = [row for row in unknown if row.remote_id]

@@ -32,7 +32,7 @@ class TimingWheel(Generic[T]):
         self._size = size
         self._current = now // tick
         self._levels: list[list[dict[Timer[T], None] | None]] = [[None] * size]
-        self._occupied: list[tuple[int, int, int]] = []  # Each has a bucket's first tick, level and slot.
+        self._occupied: list[tuple[int, int, int]] = []  # An entry is a bucket's first tick, level and slot.
         self._expired: dict[Timer[T], None] = {}
 
     def add(self, deadline: Micros, item: T) -> Timer[T]:

@@ -105,7 +105,7 @@ class Maintenance:
         began = self._clock.monotonic()
         repair_stranded_tasks(self._storage, self._node)
         cancel_orphans(self._storage, self._node)
-        return max(_REVIEW_INTERVAL, 50 * self._clock.since(began))  # It reads every task's queued runs.
+        return max(_REVIEW_INTERVAL, 50 * self._clock.since(began))  # Repair reads every queued run.
 
     def _find_overdue(self) -> Micros:
         self._overdue.announce_jobs()

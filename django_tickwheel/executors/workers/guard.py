@@ -63,7 +63,7 @@ def _kill_when_asked(guard_socket: socket.socket, pid: int) -> None:
 
 def _kill(pid: int) -> None:
     _kill_group(pid)
-    with suppress(OSError):  # It may have left its group.
+    with suppress(OSError):  # The worker may have left its group.
         os.kill(pid, signal.SIGKILL)
 
 

@@ -32,7 +32,7 @@ _LENGTH = struct.Struct("I")
 _SUCCESS = struct.Struct("IIqqq")
 _NOTHING_MORE = Outcome(SUCCEEDED, 0, 0)[3:]
 _TICKET = struct.Struct("I")
-# So many tickets fit into any system's pipe, so that writing them never blocks.
+# This many tickets fit into any system's pipe, so that writing them never blocks.
 MOST_TICKETS = 1000
 WIDE = 1 << 20
 

@@ -110,7 +110,7 @@ class _Worker:
     def _ended(self, call: Call, outcome: Outcome | None) -> None:
         self._relay.ended(call, outcome)
         if not self._relay.running:
-            signal.alarm(0)  # One that a function has left set would kill a later run.
+            signal.alarm(0)  # An alarm that a function has left set would kill a later run.
 
     def _exit(self) -> NoReturn:
         """End the process. The status is 1 if runs are cut off, so that the guard kills their programs."""

@@ -32,8 +32,8 @@ LIFETIME: Micros = 60 * MINUTE
 
 class Mode(Enum):
     SHARED = auto()  # A worker runs many calls at once.
-    ISOLATED = auto()  # It runs one at a time.
-    FRESH = auto()  # It runs one, and ends.
+    ISOLATED = auto()  # A worker runs one call at a time.
+    FRESH = auto()  # A worker runs one call, and ends.
 
 
 class WorkerPool:
@@ -178,7 +178,7 @@ class WorkerPool:
             share.predecessors.append(worker)
             for kind, waiting in self._waiting.items():
                 waiting.extendleft(reversed(worker.take_back(kind)))
-            # Its idle threads end, and so give up their connections.
+            # The worker's idle threads end, and so give up their connections.
             worker.send(pipes.LIMITS, None, len(worker.sent[THREAD].started), 0, 0, 0)
 
     def _review_worker(self, share: SlotShare, worker: WorkerHandle) -> Micros | None:

@@ -43,7 +43,7 @@ class ClockJumps:
         return int(landed) if landed else None
 
     def _last_sign_of_life(self, now: Micros) -> Micros:
-        """For a database that has never been pruned. Nodes that began today may share a wrong clock."""
+        """When the database was last used, by audit entries or by nodes that began before today."""
         alias = self._storage.alias
         earlier = Node.objects.using(alias).filter(started_at__lt=to_datetime(now - _JUMP))
         edits = AuditEntry.objects.using(alias).order_by("-created_at").values_list("created_at", flat=True)

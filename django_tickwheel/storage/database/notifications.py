@@ -58,7 +58,7 @@ def listen(alias: str, wake: Wake, stopping: Event) -> None:
         while not stopping.is_set():
             try:
                 if is_behind_pooler(connection):
-                    return  # It would pass our notifications to its other clients.
+                    return  # A pooler would pass our notifications to its other clients.
                 with connection.cursor() as cursor:
                     cursor.execute(f"LISTEN {_CHANNEL}")
                 _wait_for_notifications(connection, wake, stopping)
@@ -75,7 +75,7 @@ def listen(alias: str, wake: Wake, stopping: Event) -> None:
 def _wait_for_notifications(connection: Any, wake: Wake, stopping: Event) -> None:
     """Pass notifications on for a while. The caller's next statement then tests the connection."""
     driver, until = connection.connection, monotonic() + _RENEWAL_SECONDS
-    poll_until: float | None = 0  # It polls once, as it may have missed something while it was not listening.
+    poll_until: float | None = 0  # One poll finds what was missed while nobody was listening.
     with DefaultSelector() as selector:
         selector.register(driver.fileno(), EVENT_READ)
         while not stopping.is_set() and monotonic() < until:

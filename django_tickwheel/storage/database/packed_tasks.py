@@ -62,7 +62,7 @@ def _as_json(alias: str, model: type[Model], names: tuple[str, ...]) -> str:
     vendor, columns = connections[alias].vendor, Table(model, alias).reading(*names)
     if vendor == "postgresql":
         return f"json_build_array({', '.join(columns)})::text"
-    if vendor == "mysql":  # It would otherwise nest the JSON of a column, which is wanted as text.
+    if vendor == "mysql":  # MySQL would otherwise nest a column's JSON, which is wanted as text.
         fields = (model._meta.get_field(name) for name in names)
         columns = [
             f"CAST({column} AS CHAR)" if field.get_internal_type() == "JSONField" else column

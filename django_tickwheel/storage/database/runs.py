@@ -101,7 +101,7 @@ class DatabaseRuns(RunStore):
         return {row[0]: Payload._make(row[1:]) for row in rows}
 
     def attempts(self, first_id: int) -> list[Run]:
-        # It is one statement, so that a failure is never seen without the retry that follows it.
+        # One statement reads them all, so that a failure is never seen without the retry that follows it.
         columns = [*self._table.reading("result", "error", *Payload._fields), *self._run]
         wheres = [f"id = {first_id:d} AND first_attempt_id IS NULL", f"first_attempt_id = {first_id:d}"]
         runs, width = [], len(Payload._fields)

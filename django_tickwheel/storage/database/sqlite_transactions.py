@@ -111,7 +111,7 @@ class _Watcher:
         found = False
         while self._cursors:
             wrapper = self._cursors.pop()
-            with suppress(sqlite3.ProgrammingError):  # It is closed.
+            with suppress(sqlite3.ProgrammingError):  # The cursor is closed.
                 if rows := wrapper.cursor.fetchall():
                     wrapper.cursor, found = _ReadAhead(wrapper.cursor, rows), True
         return found

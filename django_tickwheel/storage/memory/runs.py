@@ -43,7 +43,7 @@ class MemoryRuns(RunStore):
         self._ready: _SortedRuns[RunGroup] = _SortedRuns("claimable_at", "id")
         self._latest: dict[int | None, Run] = {}
         self._ended_jobs: OrderedDict[int, Run] = OrderedDict()
-        self._just_ended: dict[int, Run] = {}  # Their next attempts are yet to take over their payloads.
+        self._just_ended: dict[int, Run] = {}  # The next attempts are yet to take these runs' payloads.
 
     def insert(self, runs: Sequence[Run]) -> None:
         for run, run_id in zip(runs, self._ids, strict=False):
