@@ -8,10 +8,7 @@ from typing import Any
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.clock import Clock, clock_or_substitute
-from django_tickwheel.engine.records import (
-    Audit,
-    TaskPage,
-)
+from django_tickwheel.engine.records import Audit, TaskPage
 from django_tickwheel.engine.run import Run, RunGroup
 from django_tickwheel.engine.stores import AlertStore, CalendarStore, NodeStore, RunStore, TaskStore
 from django_tickwheel.instants import Micros

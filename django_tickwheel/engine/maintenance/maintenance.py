@@ -44,8 +44,6 @@ class Maintenance:
         self._clock = storage.clock
         self._node = node.name
         self._overdue = OverdueWatch(storage, node, events)
-        self._events = events
-        self._parking = parking
         self._reconcile = reconcile
         self._pruning: Iterator[tuple[str, int]] | None = None
         self._summarizing: Iterator[int] | None = None
@@ -54,16 +52,18 @@ class Maintenance:
         self._steps = [
             self._new_step("Writing live output", live_reports.write),
             self._new_step("Applying declared schedules", self._reconcile_if_wanted),
-            self._new_step("Reviewing parked tasks", self._review_parked),
-            self._new_step("Parking tasks", _twice_a_second(parking.park_requested)),
-            self._new_step("Looking for stuck runs", _twice_a_second(stuck_runs.look)),
+            self._new_step("Reviewing parked tasks", _every(_REVIEW_INTERVAL, parking.review)),
+            self._new_step("Parking tasks", _every(SECOND // 2, parking.park_requested)),
+            self._new_step("Looking for stuck runs", _every(SECOND // 2, stuck_runs.look)),
             self._new_step("Repairing tasks", self._repair),
             # The dispatch loop gets time to catch up first.
             self._new_step("Looking for overdue tasks", self._find_overdue, self._overdue_interval),
-            self._new_step("Mailing alerts", _twice_a_second(mailer.step)),
+            self._new_step("Mailing alerts", _every(SECOND // 2, mailer.step)),
             self._new_step("Summarizing runs", self._summarize, _SUMMARY_INTERVAL),
             self._new_step("Pruning", self._prune, 5 * SECOND),
-            self._new_step("Summing up floods", self._sum_up_floods, _FLOOD_INTERVAL),
+            self._new_step(
+                "Summing up floods", _every(_FLOOD_INTERVAL, events.sum_up_floods), _FLOOD_INTERVAL
+            ),
         ]
 
     def request_reconcile(self) -> None:
@@ -97,10 +97,6 @@ class Maintenance:
                     self._reconcile_wanted = True
         return SECOND // 2
 
-    def _review_parked(self) -> Micros:
-        self._parking.review()
-        return _REVIEW_INTERVAL
-
     def _repair(self) -> Micros:
         began = self._clock.monotonic()
         repair_stranded_tasks(self._storage, self._node)
@@ -130,14 +126,10 @@ class Maintenance:
         self._pruning = pruning
         return self._clock.since(began) + MILLISECOND
 
-    def _sum_up_floods(self) -> Micros:
-        self._events.sum_up_floods()
-        return _FLOOD_INTERVAL
 
-
-def _twice_a_second(do: Callable[[], object]) -> Callable[[], Micros]:
+def _every(interval: Micros, do: Callable[[], object]) -> Callable[[], Micros]:
     def step() -> Micros:
         do()
-        return SECOND // 2
+        return interval
 
     return step

@@ -15,32 +15,10 @@ Columns = dict[str, Sequence[Any]]
 _PLAIN = ("id", "attempt", "origin", "instants", "node", "reason", "remote_id", "cancel_requested", "routine")
 _TIMES = ("claimable_at", "started_at", "finished_at")
 _CHAIN = ("first_attempt_id", "free_attempts")
-READ = (
-    "task_id",
-    "task_key",
-    "scheduled_for",
-    "ready_at",
-    "status",
-    *RunGroup._fields,
-    *_PLAIN,
-    *_TIMES,
-    *_CHAIN,
-)
-
-# The other columns of a ready run are known or blank. Its payload's follow these.
-READY_READ = (
-    "task_id",
-    "task_key",
-    "scheduled_for",
-    "ready_at",
-    "id",
-    "claimable_at",
-    "origin",
-    "attempt",
-    "reason",
-    *_CHAIN,
-)
-
+_LEADING = ("task_id", "task_key", "scheduled_for", "ready_at")  # Every read begins with these columns.
+READ = (*_LEADING, "status", *RunGroup._fields, *_PLAIN, *_TIMES, *_CHAIN)
+# The other columns of a ready run are known or blank. Its payload's columns follow these.
+READY_READ = (*_LEADING, "id", "claimable_at", "origin", "attempt", "reason", *_CHAIN)
 _STATE = ("status", "node", "reason", "routine", *_TIMES)
 CLAIM = ("id", *_STATE)
 _NEW = ("task_id", "key", "scheduled_for", "ready_at", "attempt", "origin", "instants", *_STATE)
