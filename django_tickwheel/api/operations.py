@@ -96,7 +96,7 @@ def clock_offset(database_time: Micros) -> Micros:
 
 def global_limit() -> tuple[int | None, str]:
     """The limit on runs over all nodes, and the policy for a run that meets it."""
-    limit = scheduler.storage.nodes.read_limit()
+    limit = scheduler.storage.nodes.read_cluster()
     return limit.runs, limit.policy
 
 
@@ -144,7 +144,7 @@ def unserved_since(moment: Micros) -> dict[str, Micros]:
 def why_foreign() -> str:
     """Why a node with this process's `ENVIRONMENT` would refuse the database."""
     storage = scheduler.storage
-    return environment.why_foreign(storage.nodes.read_limit().environment, storage.config.environment)
+    return environment.why_foreign(storage.nodes.read_cluster().environment, storage.config.environment)
 
 
 def why_unwritable(alias: str) -> str:

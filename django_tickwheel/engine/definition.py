@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.utils.translation import gettext as _
 
 from django_tickwheel import values
+from django_tickwheel.conf import Config
 from django_tickwheel.engine.queues import read_queue
 from django_tickwheel.engine.run import DEFAULT_QUEUE, RunGroup
 from django_tickwheel.errors import InvalidTask
@@ -68,6 +69,10 @@ class Definition(NamedTuple):
     def group(self) -> RunGroup:
         return RunGroup(self.queue, self.priority, self.function, self.isolated)
 
+    def stuck_after(self, config: Config) -> Micros | None:
+        """How long a run may go on before it counts as stuck: its own `warn_after`, or else the setting."""
+        return self.warn_after or config.warn_after
+
     def stored(self) -> dict[str, Any]:
         """The values of `STORED_OPTIONS`, with times in microseconds."""
         schedule = self.schedule._asdict() | {"exclude": list(self.schedule.exclude)}
@@ -90,7 +95,7 @@ class Definition(NamedTuple):
         return cls.from_stored({name: _in_micros(options[name]) for name in STORED_OPTIONS})
 
 
-# Each is a column of the task table. The schedule's parts are stored one by one.
+# Each stored option is a column of the task table. The schedule's parts are stored one by one.
 STORED_OPTIONS = tuple(
     name
     for field in Definition._fields
@@ -141,7 +146,7 @@ def changes_between(old: Definition | None, new: Definition | None) -> dict[str,
 
 
 def changed_options(clean: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not at their defaults, fit for JSON and for `read_options`."""
+    """The options that are not at their defaults, fit for JSON and for `read_options`."""
     return {name: _readable(name, value) for name, value in clean.items() if value != _DEFAULTS[name]}
 
 
@@ -174,7 +179,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "queue": read_queue,
     "priority": values.whole_number(-100, 100),
 }
-_MAY_BE_NONE = frozenset({"max_instances", "timeout", "misfire_grace", "alert_after", "warn_after"})
+_MAY_BE_NONE = {"max_instances", *(name for name in _READERS if _DEFAULTS[name] is None)}
 _READ_ELSEWHERE = SCHEDULE_OPTIONS | {"key", "function", "args", "kwargs"}
 
 _OTHER_SCHEDULERS = {"tz": "timezone", "run_date": "at", "eta": "at", "every": "interval", "crontab": "cron"}
@@ -226,7 +231,7 @@ def read_item(index: int, spec: Mapping[str, Any], read: Callable[[Mapping[str, 
 
 
 def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`None` counts as not given, but for the options of which it is a value."""
+    """Add the function's defaults. `None` counts as not given, except where it is a value of the option."""
     if not (defaults := function.defaults):
         return options
     given = {name: value for name, value in options.items() if value is not None or name in _MAY_BE_NONE}
@@ -236,7 +241,7 @@ def with_defaults(function: Function, options: Mapping[str, Any]) -> Mapping[str
 
 
 def read_options(options: Mapping[str, Any], errors: dict[str, Any]) -> dict[str, Any]:
-    """Those that are plain values. It adds to `errors`."""
+    """Validate the options that `_READERS` lists, and return them. Faults are added to `errors`."""
     clean: dict[str, Any] = {}
     for name, value in options.items():
         if name not in _READERS:
@@ -253,10 +258,14 @@ def is_task_option(name: str) -> bool:
     return name in _READERS or name in _READ_ELSEWHERE
 
 
+def suggest_option(guess: str) -> str:
+    return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess}
+
+
 def _unknown_option(name: str) -> str:
     known = [*_READERS, *_READ_ELSEWHERE]
     if guess := get_close_matches(_OTHER_SCHEDULERS.get(name, name.lower()), known, n=1):
-        return _("There is no such option. Did you mean %(guess)s?") % {"guess": guess[0]}
+        return suggest_option(guess[0])
     return _("There is no such option. Arguments for the function go in args or kwargs.")
 
 

@@ -38,7 +38,7 @@ def build_schedule(task: Task, calendars: Mapping[str, CalendarRules]) -> Schedu
 
 
 def upcoming_instants(task: Task, calendars: Mapping[str, CalendarRules], count: int) -> list[datetime]:
-    """As many as can be told: a fixed delay has one, and a broken trigger may have none."""
+    """Up to `count` coming instants. A fixed delay has only one, and a broken trigger may have none."""
     instant, found = task.cursor.next_at, list[datetime]()
     with suppress(BrokenTrigger, UnknownTrigger):
         schedule = build_schedule(task, calendars)
@@ -55,7 +55,7 @@ class LoadedTask:
     schedule: Schedule
     period: Micros | None = None  # This is the time between its next two instants, if it has two.
 
-    # With a problem it cannot run here. Unless it is also `broken`, a node with other code may run it.
+    # A task with a problem cannot run here. Unless it is `broken`, a node with other code may run it.
     problem: str = ""
     broken: bool = False
 
@@ -73,18 +73,15 @@ class LoadedTask:
         # Large arguments are read for each run, and not kept.
         self.arguments = None if task.arguments_left_out else json.dumps([definition.args, definition.kwargs])
         if damage := task.damage or _find_damage(definition):
-            self.problem, self.broken = (
-                gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage},
-                True,
-            )
+            self.problem = gettext_noop("The task's row is damaged: %(damage)s") % {"damage": damage}
+            self.broken = True
             return
-        if unreadable and (
-            names := [name for name in spec.exclude if name in unreadable and name not in calendars]
-        ):
-            self.problem = unreadable[names[0]]
-            return
+        unread = [name for name in spec.exclude if name in unreadable and name not in calendars]
         try:
-            self.schedule = build_schedule(task, calendars)
+            # Without its calendars the task cannot run here, but `restart_delay` still needs its delay.
+            self.schedule = (
+                Schedule(spec, task.anchor, (), self.key) if unread else build_schedule(task, calendars)
+            )
         except UnknownTrigger:
             self.problem = gettext_noop("No live node has the trigger type %(trigger)r.") % {
                 "trigger": definition.schedule.trigger
@@ -93,7 +90,9 @@ class LoadedTask:
         except BrokenTrigger as error:
             self.problem, self.broken = str(error), True
             return
-        if function := registry.find(definition.function):
+        if unread:
+            self.problem = unreadable[unread[0]]
+        elif function := registry.find(definition.function):
             self.function, self.period = function, _period(self.schedule, task.cursor.next_at)
         else:
             self.problem = gettext_noop("No live node has the function %(function)r registered.") % {
@@ -117,14 +116,14 @@ def is_superseded(run: Run, task: LoadedTask, cursor: TaskCursor) -> bool:
 
 
 def restart_delay(task: LoadedTask, cursor: TaskCursor, outcome_at: Micros) -> None:
-    """A `repeat_after` task counts from each final outcome."""
+    """Set the next instant of a `repeat_after` task, which counts from each final outcome."""
     if task.definition.schedule.trigger != "repeat_after" or cursor.state != ACTIVE:
         return
     # If the schedule is broken, the task falls due at once, and whichever node finds it parks it.
     cursor.next_at = cursor.due_at = outcome_at
     if not task.broken:
         with suppress(BrokenTrigger):
-            cursor.aim(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
+            cursor.set_next(task.schedule.next_after(max(outcome_at, cursor.served_at or 0)), task.schedule)
     if cursor.parked:
         cursor.park()
 

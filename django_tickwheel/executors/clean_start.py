@@ -42,7 +42,7 @@ class CleanStart:
 
 
 class WorkingDirectory:
-    """On Linux a thread can have one of its own. Where it cannot, a run under way may be relying on it."""
+    """Restores the working directory: the thread's own on Linux, elsewhere only if no other run needs it."""
 
     def __init__(self, is_alone: Callable[[], bool]) -> None:
         self._is_alone = is_alone
@@ -71,5 +71,5 @@ def thread_context() -> Context:
 def _current_directory() -> bytes:
     try:
         return os.getcwdb()
-    except OSError:  # It has been deleted.
+    except OSError:  # The directory has been deleted.
         return b""

@@ -19,7 +19,7 @@ _FLUSH_SECONDS = 1.0
 class NonBlockingStream(io.RawIOBase):
     def __init__(self, descriptor: int) -> None:
         self.name = descriptor
-        # It keeps writing to the same place, even if something else is put under that number.
+        # The copy still leads to the console if something else is put under that number.
         self._descriptor = os.dup(descriptor)
         self._pid = os.getpid()
         self._queue: SimpleQueue[bytes | Event] = SimpleQueue()
@@ -77,14 +77,14 @@ _output_log: OutputLog | None = None
 
 
 def log_plain_output() -> OutputLog:
-    """It takes effect when the streams are decoupled, in this process and in its forks."""
+    """Log plain output, from when the streams are decoupled in this process or in a fork of it."""
     global _output_log
     _output_log = OutputLog()
     return _output_log
 
 
 def decouple_standard_streams() -> dict[int, NonBlockingStream]:
-    """For the rest of the process. A pipe that nobody reads would otherwise block each `print`."""
+    """Make stdout and stderr non-blocking for good. A pipe that nobody reads would block each `print`."""
     consoles = {}
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         if (old := getattr(sys, name)) is None:  # The process was started with it closed.
@@ -110,7 +110,7 @@ def _open(descriptor: int, old: object) -> Any:
 
 def drain_standard_streams() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(ValueError):  # It has been closed.
+        with suppress(ValueError):  # The stream has been closed.
             stream.flush()
     for raw in _streams:
         raw.drain()

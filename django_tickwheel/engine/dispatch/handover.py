@@ -19,18 +19,18 @@ def release(changes: Changes, calls: Sequence[Call]) -> list[Call]:
     store, ids = changes.storage.runs, [call.id for call in calls]
     rows = store.find(ids, lock="skip")
     held = store.find(set(ids) - rows.keys())
-    own = {row.id for row in rows.values() if row.state == RUNNING and row.node == changes.node}
+    own = {row.id for row in rows.values() if row.is_running_on(changes.node)}
     store.report_live([call for call in calls if call.id in own], "")
     return [call for call in calls if call.id not in held]
 
 
 def adopt(
-    changes: Changes, orphans: Sequence[Run], cache: TaskCache
+    changes: Changes, unfollowed: Sequence[Run], cache: TaskCache
 ) -> tuple[list[tuple[Run, Call]], list[Report]]:
     """Returns the runs that this node follows from now on, and a report for each that it cannot follow."""
     store = changes.storage.runs
-    rows = store.find([run.id for run in orphans], lock="skip")
-    unchanged = [row for run in orphans if (row := rows.pop(run.id, None)) and row.node == run.node]
+    rows = store.find([run.id for run in unfollowed], lock="skip")
+    unchanged = [row for run in unfollowed if (row := rows.pop(run.id, None)) and row.node == run.node]
     cursors = changes.storage.tasks.cursors({run.task_id for run in unchanged if run.task_id})
     tasks = cache.current(cursors.values())
     payloads = store.payloads([run.id for run in unchanged if run.origin == JOB])

@@ -21,7 +21,7 @@ class Overlap:
     def __init__(self, changes: Changes, claims: Claims) -> None:
         self._changes = changes
         self._claims = claims
-        self.replaced: list[int] = []  # These are the ids of the runs that it has asked to stop.
+        self.replaced: list[int] = []  # These are the ids of the runs that were asked to stop.
 
     def was_at_limit(self, runs: TaskRuns, due_at: Micros) -> bool | None:
         """Whether the limit really was reached at the instant; `None` if that cannot be known yet.
@@ -37,10 +37,8 @@ class Overlap:
             else:
                 # A time well ahead of ours is from before the clock stepped back.
                 vouched_until = self._recorded_until.get(run.node, 0)
-                confirmed, started_at = (
-                    due_at < vouched_until < self._changes.now + _CLOCK_ERROR,
-                    run.started_at,
-                )
+                confirmed = due_at < vouched_until < self._changes.now + _CLOCK_ERROR
+                started_at = run.started_at
             unknown += not confirmed
             certain += confirmed and started_at is not None and started_at <= due_at
         if certain >= (runs.definition.max_instances or 0):
@@ -48,7 +46,7 @@ class Overlap:
         return None if unknown else False
 
     def apply_policy(self, task: LoadedTask, runs: TaskRuns, new: Run) -> str:
-        """Returns why the new run is skipped, or nothing if it is to wait."""
+        """Apply the task's `overlap` policy. Returns why the new run is skipped, or "" if it is to wait."""
         policy = task.definition.overlap
         # A one-off has no later instant to make up for a skipped one.
         if (task.schedule.one_off and policy != "replace") or self._is_behind_past_work(task, runs):

@@ -18,6 +18,8 @@ from django_tickwheel.engine.jobs import job_definition
 from django_tickwheel.engine.loaded_task import SUPERSEDED, LoadedTask, is_superseded, restart_delay
 from django_tickwheel.engine.run import (
     CANCELLED,
+    CANCELLED_REASON,
+    CANCELLED_UNSTARTED,
     DEFERRED,
     FAILURES,
     JOB,
@@ -26,6 +28,7 @@ from django_tickwheel.engine.run import (
     SCHEDULE,
     SENT,
     SUCCEEDED,
+    TASK_REMOVED,
     Outcome,
     Run,
 )
@@ -34,7 +37,6 @@ from django_tickwheel.engine.task import OVERDUE_ALERT, RETIRED, TaskCursor
 from django_tickwheel.engine.task_runs import TaskRuns, read_task_runs
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import SECOND
-from django_tickwheel.language import gettext_noop
 
 
 class _Locked(NamedTuple):
@@ -47,23 +49,23 @@ class Recording:
         self._changes = changes
         self._admission = admission
         self._cache = cache
-        self._unfinished_jobs: list[Run] = []  # These have failed or been deferred.
-        self.routine: list[Report] = []  # These were written without locking their tasks.
-        self.postponed: list[Report] = []  # Someone holds their rows.
+        self._unfinished_jobs: list[Run] = []  # These jobs have failed or been deferred.
+        self.routine: list[Report] = []  # These reports were written without locking their tasks.
+        self.postponed: list[Report] = []  # Another transaction holds these reports' rows.
 
-    def record(self, reports: Sequence[Report], *, careful: bool) -> None:
-        """With `careful`, even routine rows are locked first, which gets past one that someone holds."""
+    def record(self, reports: Sequence[Report], *, lock_all: bool) -> None:
+        """Write the reports. `lock_all` locks even routine rows first, and so skips one that is held."""
         routine, others = list[Report](), list[Report]()
         for report in reports:
-            (routine if report.is_routine and not careful else others).append(report)
+            (routine if report.is_routine and not lock_all else others).append(report)
         if routine:
             self.routine, changed = record_routine(self._changes.storage.runs, routine, self._changes.node)
             others += changed
         if others:
-            self._record_under_lock(others, careful=careful)
+            self._record_under_lock(others, lock_all=lock_all)
             self._changes.flush()
 
-    def _record_under_lock(self, reports: list[Report], *, careful: bool) -> None:
+    def _record_under_lock(self, reports: list[Report], *, lock_all: bool) -> None:
         changes, store = self._changes, self._changes.storage.runs
         locked, held = self._lock_tasks({report.run.task_id for report in reports if report.run.task_id})
         rows = {run.id: run for each in locked.values() for run in each.runs.running}
@@ -71,7 +73,7 @@ class Recording:
         to_lock = {
             run.id
             for run, _ in reports
-            if run.task_id not in held and (careful or run.id not in rows or run.node != changes.node)
+            if run.task_id not in held and (lock_all or run.id not in rows or run.node != changes.node)
         }
         free = store.find(to_lock, lock="skip")
         held_runs = store.find(to_lock - free.keys())
@@ -92,7 +94,7 @@ class Recording:
             )
 
     def _postpone(self, report: Report) -> None:
-        """The rescuer comes back to a silent node's run by itself, so this node need not stay for it."""
+        """Keep the report for a later try, unless it is of a silent node's run, which the rescuer retries."""
         run, outcome = report
         if run.node == self._changes.node or not outcome or self._changes.now - outcome.finished_at < SECOND:
             self.postponed.append(report)
@@ -113,7 +115,7 @@ class Recording:
         return locked, set(storage.tasks.cursors(ids - locked.keys()))
 
     def _go_on_without_row(self, of_task: _Locked | None) -> None:
-        """The row was deleted, perhaps once written. Nothing may follow twice, but a delay goes on."""
+        """Restart a fixed delay whose run's row is gone. Nothing else follows, as it may have already."""
         if (
             of_task
             and of_task.runs.cursor.next_at is None
@@ -125,12 +127,12 @@ class Recording:
     def _record(self, report: Report, row: Run, of_task: _Locked | None) -> None:
         claimed, outcome = report
         if row.node != claimed.node:
-            return  # It was handed back by a commit that seemed to fail.
+            return  # The run was handed back by a commit that seemed to fail.
         if row.state == LOST and outcome and outcome.status not in (LOST, DEFERRED):
-            self._changes.save_ended(row.finish(outcome))  # It corrects its own row, and nothing newer.
+            self._changes.save_ended(row.finish(outcome))  # A late outcome changes only its own row.
             return
         if row.state != RUNNING or (row.node != self._changes.node and row.started_at != claimed.started_at):
-            return  # It is written already, or its node came back and has claimed it afresh.
+            return  # The outcome is written already, or the run's node came back and has claimed it afresh.
         if of_task and row in of_task.runs.running:
             of_task.runs.remove(row)
         may_go_on = not (called_off := _why_called_off(row, of_task))
@@ -148,7 +150,7 @@ class Recording:
 
     def _ended(self, row: Run, outcome: Outcome | None, called_off: str) -> Run:
         if outcome is None:
-            reason = gettext_noop("Cancelled before it started.") if row.cancel_requested else called_off
+            reason = CANCELLED_UNSTARTED if row.cancel_requested else called_off
             return row.close(CANCELLED, reason, self._changes.now)
         if outcome.status == DEFERRED and called_off:
             outcome = outcome._replace(status=CANCELLED, reason=called_off)
@@ -192,21 +194,21 @@ class Recording:
             changes.save_cursor(cursor)
 
     def _has_stuck_run(self, runs: TaskRuns) -> bool:
-        now, limit = self._changes.now, runs.definition.warn_after or self._changes.storage.config.warn_after
+        now, limit = self._changes.now, runs.definition.stuck_after(self._changes.storage.config)
         return limit is not None and any(now - (run.started_at or now) > limit for run in runs.running)
 
 
 def _is_current(run: Run, cursor: TaskCursor) -> bool:
-    """Making up for an old instant says nothing of whether the task works today."""
+    """Whether the run shows that its task works today. A run for an old instant does not."""
     return run.origin == SCHEDULE or run.scheduled_for >= (cursor.served_at or 0)
 
 
 def _why_called_off(run: Run, of_task: _Locked | None) -> str:
     """Why no further attempt may follow this one, if so."""
     if run.cancel_requested:
-        return "Cancelled"
+        return CANCELLED_REASON
     if of_task is None or of_task.runs.cursor.state == RETIRED:
-        return "" if run.origin == JOB else gettext_noop("The task was removed.")
+        return "" if run.origin == JOB else TASK_REMOVED
     return SUPERSEDED if is_superseded(run, of_task.task, of_task.runs.cursor) else ""
 
 
@@ -216,7 +218,7 @@ def announce_routine(events: Events, reports: list[Report]) -> None:
 
 
 def record_routine(store: RunStore, reports: list[Report], node: str) -> tuple[list[Report], list[Report]]:
-    """Returns those that are written, and those whose runs are no longer routine."""
+    """Write routine successes. Returns the written reports, and those whose runs are no longer routine."""
     ids, outcomes = [run.id for run, _ in reports], [outcome for _, outcome in reports if outcome]
     if store.finish_routine(ids, outcomes, node) == len(ids):
         return reports, []

@@ -12,6 +12,7 @@ from django_tickwheel.engine.middleware import is_within_reach
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
+    CANCELLED_UNSTARTED,
     DEFERRED,
     JOB,
     MANUAL,
@@ -122,7 +123,7 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
         run.cancel_requested = edit.urgent = True
         edit.runs.save_flags(run)
     elif run.status == QUEUED:
-        edit.runs.save(run.close(CANCELLED, gettext_noop("Cancelled before it started."), edit.now))
+        edit.runs.save(run.close(CANCELLED, CANCELLED_UNSTARTED, edit.now))
         if task:
             _go_on_without(edit, task, run)
     else:
@@ -132,7 +133,7 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
 
 
 def _lock_attempt(edit: Edit, run: Run) -> Run:
-    """Whoever enqueued a job knows only its first id, so any of its attempts stands for the latest."""
+    """Lock and return the attempt to cancel. Any attempt of a job stands for its latest."""
     store = edit.storage.runs
     while True:
         run = store.find([run.id], lock="wait").get(run.id, run)

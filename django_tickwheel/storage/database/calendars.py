@@ -36,18 +36,15 @@ class DatabaseCalendars(CalendarStore):
                     found.append(StoredCalendar(self._rules(row), row.declared_in, row.fingerprints))
                 self.unreadable.pop(row.name, None)
             except InvalidTask as error:  # Its tasks then wait, rather than run on excluded days.
-                why = (
-                    gettext_noop("The calendar %(name)r cannot be read here.") % {"name": row.name}
-                    + " "
-                    + " ".join(error.messages)
-                )
+                unreadable = gettext_noop("The calendar %(name)r cannot be read here.") % {"name": row.name}
+                why = " ".join([unreadable, *error.messages])
                 if self.unreadable.get(row.name) != why:
                     logger.error("%s", why)
                 self.unreadable[row.name] = why
         return found
 
     def _rules(self, row: Calendar) -> CalendarRules:
-        """A node asks for every batch of tasks that it loads, so a row is parsed only when it has changed."""
+        """The row's rules. Each batch of tasks asks for them, so a row is parsed only when it has changed."""
         texts = row.holidays, row.dates, row.windows
         known = self._parsed.get(row.name)
         if known is None or known[0] != texts:

@@ -1,4 +1,4 @@
-"""Between tasks and the rows that hold them."""
+"""Converts between tasks and their rows."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _OTHER_COLUMNS = (
 TASK_COLUMNS = STORED_OPTIONS + CURSOR_COLUMNS + _OTHER_COLUMNS
 _JSON_COLUMNS = {"args": list, "kwargs": dict, "exclude": list, "routing": dict, "fingerprints": list}
 # SQLite and MySQL give these as numbers.
-_FLAG_COLUMNS = ("isolated", "fresh_process", "critical", "parked")
+_FLAG_COLUMNS = ("parked", *(name for name, kind in Definition.__annotations__.items() if kind is bool))
 
 _cursor_values = attrgetter(*_CURSOR_FIELDS)
 _other_values = attrgetter(*_OTHER_COLUMNS)
@@ -47,7 +47,7 @@ def task_columns(tasks: Sequence[Task]) -> dict[str, Sequence[Any]]:
 
 
 def read_task(row: Sequence[Any]) -> Task:
-    """Never raises: one damaged row must not keep the rest of its batch from loading."""
+    """Read a row. It never raises, as one damaged row must not keep the rest of its batch from loading."""
     values, damage = dict(zip(TASK_COLUMNS, row, strict=True)), ""
     if left_out := values["args"] is None:
         values["args"], values["kwargs"] = "[]", "{}"
