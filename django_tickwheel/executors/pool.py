@@ -38,9 +38,7 @@ class CpuUse:
 
     def __init__(self) -> None:
         self.share = 0.0  # The function computes for this share of its time.
-        self.slow_after = (
-            _MAX_SLOW_AFTER  # A call that has taken this many seconds is much slower than usual.
-        )
+        self.slow_after = _MAX_SLOW_AFTER  # After this many seconds a call is much slower than usual.
 
     @property
     def is_known_to_compute(self) -> bool:

@@ -17,8 +17,7 @@ from django_tickwheel.instants import MILLISECOND, SECOND, Micros
 
 logger = logging.getLogger("django_tickwheel")
 
-# While calls are waiting in the workers, their reports are read in batches. The more work waits, the longer
-# the rest between them.
+# Reports are read in batches. The more work waits in the workers, the longer the rest before each read.
 _SHORTEST_REST: Micros = 3 * MILLISECOND
 _SHORTEST_REST_IF_AWAITED: Micros = MILLISECOND // 5
 
@@ -128,23 +127,24 @@ class Supervisor:
         wait: Micros = 0
         while True:
             events = self._selector.select(wait / SECOND)
+            if events and (rest := self._rest_before_reading()):
+                time.sleep(rest / SECOND)
+                events = self._selector.select(0)
             with self._lock:
                 try:
-                    wait, rest = self._handle_events(events)
+                    wait = self._handle_events(events)
                 except Exception:
                     logger.exception("The worker processes could not be looked after.")
-                    wait = rest = REVIEW_INTERVAL
+                    wait = REVIEW_INTERVAL
                 self._review_at = self._clock.after(wait)
                 if self._closing and len(self._selector.get_map()) == 1:
                     break
-            if rest:
-                time.sleep(rest / SECOND)
         self._selector.close()
         os.close(self._wakeup)
         os.close(self._wakeup_input)
 
-    def _handle_events(self, events: list[tuple[selectors.SelectorKey, int]]) -> tuple[Micros, Micros]:
-        """Serve the ready descriptors. Returns how long to sleep unless woken, and how long in any case."""
+    def _handle_events(self, events: list[tuple[selectors.SelectorKey, int]]) -> Micros:
+        """Serve the ready descriptors. Returns how long to sleep unless woken."""
         dead = []
         for key, _ in events:
             if key.data is None:
@@ -158,21 +158,18 @@ class Supervisor:
             self._selector.unregister(worker.guard_socket)
             pool.remove_ended(worker)
         pools = [pool for pool in self._pools.values() if pool.is_in_use]
-        wait = min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
-        return wait, self._rest_between_reads(pools)
+        return min([SECOND, *(each for each in map(WorkerPool.review, pools) if each is not None)])
 
-    def _rest_between_reads(self, pools: list[WorkerPool]) -> Micros:
-        waiting = [
-            sent
-            for pool in pools
-            for worker in pool.workers
-            for sent in worker.sent.values()
-            if sent.unstarted
-        ]
-        if not waiting:
-            return 0
-        lasts = min(sent.unstarted_time for sent in waiting) // self._workers
-        is_awaited = any(sent.unstarted[0][1].awaited for sent in waiting)
+    def _rest_before_reading(self) -> Micros:
+        """While calls wait in the workers, more reports are about to come, and one read can take them all."""
+        with self._lock:
+            sent = [each for pool in self._pools.values() for w in pool.workers for each in w.sent.values()]
+            for each in sent:
+                each.note_starts()
+            if not (waiting := [each for each in sent if each.unstarted]):
+                return 0
+            lasts = min(each.unstarted_time for each in waiting) // self._workers
+            is_awaited = any(each.unstarted[0][1].awaited for each in waiting)
         shortest = _SHORTEST_REST_IF_AWAITED if is_awaited else _SHORTEST_REST
         return min(max(shortest, lasts // 2), REVIEW_INTERVAL)
 
