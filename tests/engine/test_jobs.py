@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 from django.db import connection, transaction
+from django.db.models import F, QuerySet
 from django.test.utils import CaptureQueriesContext
 
 from django_tickwheel import InvalidTask, register
@@ -31,6 +32,15 @@ def test_it_starts_at_its_time(rig):
     rig.advance("2h")
     assert [run.started_at - began for run in rig.runs()] == [0, micros("90s"), micros("1h")]
     assert rig.history()[0] == ("succeeded", after(0).replace(hour=1))
+
+
+def test_a_job_that_commits_long_after_its_time_still_starts(db_rig):
+    db_rig.start_node()
+    db_rig.advance("1s")
+    late, _ = db_rig.scheduler.enqueue_many([{"function": work}] * 2)
+    QuerySet(TaskRun).filter(pk=late.id).update(claimable_at=F("claimable_at") - micros("1h"))
+    db_rig.advance("1s")
+    assert [run.status for run in db_rig.runs()] == ["succeeded"] * 2
 
 
 def test_it_is_one_insert_in_the_callers_transaction(db_rig):

@@ -3,18 +3,23 @@
 from contextlib import closing
 from queue import SimpleQueue
 from threading import Event, Thread
+from time import monotonic
 
 import pytest
 from django.db import connection, connections, transaction
+from django.db.models import QuerySet
 
 from django_tickwheel import scheduler
 from django_tickwheel.engine.clock import substitute_clock
+from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.models import TaskRun
 from django_tickwheel.storage.database import notifications
 from django_tickwheel.storage.database.connections import is_behind_pooler, private_connection
 from tests.shop.tasks import work
 from tests.support.rig import Rig
+
+WORK = "tests.shop.tasks.work"
 
 pytestmark = [
     pytest.mark.django_db(transaction=True),
@@ -66,6 +71,57 @@ def test_new_work_wakes_a_node_twice_and_only_after_the_commit(wakes, add, group
         assert "notify" not in str(made.captured_queries).lower() and wakes.empty()
     assert [wakes.get(timeout=10), wakes.get(timeout=10)] == [group, None]
     assert listeners() == listening
+
+
+def test_a_stream_of_jobs_notifies_seldom_and_the_node_polls_meanwhile(wakes, monkeypatch):
+    now, group = monotonic(), RunGroup("default", 0, WORK, False)
+    monkeypatch.setattr(notifications, "monotonic", lambda: now)
+    for _ in range(2):
+        now += 0.003
+        scheduler.enqueue(work)
+        while wakes.get(timeout=10) != group:
+            pass
+    now += 0.02
+    scheduler.enqueue(work)
+    assert [wakes.get(timeout=10) for _ in range(20)] == [None] * 20
+
+
+@pytest.mark.parametrize("payload", ["", "null", "[]", '["soon", null]', "[1e9, 5]", '[0, ["a", "b", 1, 2]]'])
+def test_a_notification_from_elsewhere_only_causes_a_short_time_of_polling(payload):
+    seconds, group = notifications._read_payload(payload)
+    assert group is None and seconds <= 0.03
+
+
+@pytest.mark.own_session
+def test_dispatch_does_not_read_the_dead_rows_of_other_tasks(db_rig):
+    """An open transaction keeps a dead running row for each run, and a dead ready row for each job."""
+    quiet, busy = (scheduler.add(key, work, interval="1d").id for key in ("quiet", "busy"))
+    runs, group = db_rig.storage.runs, RunGroup("default", 0, WORK, False)
+    rows = [
+        TaskRun(task_id=busy, status=status, scheduled_for=db_rig.now, claimable_at=at, function=WORK)
+        for status, at in [("running", None), ("queued", 5)] * 1000
+    ]
+    forgotten = connections.create_connection("default")
+    with closing(forgotten), forgotten.cursor() as holder:
+        holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
+        QuerySet(TaskRun).bulk_create(rows)
+        QuerySet(TaskRun).update(status="succeeded", claimable_at=None)
+        connection.cursor().execute("ANALYZE tickwheel_taskrun")
+        with private_connection("default", quick=True) as own, db_rig.storage.dispatching():
+            assert runs.unfinished([quiet, *range(busy + 1, busy + 50)], 2) == []
+            assert runs.lock_ready(group, 10, 5, since=6) == []
+            assert index_entries_read(own) == 0
+            assert runs.lock_ready(group, 10, 5) == []
+            assert index_entries_read(own) >= 1000
+
+
+def index_entries_read(own):
+    with own.cursor() as cursor:
+        cursor.execute(
+            "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index "
+            "WHERE indrelid = 'tickwheel_taskrun'::regclass"
+        )
+        return cursor.fetchone()[0]
 
 
 def test_the_listener_comes_back_after_its_connection_is_cut(wakes):
