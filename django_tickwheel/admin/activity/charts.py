@@ -190,7 +190,9 @@ class _Gaps:
         gaps = gaps_in(all_runs().filter(UNSERVED), edges)
         self.are_sampled = gaps.filter(status=Status.MISSED)[MOST_GAPS:].exists()
         if self.are_sampled:
-            gaps = gaps.alias(turn=F("pk") % _GAP_STRIDE).filter(turn=0)
+            # The sample is chosen from the index alone, so that only its own rows are read.
+            sample = all_runs().filter(UNSERVED, scheduled_for__lt=to_datetime(edges[-1]))
+            gaps = gaps.filter(pk__in=sample.alias(turn=F("pk") % _GAP_STRIDE).filter(turn=0).values("pk"))
         # An outage leaves a row for each task, so rows that begin and end together are read as one.
         began = InMicros("scheduled_for")
         beginning = began - began % min(edges[-1] - edges[-2], QUARTER)
