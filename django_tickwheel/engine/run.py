@@ -120,6 +120,7 @@ class Run:
     # Nothing waits for a routine run, and its success would change nothing about its task. So its node
     # may record that success without locking the task.
     routine: bool = False
+    was_held: bool = False  # Its outcome once met a lock, so its node no longer writes it without asking.
     # The next two are set only as the run is recorded. Storages write an outcome's texts, and read none.
     outcome: Outcome | None = None
     will_retry: bool = False

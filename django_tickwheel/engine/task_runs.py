@@ -123,7 +123,8 @@ def read_task_runs(
         for run in runs[cursor.id]:
             if run.state == READY:
                 (wanted if may_block else unlocked).add(run.id)
-            elif run.routine and lock_running:
+            # A running row is written to clear `routine` or to replace it. A checkpoint may be holding it.
+            elif lock_running and (run.routine or definition.overlap == "replace"):
                 wanted.add(run.id)
     locked = store.find(wanted, lock=lock)
     found: dict[int, TaskRuns | None] = {}

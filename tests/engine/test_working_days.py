@@ -86,6 +86,16 @@ def test_a_pause_does_not_bring_back_a_run_that_was_moved_forward(rig, calls, st
     assert days(calls) == [2, 5]
 
 
+def test_only_the_run_that_was_moved_forward_is_left_out(rig, calls):
+    close(rig, 3)
+    add(rig, "previous", {"cron": "0 9 3,5 * *", "end_time": "2027-03-04 00:00"})
+    run_for(rig, 1)
+    for end in ("2027-03-04 00:00", "2027-03-31 00:00"):
+        rig.scheduler.reset("task", work, timezone="UTC", cron="0 9 3,5 * *", end_time=end)
+    run_for(rig, 3)
+    assert days(calls) == [2, 5]
+
+
 def test_a_new_trigger_is_not_held_back_by_a_run_that_was_moved_forward(rig, calls):
     close(rig, 3)
     add(rig, "previous", {"cron": "0 9 3 * *"})

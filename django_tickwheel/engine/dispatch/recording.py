@@ -73,7 +73,8 @@ class Recording:
         to_lock = {
             run.id
             for run, _ in reports
-            if run.task_id not in held and (lock_all or run.id not in rows or run.node != changes.node)
+            if run.task_id not in held
+            and (lock_all or run.was_held or run.id not in rows or run.node != changes.node)
         }
         free = store.find(to_lock, lock="skip")
         held_runs = store.find(to_lock - free.keys())
@@ -97,6 +98,7 @@ class Recording:
         """Keep the report for a later try, unless it is of a silent node's run, which the rescuer retries."""
         run, outcome = report
         if run.node == self._changes.node or not outcome or self._changes.now - outcome.finished_at < SECOND:
+            run.routine, run.was_held = False, True
             self.postponed.append(report)
 
     def _lock_tasks(self, ids: set[int]) -> tuple[dict[int, _Locked], set[int]]:

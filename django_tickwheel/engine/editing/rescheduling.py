@@ -1,6 +1,7 @@
 """Where a task's schedule stands after an edit."""
 
 from contextlib import suppress
+from itertools import takewhile
 
 from django.utils.translation import gettext as _
 
@@ -13,7 +14,6 @@ from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime
 from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger, Schedule, UnknownTrigger, parse_duration, parse_moment
-from django_tickwheel.triggers.moments import LAST_INSTANT
 
 _UNSERVED = {
     "given another schedule": gettext_noop(
@@ -106,6 +106,11 @@ def read_next_instant(edit: Edit, task: Task, moment: object) -> Micros:
 def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
     """Put the task's next instant at this time. The trigger gives the instants after it."""
     cursor, schedule = task.cursor, edit.schedule_of(task)
+    if schedule.excludes(instant):
+        raise excluded_next_run()
+    if not (schedule.one_off or schedule.after_outcome):
+        reason = _UNSERVED["given another schedule"]
+        pass_over(edit, task, cursor.next_at, min(edit.now, instant - 1), MISSED, reason)
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
     if schedule.one_off:
@@ -114,6 +119,10 @@ def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
     cursor.set_next(instant, schedule)
     cursor.revise()
     edit.save(task)
+
+
+def excluded_next_run() -> InvalidTask:
+    return InvalidTask({"next_run_at": _("This never fires: the task's calendars exclude that time.")})
 
 
 def _take_over(
@@ -125,8 +134,8 @@ def _take_over(
     task.ran_early_until = None
     plain = _resumed_instant(edit, task, schedule)
     instant = schedule.take_over(before, plain, pending, task.cursor.served_at, edit.now)
-    if plain is not None and (instant is None or instant > plain):
-        task.ran_early_until = LAST_INSTANT if instant is None else instant - 1
+    repeats = takewhile(lambda each: instant is None or each < instant, schedule.walk(plain))
+    task.ran_early_until = max(repeats, default=None)
     return instant
 
 

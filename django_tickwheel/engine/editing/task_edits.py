@@ -9,6 +9,7 @@ from django_tickwheel.engine.definition import Definition, changes_between, defi
 from django_tickwheel.engine.editing.edit import Edit, refuse_if_out_of_reach
 from django_tickwheel.engine.editing.rescheduling import (
     account_for_unserved,
+    excluded_next_run,
     move_next_instant,
     read_next_instant,
     reschedule,
@@ -103,7 +104,7 @@ def set_next_run(edit: Edit, task: Task, moment: object) -> None:
     except InvalidTask as error:
         raise InvalidTask({"next_run_at": error.messages}) from error
     if task.cursor.next_at is None:
-        raise InvalidTask({"next_run_at": _("This never fires: the task's calendars exclude that time.")})
+        raise excluded_next_run()
 
 
 def unpark(edit: Edit, task: Task) -> None:

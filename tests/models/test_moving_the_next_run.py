@@ -1,9 +1,9 @@
-"""Setting a one-off's `next_run_at` gives it another time, as `reset` would."""
+"""Setting `next_run_at`. It gives a one-off another time, as `reset` would."""
 
 import pytest
 
 from django_tickwheel import InvalidTask
-from django_tickwheel.models import PeriodicTask
+from django_tickwheel.models import PeriodicTask, TaskRun
 from tests.shop.tasks import work
 from tests.support.rig import NOON, after
 
@@ -34,9 +34,18 @@ def test_it_keeps_its_retries(db_rig, calls):
     assert calls == [("reminder", NOON, 1), ("reminder", NOON, 2)]
 
 
-def test_a_time_at_which_it_could_never_run_is_refused(db_rig):
+def test_overdue_instants_that_are_passed_over_leave_a_record(db_rig):
+    db_rig.scheduler.add("hourly", work, interval="1h")
+    db_rig.advance("5h30m")
+    PeriodicTask.objects.update(next_run_at=after("1d"))
+    assert list(TaskRun.objects.values_list("status", "instants")) == [("missed", 5)]
+    assert db_rig.scheduler.get("hourly").next_run_at == after("1d")
+
+
+@pytest.mark.parametrize("trigger", [{"at": after("1h")}, {"interval": "1h"}])
+def test_a_time_at_which_it_could_never_run_is_refused(db_rig, trigger):
     db_rig.scheduler.set_calendar("closed", dates=["2027-03-03"])
-    db_rig.scheduler.add("reminder", work, at=after("1h"), exclude="closed", timezone="UTC")
+    db_rig.scheduler.add("reminder", work, exclude="closed", timezone="UTC", **trigger)
     with pytest.raises(InvalidTask, match="next_run_at"):
         PeriodicTask.objects.update(next_run_at=after("2d"))
     assert db_rig.scheduler.get("reminder").next_run_at == after("1h")
