@@ -21,7 +21,10 @@ STORAGE = (
     "engine/test_adding.py engine/test_jobs.py engine/test_nodes.py engine/test_pruning.py "
     "engine/test_repair.py engine/test_unrunnable.py admin/test_pages.py admin/test_lists.py test_upgrade.py"
 )
-SESSIONS = "engine/test_held_rows.py engine/test_limits.py engine/test_threads.py executors hosts processes simulation"
+SESSIONS = (
+    "engine/test_held_rows.py engine/test_limits.py engine/test_threads.py "
+    "executors hosts processes simulation"
+)
 TIMES = (
     "models test_reports.py test_pruned_reports.py test_summaries.py monitoring/test_health.py "
     "admin/test_run_history.py admin/test_timeline.py"
