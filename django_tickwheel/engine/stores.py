@@ -170,6 +170,10 @@ class RunStore(ABC):
         """
 
     @abstractmethod
+    def job_options(self, group: RunGroup, until: Micros, limit: int) -> set[str | None]:
+        """The distinct options, as JSON text, of the group's first jobs that are claimable by then."""
+
+    @abstractmethod
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]: ...
 
     @abstractmethod

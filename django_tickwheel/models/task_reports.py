@@ -11,7 +11,7 @@ from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.holds import read_holds
 from django_tickwheel.engine.queues import held_queues, paced_queues
 from django_tickwheel.engine.run import QUEUED, RUNNING, SENT, SUCCEEDED
-from django_tickwheel.engine.task import ACTIVE, FINISHED, RETIRED
+from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED
 from django_tickwheel.instants import Micros, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models.node import Cluster, Node
 from django_tickwheel.models.periods import past_moment
@@ -49,7 +49,12 @@ class TaskReports(models.QuerySet[Any]):
             task__in=busy
         )
         paced, held = self._excused_queues(now, since)
-        due, parked = Q(due_at__lt=since) & ~Q(queue__in=held), Q(parked=True, next_at__lt=since)
+        due = Q(due_at__lt=since) & ~Q(queue__in=held)
+        # Parking a task clears its `due_at`, and blocks its queued runs.
+        blocked = runs.filter(status=QUEUED, task__parked=True, ready_at__lt=to_datetime(since)).values(
+            "task"
+        )
+        parked = Q(parked=True) & (Q(next_at__lt=since) | Q(pk__in=blocked) & ~Q(state=PAUSED))
         waiting = unstarted.exclude(queue__in=[*paced, *held]).values("task")
         if tasks.using(self._alias).filter(due).order_by("due_at")[_OUTAGE:].exists():
             return self.filter(due | parked | Q(pk__in=waiting))  # A query with a limit can then stop early.

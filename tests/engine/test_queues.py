@@ -174,6 +174,22 @@ def test_work_that_no_node_serves_is_overdue_and_runs_when_one_does(rig, events)
     assert sorted(run.status for run in rig.runs()) == ["missed", "succeeded", "succeeded", "succeeded"]
 
 
+def test_a_critical_job_is_overdue_behind_other_work(rig, events):
+    rig.configure(queues=get_config().queues)
+    rig.start_node(queues=["default"])
+    rig.scheduler.add("task", work, interval="1d", queue="pdf")
+    rig.scheduler.run_now("task")
+    rig.scheduler.enqueue(work, queue="pdf")
+    rig.scheduler.enqueue(work, queue="pdf", critical=True, delay="20s")
+    rig.advance("100s")
+    overdue = [(details["key"], details["critical"]) for name, details in events if name == "task_overdue"]
+    assert sorted(overdue) == [
+        ("task", False),
+        ("tests.shop.tasks.work", False),
+        ("tests.shop.tasks.work", True),
+    ]
+
+
 def test_a_task_that_waits_its_turn_is_not_overdue(rig, events, settings):
     settings.TICKWHEEL = settings.TICKWHEEL | {"OVERDUE_AFTER": 2}
     rig.scheduler.configure(storage=rig.scheduler.mode)

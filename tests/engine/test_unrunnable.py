@@ -56,6 +56,19 @@ def test_a_task_whose_function_is_gone_is_flagged_and_recovers(rig, monkeypatch)
     assert rig.scheduler.get("victim").problem == ""
 
 
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_run_that_waits_for_a_function_that_is_gone_is_overdue(rig, monkeypatch, events, paused):
+    rig.scheduler.add("victim", send_report, args=[1], at=after("1d"))
+    rig.scheduler.run_now("victim")
+    if paused:
+        rig.scheduler.pause("victim")
+    forget_function(monkeypatch)
+    rig.start_node()
+    rig.advance("70s")
+    reasons = [details["reason"] for name, details in events if name == "task_overdue"]
+    assert ["send_report" in reason for reason in reasons] == ([] if paused else [True])
+
+
 def test_a_node_leaves_alone_a_task_that_a_newer_node_can_run(db_rig, monkeypatch):
     db_rig.scheduler.add("victim", send_report, args=[1], at=db_rig.now)
     db_rig.kill(db_rig.start_node())

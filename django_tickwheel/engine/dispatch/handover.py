@@ -11,6 +11,7 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.loaded_task import LoadedTask
 from django_tickwheel.engine.run import JOB, RUNNING, SENT, Outcome, Payload, Run
 from django_tickwheel.errors import InvalidTask
+from django_tickwheel.functions import registry
 from django_tickwheel.language import gettext_noop
 
 
@@ -36,7 +37,9 @@ def adopt(
     payloads = store.payloads([run.id for run in unchanged if run.origin == JOB])
     followed, given_up = [], []
     for run in (run for run in unchanged if run.state == RUNNING):
-        call = _call_to_follow(run, tasks.get(run.task_id or 0), payloads.get(run.id))
+        if _is_for_another_node(changes, run):
+            continue
+        call = _call_to_follow(changes, run, tasks.get(run.task_id or 0), payloads.get(run.id))
         if call is None or not call.function.runs_on:
             reason = gettext_noop("The node that sent it is gone, and no other could read its outcome.")
             given_up.append(Report(run, Outcome(SENT, run.started_at, changes.now, reason=reason)))
@@ -48,7 +51,19 @@ def adopt(
     return followed, given_up
 
 
-def _call_to_follow(run: Run, task: LoadedTask | None, payload: Payload | None) -> Call | None:
+def _is_for_another_node(changes: Changes, run: Run) -> bool:
+    """Whether this node lacks the run's function and a live node has it, as during a rolling deploy."""
+    path = run.group.function
+    return not registry.find_stored(path) and any(
+        path in node.functions
+        for node in changes.storage.nodes.live(changes.now)
+        if node.name != changes.node
+    )
+
+
+def _call_to_follow(
+    changes: Changes, run: Run, task: LoadedTask | None, payload: Payload | None
+) -> Call | None:
     if payload:
         try:
             return job_call(run, payload, LONG_AGO)
@@ -56,6 +71,8 @@ def _call_to_follow(run: Run, task: LoadedTask | None, payload: Payload | None) 
             return None
     if task is None or task.problem:
         return None
-    call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, "", LONG_AGO)
+    # The arguments say which secrets to mask in the worker's error.
+    arguments = task.arguments or changes.storage.tasks.arguments([task.id]).get(task.id, "")
+    call = Call(run.id, run.key, run.scheduled_for, run.attempt, task.function, arguments, LONG_AGO)
     call.definition = task.definition
     return call

@@ -2,19 +2,21 @@
 
 import json
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
 
 from django_tickwheel.engine import alerts
 from django_tickwheel.engine.changes import Changes
 from django_tickwheel.engine.events import Event, Events
 from django_tickwheel.engine.jobs import job_definition, key_of
 from django_tickwheel.engine.records import NodeInfo
+from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.engine.unserved import Unserved, find_unserved, why_unserved
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.language import gettext_noop
 
 _BATCH = 1000
+_MOST_JOBS_READ = 10_000
 _LOCK = "unserved jobs"
 
 
@@ -54,33 +56,38 @@ class OverdueWatch:
         with storage.dispatching():
             if (state := storage.nodes.lock(_LOCK, "skip")) is None:
                 return
-            found = {
-                f"{each.group.queue} {each.group.function}": each for each in unserved if self._is_job(each)
-            }
-            storage.nodes.write_state(_LOCK, json.dumps(list(found)))
-            changes = Changes(storage, self._me.name)
-            for name in sorted(found.keys() - set(json.loads(state or "[]"))):
-                changes.events.append(self._jobs_overdue(found[name]))
+            changes, names, announced = Changes(storage, self._me.name), set[str](), json.loads(state or "[]")
+            for each, is_critical in sorted(self._with_jobs(unserved), key=lambda found: not found[1]):
+                plain = f"{each.group.queue} {each.group.function}"
+                name = f"{plain} critical" if is_critical else plain
+                if name not in names and name not in announced:
+                    changes.events.append(_jobs_overdue(each, is_critical))
+                names |= {plain, name}
+            storage.nodes.write_state(_LOCK, json.dumps(sorted(names)))
             changes.complete()
-        self._had_unserved_jobs = bool(found)
+        self._had_unserved_jobs = bool(names)
         changes.announce(self._events)
 
-    def _jobs_overdue(self, unserved: Unserved) -> Event:
-        """The event for a group of overdue jobs. Its first job decides whether the event is critical."""
-        store, group, key = self._storage.runs, unserved.group, key_of(unserved.group)
-        payloads = store.payloads([run.id for run in store.lock_ready(group, unserved.since, 1)])
-        critical = False
-        with suppress(InvalidTask):
-            critical = any(job_definition(group, each.options).critical for each in payloads.values())
-        details = {"key": key, "reason": unserved.reason, "critical": critical}
-        level = logging.CRITICAL if critical else logging.WARNING
-        return Event("task_overdue", f"Jobs of {key} are overdue: {unserved.reason}", details, level)
-
-    def _is_job(self, unserved: Unserved) -> bool:
-        """Whether the group's first run is a job. A task's run is announced under its task."""
-        return not any(
-            run.task_id for run in self._storage.runs.lock_ready(unserved.group, unserved.since, 1)
-        )
+    def _with_jobs(self, unserved: list[Unserved]) -> Iterator[tuple[Unserved, bool]]:
+        """The groups with overdue jobs, and whether any is critical. A task's run is announced under it."""
+        cutoff = self._storage.clock.now() - self._storage.config.overdue_after
+        for each in unserved:
+            if options := self._storage.runs.job_options(each.group, cutoff, _MOST_JOBS_READ):
+                yield each, any(_is_critical(each.group, text) for text in options)
 
     def _live_nodes(self) -> list[NodeInfo]:
         return [self._me, *self._storage.nodes.live(self._storage.clock.now())]
+
+
+def _is_critical(group: RunGroup, options: str | None) -> bool:
+    try:
+        return job_definition(group, options).critical
+    except InvalidTask:
+        return False
+
+
+def _jobs_overdue(unserved: Unserved, is_critical: bool) -> Event:
+    key = key_of(unserved.group)
+    details = {"key": key, "reason": unserved.reason, "critical": is_critical}
+    level = logging.CRITICAL if is_critical else logging.WARNING
+    return Event("task_overdue", f"Jobs of {key} are overdue: {unserved.reason}", details, level)

@@ -161,6 +161,13 @@ class DatabaseRuns(RunStore):
         rows = self._table.select(self._ready_run, where + self._table.dialect.try_lock, params)
         return [run_rows.read_ready(row, group) for row in rows]
 
+    def job_options(self, group: RunGroup, until: Micros, limit: int) -> set[str | None]:
+        where = f"{self._in_group} AND claimable_at <= %s AND origin = '{JOB}' ORDER BY claimable_at LIMIT %s"
+        return {
+            text
+            for (text,) in self._table.select(self._table.reading("options"), where, [*group, until, limit])
+        }
+
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
         if task_ids is None:
             return self._select(f"status = '{RUNNING}'")

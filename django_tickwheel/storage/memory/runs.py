@@ -139,6 +139,10 @@ class MemoryRuns(RunStore):
         first = ready[start : start + limit]
         return [run.copy() for run in takewhile(lambda run: (run.claimable_at or 0) <= until, first)]
 
+    def job_options(self, group: RunGroup, until: Micros, limit: int) -> set[str | None]:
+        jobs = (run for run in self.lock_ready(group, until, limit) if not run.task_id)
+        return {run.payload.options for run in jobs if run.payload}
+
     def running(self, task_ids: Collection[int] | None = None) -> list[Run]:
         return [
             run.copy() for run in list(self._running.values()) if task_ids is None or run.task_id in task_ids

@@ -3,8 +3,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count
 
 from django_tickwheel.engine.records import DueRow
+from django_tickwheel.engine.run import QUEUED
 from django_tickwheel.engine.stores import Locking, TaskStore
-from django_tickwheel.engine.task import OVERDUE_ALERT, Task, TaskCursor
+from django_tickwheel.engine.task import OVERDUE_ALERT, PAUSED, Task, TaskCursor
 from django_tickwheel.errors import TaskExists
 from django_tickwheel.instants import Micros
 from django_tickwheel.storage.memory.runs import MemoryRuns
@@ -106,6 +107,9 @@ class MemoryTasks(TaskStore):
         for task in list(self._by_id.values()):
             at = task.cursor
             instant = at.next_at if at.parked else None if task.definition.queue in held else at.due_at
+            if at.parked and at.state != PAUSED:
+                queued = (run for run in self._runs.unfinished([at.id], 1) if run.status == QUEUED)
+                instant = min([instant or since, *(run.ready_at for run in queued)])
             if not at.alerts & OVERDUE_ALERT and (at.id in unstarted or (instant or since) < since):
                 found.append(at.id)
         return found[:limit]
