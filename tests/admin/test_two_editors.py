@@ -60,8 +60,25 @@ def test_their_function_against_my_argument(staff, page):
 def test_their_argument_against_my_function(staff, page):
     mine = staff.submit(page, function=ARCHIVE, _draft="")
     staff.submit(page, arg_dry_run="true")
-    assert "“Dry run” to “Yes”" in errors_of(staff.submit(mine))["function"]
+    warned = staff.submit(mine)
+    assert "“Dry run” to “Yes”" in errors_of(warned)["function"]
     assert stored().kwargs == {"team": 1, "dry_run": True}
+    assert errors_of(staff.submit(warned)) == {}
+    assert (stored().function, stored().kwargs) == (ARCHIVE, {"team": 1})
+
+
+def test_a_refusal_after_a_change_of_function_can_be_corrected(staff, page):
+    refused = staff.submit(staff.submit(page, function=ARCHIVE, _draft=""), arg_team="2", retries="x")
+    assert list(errors_of(refused)) == ["retries"]
+    assert errors_of(staff.submit(refused, retries="2")) == {}
+    assert (stored().function, stored().kwargs, stored().retries) == (ARCHIVE, {"team": 2}, 2)
+
+
+def test_their_argument_after_my_refusal_is_still_a_clash(staff, page):
+    refused = staff.submit(staff.submit(page, function=ARCHIVE, _draft=""), retries="x")
+    staff.submit(page, arg_team="7")
+    assert "“Team” to “7”" in errors_of(staff.submit(refused, retries="2"))["arg_team"]
+    assert (stored().retries, stored().kwargs) == (0, {"team": 7})
 
 
 def test_both_changes_of_a_calendar_hold(rig, staff):

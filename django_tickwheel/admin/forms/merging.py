@@ -48,6 +48,7 @@ class MergingForm(RefusableForm):
             return
         fresh = type(self)(instance=self.instance)
         now, names = fresh.shown, dict.fromkeys([*fresh.shown, *base])
+        self.shown = now  # A refused page is compared with the stored row, whose fields may be others.
         posted = {
             name: comparable(fresh[name].field.widget.value_from_datadict(self.data, {}, name))
             if name in now
