@@ -51,3 +51,24 @@ def test_a_tasks_days_outlive_its_runs(task):
     assert days[(NOON - timedelta(40)).date()] == [("succeeded", 2, False)]
     assert days[(NOON - timedelta(49)).date()] == [("failures", 1, False), ("succeeded", 1, False)]
     assert days[(NOON - timedelta(48)).date()] == [("unserved", 3, False), ("succeeded", 1, False)]
+
+
+def test_an_outage_counts_once_while_pruning_passes_over_it(db_rig, settings):
+    settings.TIME_ZONE = "UTC"
+    db_rig.scheduler.add("a", work, interval="1h", timezone="UTC")
+    task = PeriodicTask.objects.using("default").get()
+    first = NOON.replace(hour=0) - timedelta(32)
+    before, end = first - timedelta(hours=1), first + timedelta(hours=96)
+    skipped = first + timedelta(minutes=30)
+    TaskRun.objects.bulk_create(
+        [
+            TaskRun(task=task, status="succeeded", scheduled_for=before, finished_at=before),
+            TaskRun(task=task, status="skipped", scheduled_for=skipped, finished_at=skipped),
+            TaskRun(task=task, status="missed", scheduled_for=first, finished_at=end, instants=96),
+            TaskRun(task=task, status="succeeded", scheduled_for=NOON, finished_at=NOON),
+        ]
+    )
+    assert sum(count for kind, count in db_rig.storage.prune() if kind == "runs") == 2
+    days = {day.date: day.counts for week in day_grid(task, "-1", "/runs/")["weeks"] for day in week}
+    counts = [days[(first + timedelta(n)).date()] for n in range(4)]
+    assert counts == [[("unserved", count, False)] for count in (25, 24, 24, 24)]

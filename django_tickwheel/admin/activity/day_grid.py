@@ -75,7 +75,7 @@ def day_grid(task: PeriodicTask, asked: str, runs_url: str) -> dict[str, Any]:
     coming = Tally() if task.problem or not future else schedules.due(task.pk, future, _MOST_PER_DAY)
     outcomes = outcomes_of(schedules, past)[task.pk] if runs_url else Outcomes(Tally)
     if runs_url and past:
-        add_summarized_days(outcomes, task.pk, edges[: len(past)])
+        add_summarized_days(outcomes, schedules, task.pk, edges[: len(past)])
     layers = {name: (outcomes[name], 0) for name in OUTCOMES if name in outcomes}
     if past and owes_instants(task, now):
         layers["owed"] = schedules.due(task.pk, past, _MOST_PER_DAY), 0

@@ -89,6 +89,16 @@ def outcomes_of(schedules: Schedules, edges: Sequence[Micros]) -> defaultdict[in
     return found
 
 
+def gap_shifts(schedules: Schedules, pk: int, edges: Sequence[Micros]) -> Tally:
+    """What to add to each cell of a task's summary, which counts all of a gap in the cell where it begins."""
+    shifts = Tally()
+    gaps = gaps_in(_owned_by([pk]).filter(UNSERVED), edges).order_by("-pk")[:_MOST_GAPS]
+    for first, end, count in gaps.values_list("scheduled_for", "finished_at", "instants"):
+        _add_gap(shifts, schedules, pk, (micros(first), micros(end), count), edges)
+        shifts[cell_of(edges, micros(first))] -= count
+    return shifts
+
+
 def _add_gap(
     tally: Tally, schedules: Schedules, pk: int, gap: tuple[Micros, Micros, int], edges: Sequence[Micros]
 ) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_tickwheel.admin.activity.coming import cell_of
-from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, Outcomes, micros
+from django_tickwheel.admin.activity.coming import Schedules, cell_of
+from django_tickwheel.admin.activity.outcomes import OUTCOME_OF, Outcomes, gap_shifts, micros
 from django_tickwheel.admin.queries import Status, all_runs
 from django_tickwheel.errors import HistoryPruned
 from django_tickwheel.instants import Micros, to_datetime
@@ -44,15 +44,19 @@ def last_pruned(since: Micros) -> Micros:
     return max((gap.last_scheduled for gap in pruned_runs(all_runs().db, since)), default=0)
 
 
-def add_summarized_days(outcomes: Outcomes, task_id: int, edges: Sequence[Micros]) -> None:
+def add_summarized_days(
+    outcomes: Outcomes, schedules: Schedules, task_id: int, edges: Sequence[Micros]
+) -> None:
     """Fills in the days that were pruned, and makes sampled counts exact. Each cell must be a day."""
     pruned = bisect_right(edges, last_pruned(edges[0]))
     # Days of another zone would be read from the task's rows, of which there may be millions.
     is_quick = all(days_around(at)[0] == at for at in edges) and is_nearly_counted(all_runs())
     cells = instants_by_cell(all_runs().filter(task=task_id), edges if is_quick else edges[: pruned + 1])
+    has_unserved = any(counts["unserved"] for cell, counts in cells.items() if cell < pruned)
+    shifts = gap_shifts(schedules, task_id, edges[: pruned + 1]) if has_unserved else Counter[int]()
     for cell, counts in cells.items():
         # The rows of gaps say better than a summary on which days their instants lay.
-        unserved = counts.pop("unserved", 0)
+        unserved = counts.pop("unserved", 0) + shifts[cell]
         if cell < pruned and unserved > outcomes["unserved"][cell]:
             outcomes["unserved"][cell] = unserved
         for name, count in counts.items():
