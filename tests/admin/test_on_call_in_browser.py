@@ -48,3 +48,32 @@ def test_an_open_page_takes_its_tasks_new_name(log_in, site):
     expect(watcher.locator(".tw-title h1")).to_have_text("Renamed")
     expect(watcher.locator(".breadcrumbs")).to_contain_text("Renamed")
     assert watcher.title().startswith("Renamed")
+
+
+@pytest.mark.parametrize(
+    ("label", "button"), [("Limit of mail", "Set the limit for mail"), ("Runs at once", "Set limit")]
+)
+def test_a_refresh_does_not_hide_that_someone_else_set_a_limit(log_in, label, button):
+    mine = log_in("cluster/")
+    theirs = mine.context.new_page()
+    field = mine.get_by_label(label)
+
+    def they_set(limit):
+        theirs.goto("cluster/")
+        theirs.get_by_label(label).fill(limit)
+        with theirs.expect_navigation():
+            press(theirs, button)
+
+    field.fill("5")
+    they_set("10")
+    expect(field).to_have_attribute("value", "10")  # The refresh has come.
+    expect(field).to_have_value("5")
+    press(mine, button)
+    expect(mine.get_by_text("someone else has just changed this limit")).to_be_visible(timeout=10_000)
+    expect(field).to_have_value("10")
+
+    # A field whose edit was taken back follows again.
+    field.fill("5")
+    field.fill("10")
+    they_set("12")
+    expect(field).to_have_value("12")

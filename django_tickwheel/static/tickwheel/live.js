@@ -118,6 +118,10 @@
             else node.data = fresh.data;
             return;
         }
+        // The server compares shown_x with what is stored, so it must stay what the edit of x began from.
+        const field = node.matches("input[name^=shown_]") && node.form.elements[node.name.replace("shown_", "")];
+        if (field && field.value !== node.value) return;
+        if (field) field.value = fresh.value; // Once typed in, a field does not follow its attribute.
         for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
             const value = fresh.getAttribute(name);
             if (name === "open" || value === node.getAttribute(name)) continue;
