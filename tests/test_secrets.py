@@ -6,6 +6,8 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from pydantic import SecretStr
 
 from django_tickwheel import GiveUp, register
@@ -22,6 +24,16 @@ def sync_crm(account: str, api_token: str, login: SecretStr, fail: bool = True):
     if fail:
         raise GiveUp(f"{account} refused {api_token!r}")
     return api_token
+
+
+@register
+def count_orders(team: int, limit: int | None = None):
+    return "seven orders"
+
+
+@register
+def fetch_feed(url: str):
+    return url
 
 
 def cli(*args):
@@ -84,3 +96,79 @@ def test_old_entries_are_masked_when_shown(db_rig, admin_client, removed):
     assert old.shown_changes == {"args": [["acme", MASK], []], "kwargs": [{}, {"login": MASK}]}
     for page in ("", f"{old.pk}/change/"):
         assert_masked(admin_client.get(f"/admin/tickwheel/auditentry/{page}").text)
+
+
+def views_of(run, client):
+    page = client.get(f"/admin/tickwheel/taskrun/{run.pk}/change/").text
+    return [page, cli("show", "--run", run.pk), cli("show", "--run", run.pk, "--json")]
+
+
+@pytest.mark.parametrize("fate", ["removed", "given another function", "removed with its function"])
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [(sync_crm, ["acme", TOKEN, WORD, False]), (fetch_feed, [f"https://app:{TOKEN}@example.com/"])],
+)
+def test_a_result_stays_masked_when_its_arguments_are_gone(db_rig, admin_client, function, args, fate):
+    db_rig.scheduler.add("crm", function, args=args, interval="1h")
+    db_rig.start_node()
+    db_rig.advance("1h")
+    TaskRun.objects.update(checkpoint={"login": TOKEN}, output="")
+    if fate == "given another function":
+        task = PeriodicTask.objects.get()
+        task.function, task.args = f"{__name__}.count_orders", [1]
+        task.save()
+    else:
+        db_rig.scheduler.remove("crm")
+    if fate == "removed with its function":
+        TaskRun.objects.update(function="shop.gone")
+    run = TaskRun.objects.get()
+    assert TOKEN in run.result
+    for text in views_of(run, admin_client):
+        assert_masked(text)
+
+
+def test_a_removed_tasks_result_is_shown_if_it_can_have_had_no_secret(db_rig, admin_client):
+    db_rig.scheduler.add("orders", count_orders, args=[1], interval="1h")
+    db_rig.start_node()
+    db_rig.advance("1h")
+    db_rig.scheduler.remove("orders")
+    for text in views_of(TaskRun.objects.get(), admin_client):
+        assert "seven orders" in text
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"reason": f"Refused {TOKEN}"},
+        {"reason": "", "error": f"ValueError: {TOKEN}"},
+        {"reason": "", "error": f"{TOKEN} {'x' * 275} {TOKEN}"},
+        {"reason": "", "error": f"{TOKEN} {'x' * 978} {TOKEN}"},
+    ],
+    ids=["reason", "error", "cut at the end", "cut at the start"],
+)
+def test_lists_mask_a_failure_that_was_stored_whole(db_rig, admin_client, stored):
+    task = db_rig.scheduler.add("crm", sync_crm, args=["acme", TOKEN, WORD], interval="1h")
+    db_rig.start_node()
+    db_rig.advance("1h")
+    TaskRun.objects.update(**stored)
+    pages = ["taskrun/", f"periodictask/{task.id}/", "cluster/"]
+    texts = [admin_client.get(f"/admin/tickwheel/{page}").text for page in pages]
+    texts += [cli("runs"), cli("runs", "--json"), cli("show", "crm", "--json"), cli("list", "--json")]
+    texts += views_of(TaskRun.objects.get(), admin_client)
+    for text in texts:
+        assert TOKEN[:8] not in text and TOKEN[-8:] not in text
+    assert MASK in texts[0] and MASK in texts[4]
+
+
+def test_lists_read_the_secrets_of_all_their_tasks_at_once(db_rig, admin_client):
+    def queries_after_adding(keys):
+        for key in keys:
+            db_rig.scheduler.add(key, sync_crm, args=["acme", TOKEN, WORD], interval="1h")
+        db_rig.advance("1h")
+        with CaptureQueriesContext(connection) as queries:
+            admin_client.get("/admin/tickwheel/taskrun/")
+            cli("runs")
+        return len(queries)
+
+    db_rig.start_node()
+    assert queries_after_adding("a") == queries_after_adding("bcd")

@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.run import summarize
+from django_tickwheel.functions.masking import secrets_by_task
 from django_tickwheel.instants import Micros, in_utc, to_micros
 from django_tickwheel.models import Alert, AuditEntry, Node, PeriodicTask, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
@@ -18,12 +19,13 @@ Status = TaskRun.Status
 Origin = TaskRun.Origin
 State = PeriodicTask.State
 
+LARGE_TASK_COLUMNS = ("args", "kwargs", "meta")
 FEW_TASKS = 500  # Fewer than these are named by id, rather than searched for a second time.
 _BATCH = 900  # SQLite may take as few as 999 parameters.
 
 
 def all_tasks() -> QuerySet[Any]:
-    return PeriodicTask.objects.using(write_alias()).defer("args", "kwargs", "meta")
+    return PeriodicTask.objects.using(write_alias()).defer(*LARGE_TASK_COLUMNS)
 
 
 def all_runs() -> QuerySet[Any]:
@@ -85,7 +87,16 @@ def brief(runs: QuerySet[Any]) -> QuerySet[Any]:
     return runs.defer("output", "result", "args", "kwargs", "options", "meta", "checkpoint")
 
 
+def scrub_failures(runs: Iterable[TaskRun]) -> None:
+    """Masks the secrets in each run's reason and error, which version 1.0 stored whole."""
+    explained = [run for run in runs if run.reason or run.error]
+    secrets = secrets_by_task(all_tasks().defer(None), (run.task_id for run in explained))
+    for run in explained:
+        run.reason, run.error = map(secrets[run.task_id].scrub, (run.reason, run.error))
+
+
 def summary_of(run: TaskRun) -> str:
+    """The run must have been through `scrub_failures`, as a secret that is cut short cannot be found."""
     return translated(summarize(run.reason, run.error))
 
 

@@ -1,14 +1,23 @@
 """Stored tasks, jobs and changes with their secrets masked. `secrets.py` says what is secret."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from types import NoneType
+from typing import Any, get_args
+
+from django.db.models import QuerySet
 
 from django_tickwheel.functions.catalogue import registry
 from django_tickwheel.functions.function import Function
-from django_tickwheel.functions.secrets import Masker, Secrets, masked, secrets_in
+from django_tickwheel.functions.parameters import Parameter
+from django_tickwheel.functions.secrets import MASK, Masker, Secrets, is_secret, masked, secrets_in
 
 MAY_HOLD_SECRETS = frozenset({"args", "kwargs", "routing"})
-_MAY_QUOTE_ARGUMENTS = ("result", "checkpoint", "output", "error", "reason")
+_STORED_WHOLE = ("result", "checkpoint")
+_MAY_QUOTE_ARGUMENTS = (*_STORED_WHOLE, "output", "error", "reason")
+_NOT_TEXT = (NoneType, bool, int, float, Decimal, date, datetime, time, timedelta)
 
 
 def masked_call(path: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -40,15 +49,45 @@ def masked_changes(changes: Mapping[str, Any], old_path: str, new_path: str) -> 
     return shown
 
 
-def masked_run(run: Mapping[str, Any], task_args: Any = None, task_kwargs: Any = None) -> dict[str, Any]:
-    """`run` has a row's columns. Its result and checkpoint are stored unmasked, as programs read them."""
-    args, kwargs = run["args"] or task_args or [], run["kwargs"] or task_kwargs or {}
-    secrets = secrets_in(_find(run["function"]), args, kwargs) if args or kwargs else Secrets()
+def secrets_of_task(path: str, args: Any, kwargs: Any) -> Secrets:
+    return secrets_in(_find(path), args or [], kwargs or {}) if args or kwargs else Secrets()
+
+
+def secrets_by_task(tasks: QuerySet[Any], ids: Iterable[int | None]) -> defaultdict[int | None, Secrets]:
+    """The secrets of the tasks with these ids, for a list of runs. Any other id has none."""
+    found = tasks.only("function", "args", "kwargs").in_bulk({pk for pk in ids if pk})
+    secrets = {pk: secrets_of_task(task.function, task.args, task.kwargs) for pk, task in found.items()}
+    return defaultdict[int | None, Secrets](Secrets, secrets.items())
+
+
+def masked_run(run: Mapping[str, Any], task: Any) -> dict[str, Any]:
+    """`run` has a row's columns, and `task` is its task's row or None.
+
+    A result and a checkpoint are stored unmasked, as programs read them. If the run's arguments are no
+    longer known, nothing says which part of them is secret, so all of each is masked.
+    """
+    function = _find(run["function"])
+    if task is None:
+        secrets = secrets_of_task(run["function"], run["args"], run["kwargs"])
+        has_arguments = run["origin"] == "job"
+    else:
+        secrets = secrets_of_task(task.function, task.args, task.kwargs)
+        # A run that version 1.0 stored does not name its function.
+        is_same = run["function"] in ("", task.function)
+        has_arguments = is_same or (function is not None and function is _find(task.function))
     shown = masked_options(run["function"], run)
-    shown |= {name: secrets.scrub_within(run[name]) for name in _MAY_QUOTE_ARGUMENTS if name in run}
+    shown |= {name: secrets.scrub_within(run[name]) for name in _MAY_QUOTE_ARGUMENTS}
+    if not has_arguments and (function is None or any(map(_may_hold_secret, function.parameters))):
+        shown |= {name: MASK for name in _STORED_WHOLE if run[name] is not None}
     if isinstance(run["options"], dict):
         shown["options"] = masked_options("", run["options"])
     return shown | {"meta": masked(run["meta"])}
+
+
+def _may_hold_secret(parameter: Parameter) -> bool:
+    """Any text may hold one, such as the password in a URL."""
+    kinds = get_args(parameter.annotation) or [parameter.annotation]
+    return is_secret(parameter) or parameter.variadic or any(kind not in _NOT_TEXT for kind in kinds)
 
 
 def _find(path: str) -> Function | None:

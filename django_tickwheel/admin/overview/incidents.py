@@ -21,6 +21,7 @@ from django_tickwheel.admin.queries import (
     brief,
     history,
     owes_instants,
+    scrub_failures,
     summary_of,
 )
 from django_tickwheel.admin.trail import alerts_of
@@ -148,6 +149,7 @@ def _records(tasks: Collection[int]) -> dict[int, _Record]:
         )
     )
     runs = brief(all_runs()).in_bulk({pk for row in rows for pk in row[2:] if pk})
+    scrub_failures(runs.values())
     return {
         pk: _Record(runs.get(success), runs.get(first), runs.get(last), bool(floor))
         for pk, floor, success, first, last in rows

@@ -25,6 +25,7 @@ from django_tickwheel.admin.queries import (
     history,
     in_order,
     latest_on_timeline,
+    scrub_failures,
 )
 from django_tickwheel.admin.runs import gaps
 from django_tickwheel.engine.clock import current_time
@@ -147,7 +148,9 @@ class RunList(NewestFirstList):
             self.params.get(name) for name in ("status", "kind", "queue", "within", "since", "until")
         )
         ids = self._by_instant(count, before) if by_instant else self._by_id(count, before)
-        return in_order(brief(all_runs()), ids)
+        runs = in_order(brief(all_runs()), ids)
+        scrub_failures(runs)
+        return runs
 
     def _chosen_tasks(self, request: HttpRequest) -> list[int] | None:
         """The ids of the tasks to list, or None for all. With no ids, runs without a task are searched."""

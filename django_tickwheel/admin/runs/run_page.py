@@ -32,7 +32,7 @@ def run_page_context(run: TaskRun, can: dict[str, bool]) -> dict[str, Any]:
     is_job, attempts = run.origin == Origin.JOB, _attempts_around(run)
     first_id = run.first_attempt_id or run.pk
     later = [each for each in attempts if each.first_attempt_id == first_id and each.attempt > run.attempt]
-    shown = masked_run(vars(run), *((task.args, task.kwargs) if task else ()))
+    shown = masked_run(vars(run), task)
     run.output, run.error, run.reason = shown["output"], shown["error"], shown["reason"]
     return {
         "run": run,

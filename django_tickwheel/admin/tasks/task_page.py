@@ -10,7 +10,7 @@ from django_tickwheel.admin.activity.day_grid import day_grid
 from django_tickwheel.admin.base import TickwheelAdmin
 from django_tickwheel.admin.definitions import call_in_words, options_in_words
 from django_tickwheel.admin.overview.incidents import incidents_of, troubles_of
-from django_tickwheel.admin.queries import Status, all_audit_entries, brief, history
+from django_tickwheel.admin.queries import Status, all_audit_entries, brief, history, scrub_failures
 from django_tickwheel.admin.queues import has_several_queues, why_undeclared
 from django_tickwheel.admin.runs.run_admin import remarks_on
 from django_tickwheel.admin.tasks.task_list import (
@@ -51,6 +51,7 @@ def task_page_context(
 ) -> dict[str, Any]:
     runs_url = pages.run_list_url() if can["runs"] else ""
     runs = list(brief(history(task.pk))[:_SAMPLE]) if can["runs"] else []
+    scrub_failures(runs[:_ROWS])
     decided = [run for run in runs if run.status == Status.SUCCEEDED or run.status in FAILURES]
     succeeded = sum(run.status == Status.SUCCEEDED for run in decided)
     timed = [run for run in runs if run.duration is not None]

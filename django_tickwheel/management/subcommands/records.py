@@ -9,11 +9,11 @@ from django.db.models.functions import Right
 from django_tickwheel import values
 from django_tickwheel.api.operations import write_alias
 from django_tickwheel.errors import RunNotFound
-from django_tickwheel.functions.masking import masked_run
+from django_tickwheel.functions.masking import masked_run, secrets_by_task, secrets_of_task
 from django_tickwheel.instants import in_utc, span_to_micros
 from django_tickwheel.management.subcommands.base import checked
 from django_tickwheel.management.terminal import brief_duration, facts, table
-from django_tickwheel.models import TaskRun
+from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.models.run_reports import RunQuerySet
 from django_tickwheel.snapshots import RunSnapshot, TaskSnapshot
 
@@ -36,11 +36,16 @@ _RUN_FIELDS = (
 _JOB_DETAILS = ("args", "kwargs", "options", "meta")
 _RUN_DETAILS = (*_JOB_DETAILS, "checkpoint", "progress", "result", "output", "error")
 _MOST_ATTEMPTS = 20
+_ERROR_END = 1000  # A list reads so many characters of each error.
 
 
 def task_record(task: TaskSnapshot) -> Record:
     record, run = {name: getattr(task, name) for name in _TASK_FIELDS}, task.last_run
     record["last_run"] = run and {name: getattr(run, name) for name in _LAST_RUN_FIELDS}
+    if run and run.reason:
+        options = task.options
+        secrets = secrets_of_task(task.function, options["args"], options["kwargs"])
+        record["last_run"]["reason"] = secrets.scrub(run.reason)
     return record
 
 
@@ -48,21 +53,31 @@ def stored_runs() -> RunQuerySet:
     return TaskRun.objects.using(write_alias())
 
 
+def _stored_tasks() -> QuerySet[Any]:
+    return PeriodicTask.objects.using(write_alias())
+
+
 def run_records(runs: QuerySet[Any], *more: str) -> list[Record]:
-    rows = list(runs.values(*_RUN_FIELDS, *more, error_end=Right("error", 1000)))
+    """Each reason is scrubbed of its task's secrets, as version 1.0 stored reasons and errors whole."""
+    rows = list(runs.values(*_RUN_FIELDS, *more, "task", error_end=Right("error", _ERROR_END)))
+    explained = (row["task"] for row in rows if row["reason"] or row["error_end"])
+    secrets_of = secrets_by_task(_stored_tasks(), explained)
     for row in rows:
-        last_line = row.pop("error_end").rstrip().rpartition("\n")[2]
-        row["reason"] = row["reason"] or last_line
+        secrets, end = secrets_of[row.pop("task")], row.pop("error_end")
+        _before, newline, last_line = secrets.scrub(end).rstrip().rpartition("\n")
+        if len(end) == _ERROR_END and not newline:  # The line may begin with the rest of a secret.
+            last_line = last_line[secrets.longest :]
+        row["reason"] = secrets.scrub(row["reason"]) or last_line
         for name in _RUN_TIMES:
             row[name] = row[name] and in_utc(row[name])
     return rows
 
 
 def full_run_record(number: int) -> Record:
-    for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS, "task__args", "task__kwargs"):
-        of_task = record.pop("task__args"), record.pop("task__kwargs")
+    for record in run_records(stored_runs().filter(pk=number), *_RUN_DETAILS):
+        task = _stored_tasks().filter(runs=number).first()
         latest = run_records(stored_runs().attempts_of(number).reverse()[:_MOST_ATTEMPTS])
-        return masked_run(record, *of_task) | {"attempts": latest[::-1]}
+        return masked_run(record, task) | {"attempts": latest[::-1]}
     raise RunNotFound(f"There is no run {number}.")
 
 
