@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern
@@ -36,6 +37,14 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
     ]
     search_fields = ["key", "name", "function"]
     ordering = ["key"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.list_editable:
+            raise ImproperlyConfigured(
+                f"{type(self).__name__} cannot have list_editable: saving the list would undo what others "
+                "have changed since it was opened. Use the task's form, or an action."
+            )
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return not (obj and obj.declared_in) and super().has_change_permission(request, obj)

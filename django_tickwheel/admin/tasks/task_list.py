@@ -15,7 +15,7 @@ from django.utils.translation import ngettext
 
 from django_tickwheel.admin.overview.incidents import TROUBLES
 from django_tickwheel.admin.paging import FetchedList
-from django_tickwheel.admin.queries import FEW_TASKS, all_tasks, in_order, recent_runs
+from django_tickwheel.admin.queries import FEW_TASKS, LARGE_TASK_COLUMNS, all_tasks, in_order, recent_runs
 from django_tickwheel.admin.queues import why_undeclared
 from django_tickwheel.forms.builder import ADVANCED_KINDS, KINDS
 from django_tickwheel.functions import registry
@@ -128,7 +128,7 @@ class TaskList(FetchedList):
             raise IncorrectLookupParameters
         overdue = TROUBLES["overdue"].find(all_tasks().filter(pk__in=ids))
         overdue_ids, runs = set(overdue.values_list("pk", flat=True)), recent_runs(ids, STRIP_LENGTH)
-        tasks = in_order(all_tasks(), ids)
+        tasks = in_order(self._own_tasks(), ids)
         model_admin: Any = self.model_admin
         for task in tasks:
             task.may_operate = model_admin.has_operate_permission(request, task)
@@ -136,13 +136,18 @@ class TaskList(FetchedList):
             task.list_url = request.get_full_path()
         self.show(tasks, Paginator(range(count), self.list_per_page))
 
+    def _own_tasks(self) -> QuerySet[Any]:
+        """The tasks before any filter or search, with what a project's `get_queryset` has annotated."""
+        tasks: QuerySet[Any] = self.root_queryset
+        return tasks.defer(*LARGE_TASK_COLUMNS).order_by()
+
     def _page_of_ids(self) -> tuple[list[int], int]:
         """Only ids are sorted, and a search that finds few tasks passes over the table once."""
         size, start = self.list_per_page, (self.page_num - 1) * self.list_per_page
         ids = self.queryset.values_list("pk", flat=True)
         matching = list(ids.order_by()[:FEW_TASKS])
         if len(matching) < FEW_TASKS:
-            ordered = all_tasks().filter(pk__in=matching).order_by(*self.queryset.query.order_by)
+            ordered = self._own_tasks().filter(pk__in=matching).order_by(*self.queryset.query.order_by)
             return list(ordered.values_list("pk", flat=True)[start : start + size]), len(matching)
         return list(ids[start : start + size]), self.queryset.count()
 
