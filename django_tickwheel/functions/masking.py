@@ -2,22 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from types import NoneType
-from typing import Any, get_args
+from typing import Any
 
 from django.db.models import QuerySet
 
 from django_tickwheel.functions.catalogue import registry
 from django_tickwheel.functions.function import Function
-from django_tickwheel.functions.parameters import Parameter
 from django_tickwheel.functions.secrets import MASK, Masker, Secrets, is_secret, masked, secrets_in
 
 MAY_HOLD_SECRETS = frozenset({"args", "kwargs", "routing"})
 _STORED_WHOLE = ("result", "checkpoint")
 _MAY_QUOTE_ARGUMENTS = (*_STORED_WHOLE, "output", "error", "reason")
-_NOT_TEXT = (NoneType, bool, int, float, Decimal, date, datetime, time, timedelta)
 
 
 def masked_call(path: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -64,7 +59,7 @@ def masked_run(run: Mapping[str, Any], task: Any) -> dict[str, Any]:
     """`run` has a row's columns, and `task` is its task's row or None.
 
     A result and a checkpoint are stored unmasked, as programs read them. If the run's arguments are no
-    longer known, nothing says which part of them is secret, so all of each is masked.
+    longer known and its function takes a secret, nothing says which part is that, so all is masked.
     """
     function = _find(run["function"])
     if task is None:
@@ -77,17 +72,12 @@ def masked_run(run: Mapping[str, Any], task: Any) -> dict[str, Any]:
         has_arguments = is_same or (function is not None and function is _find(task.function))
     shown = masked_options(run["function"], run)
     shown |= {name: secrets.scrub_within(run[name]) for name in _MAY_QUOTE_ARGUMENTS}
-    if not has_arguments and (function is None or any(map(_may_hold_secret, function.parameters))):
-        shown |= {name: MASK for name in _STORED_WHOLE if run[name] is not None}
+    if not has_arguments:
+        takes_secret = function is not None and any(map(is_secret, function.parameters))
+        shown |= {name: MASK if takes_secret and run[name] else masked(run[name]) for name in _STORED_WHOLE}
     if isinstance(run["options"], dict):
         shown["options"] = masked_options("", run["options"])
     return shown | {"meta": masked(run["meta"])}
-
-
-def _may_hold_secret(parameter: Parameter) -> bool:
-    """Any text may hold one, such as the password in a URL."""
-    kinds = get_args(parameter.annotation) or [parameter.annotation]
-    return is_secret(parameter) or parameter.variadic or any(kind not in _NOT_TEXT for kind in kinds)
 
 
 def _find(path: str) -> Function | None:
