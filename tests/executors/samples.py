@@ -174,3 +174,9 @@ def spill(token):
     print(token[:5], end="", flush=True)
     print(token[5:], "and the rest", end="")
     raise ValueError(token)
+
+
+def read_pipe(path):
+    """Returns once somebody has opened that named pipe and closed it."""
+    with open(path) as pipe:
+        return pipe.read()

@@ -239,3 +239,22 @@ def test_large_arguments_all_arrive_and_a_small_call_need_not_wait_for_them(open
     bench.executor.submit([*large, small])
     assert {bench.wait(call).status for call in [*large, small]} == {"succeeded"}
     assert bench.started.index(small) < 10
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """A named pipe. Whoever reads it waits until it is closed."""
+    os.mkfifo(tmp_path / "gate")
+    with open(tmp_path / "gate", "r+b", buffering=0) as pipe:
+        yield pipe
+
+
+def test_withdrawn_calls_do_not_block_the_threads_that_are_kept_for_others(open_bench, gate, monkeypatch):
+    monkeypatch.setattr(worker_pool, "END_TIME", SECOND // 10)
+    bench = open_bench("workers", workers=8, processes=1)
+    flood = [bench.make(samples.read_pipe, gate.name) for _ in range(10)]
+    bench.executor.submit(flood)
+    wait_until(lambda: len(bench.started) == 7, 30)
+    bench.executor.withdraw(flood)
+    assert bench.run(samples.echo).status == "succeeded"
+    assert [call.status for call in bench.ended] == ["handed back"] * 3 + ["succeeded"]

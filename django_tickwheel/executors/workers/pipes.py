@@ -11,10 +11,11 @@ import pickle
 import struct
 import termios
 from array import array
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import SUCCEEDED, Outcome
@@ -23,6 +24,7 @@ from django_tickwheel.instants import Micros
 
 # The node sends these.
 DATABASE, CALLS, LIMITS, CANCEL, WARN, PING = "database", "calls", "limits", "cancel", "warn", "ping"
+TAKEN_BACK = "taken back"
 # The worker sends these.
 READY, PONG, LIVE, CHECKPOINT, ENDED, TOO_LARGE = "ready", "pong", "live", "checkpoint", "ended", "too large"
 
@@ -144,6 +146,12 @@ class TicketedQueue(CallQueue):
                     self._held = 0
                     return call
             return None
+
+    def drop(self, tickets: Iterable[int]) -> None:
+        """Drop the calls that the node has taken back, as a pool decides by the first call in its queue."""
+        gone = set(tickets)
+        with self._lock:
+            self._calls = deque(c for c in self._calls if cast(TicketedCall, c).ticket not in gone)
 
     def remove(self, call: Call) -> bool:
         """Only the node takes calls back."""

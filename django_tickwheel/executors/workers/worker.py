@@ -70,6 +70,7 @@ class _Worker:
             pipes.DATABASE: partial(setattr, self._relay, "alias"),
             pipes.WARN: self._relay.warned.update,
             pipes.CALLS: self._take_calls,
+            pipes.TAKEN_BACK: lambda kind, tickets: self._queues[kind].drop(tickets),
             pipes.LIMITS: self._set_limits,
             pipes.CANCEL: self._cancel,
             pipes.PING: self._answer,

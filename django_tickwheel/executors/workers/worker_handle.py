@@ -178,8 +178,11 @@ class WorkerHandle:
         sent = self.sent[kind]
         tickets = [ticket for ticket, _ in sent.unstarted]
         calls = sent.take_back()
-        for ticket in tickets[len(tickets) - len(calls) :]:
+        taken_back = tickets[len(tickets) - len(calls) :]
+        for ticket in taken_back:
             del self._by_ticket[ticket]
+        if taken_back:
+            self.send(pipes.TAKEN_BACK, kind, taken_back)
         return calls
 
     def read_reports(self) -> None:
