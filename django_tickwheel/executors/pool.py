@@ -18,7 +18,6 @@ from time import monotonic
 from django_tickwheel.engine.executor import Call, Executor, Reporter
 from django_tickwheel.executors import connections
 from django_tickwheel.executors.call_queue import CallQueue
-from django_tickwheel.functions import Function
 
 logger = logging.getLogger("django_tickwheel")
 
@@ -67,7 +66,8 @@ class Pool(Executor):
         self._reserved = reserved
         self._reporter = reporter
         self._queue = CallQueue() if queue is None else queue
-        self._cpu_uses: dict[Function, CpuUse] = {}
+        # The key is a path, as a worker may have several objects for one function.
+        self._cpu_uses: dict[str, CpuUse] = {}
         # The lock guards the rest.
         self._lock = threading.Lock()
         self._threads: set[_Thread] = set()
@@ -154,7 +154,7 @@ class Pool(Executor):
         if not self._busy:
             return 0
         if len(self._busy) >= self.slots - self._reserved:
-            own = self._cpu_uses.get(call.function)
+            own = self._cpu_uses.get(call.function.path)
             if sum(cpu_use is own for cpu_use, _ in self._busy.values()) >= self.slots - self._reserved:
                 return _MAX_SLOW_AFTER  # The last threads are kept for other functions.
         now = monotonic()
@@ -164,7 +164,8 @@ class Pool(Executor):
         return min(until for _, until in usual) - now
 
     def _begin(self, me: _Thread, call: Call) -> tuple[Call, CpuUse]:
-        cpu_use = self._cpu_uses.get(call.function) or self._cpu_uses.setdefault(call.function, CpuUse())
+        path = call.function.path
+        cpu_use = self._cpu_uses.get(path) or self._cpu_uses.setdefault(path, CpuUse())
         self._busy[me] = cpu_use, monotonic() + cpu_use.slow_after
         if self._watcher is None and self._queue:
             self._wake_watcher()

@@ -149,3 +149,11 @@ def test_a_failure_keeps_nothing_alive_once_its_outcome_is_dropped(open_bench, k
         wait_until(lambda: references[0]() is None)
     finally:
         gc.enable()
+
+
+def test_a_function_is_known_by_its_path_as_a_worker_may_make_an_object_for_each_batch(open_bench):
+    bench = open_bench("threads", workers=4, reserved=1)
+    calls = [bench.submit(samples.echo) for _ in range(3)]
+    assert {bench.wait(call).status for call in calls} == {"succeeded"}
+    assert len({call.function for call in calls}) == 3
+    assert len(bench.executor._cpu_uses) == 1
