@@ -9,6 +9,7 @@ from django.utils.module_loading import import_string
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.executor import COROUTINE, ISOLATED, THREAD, Executor, Reporter, reserved_slots
+from django_tickwheel.executors.clean_start import current_directory
 from django_tickwheel.executors.coroutines import CoroutineExecutor
 from django_tickwheel.executors.threads import ThreadExecutor
 from django_tickwheel.functions.targets import CELERY, TASKS
@@ -27,6 +28,7 @@ class Executors:
         """`alias` names the database that holds the runs. It is empty for memory storage."""
         self._alias = alias
         self._config = config
+        self._home = current_directory()
         self._template = template
         self._supervisor: Supervisor | None = None
         # With no processes, plain functions and coroutines run in the node.
@@ -40,9 +42,10 @@ class Executors:
             self._supervisor = self._supervisor or self._start_supervisor(reporter)
             return self._supervisor.executor(kind)
         if kind == COROUTINE:
-            return CoroutineExecutor(reporter)
+            return CoroutineExecutor(reporter, self._home)
         assert kind == THREAD
-        return ThreadExecutor(reporter, self._config.workers, reserved_slots(self._config.workers))
+        workers = self._config.workers
+        return ThreadExecutor(reporter, self._home, workers, reserved_slots(workers))
 
     def _start_supervisor(self, reporter: Reporter) -> "Supervisor":
         # These modules need POSIX.

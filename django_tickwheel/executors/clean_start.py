@@ -21,10 +21,10 @@ _CLONE_FS = 0x200
 class CleanStart:
     """Make it in the thread that it serves. `is_alone` says whether no other thread is in a function."""
 
-    def __init__(self, clock: Clock, is_alone: Callable[[], bool]) -> None:
+    def __init__(self, clock: Clock, home: bytes, is_alone: Callable[[], bool]) -> None:
         self._clock = clock
         self._context = thread_context()
-        self._directory = WorkingDirectory(is_alone)
+        self._directory = WorkingDirectory(home, is_alone)
         self._connections = ThreadConnections()
 
     def call(self, call: Call) -> Outcome:
@@ -42,19 +42,24 @@ class CleanStart:
 
 
 class WorkingDirectory:
-    """Restores the working directory: the thread's own on Linux, elsewhere only if no other run needs it."""
+    """Restores the working directory: the thread's own on Linux, elsewhere only if no other run needs it.
 
-    def __init__(self, is_alone: Callable[[], bool]) -> None:
+    `home` must have been read before any run began. A new thread may start in a directory that a run chose.
+    """
+
+    def __init__(self, home: bytes, is_alone: Callable[[], bool]) -> None:
         self._is_alone = is_alone
-        self._home = _current_directory()
+        self._home = home
         # Unlike `os`, this keeps the GIL. To get it back could take a thousand times as long as the call.
         libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
         self._change_own = libc.chdir if libc and libc.unshare(_CLONE_FS) == 0 else None
+        if self._change_own:
+            self._change_own(home)
 
     def restore(self) -> None:
         if self._change_own:
             self._change_own(self._home)
-        elif _current_directory() != self._home and self._is_alone():
+        elif current_directory() != self._home and self._is_alone():
             with suppress(OSError):
                 os.chdir(self._home)
 
@@ -68,7 +73,7 @@ def thread_context() -> Context:
     return context
 
 
-def _current_directory() -> bytes:
+def current_directory() -> bytes:
     try:
         return os.getcwdb()
     except OSError:  # The directory has been deleted.

@@ -26,19 +26,21 @@ class CoroutineExecutor(Executor):
     def __init__(
         self,
         reporter: Reporter,
+        home: bytes,
         slots: int = COROUTINES,
         sync_threads: int = SYNC_THREADS,
         queue: CallQueue | None = None,
     ) -> None:
         self.slots = slots
         self._reporter = reporter
+        self._home = home
         self._queue = CallQueue() if queue is None else queue
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(name="tickwheel-loop", target=self._run_loop, daemon=True)
         self._closed = False
         # The rest belongs to the loop's thread.
-        self._sync_threads = SyncThreads(sync_threads)
+        self._sync_threads = SyncThreads(sync_threads, home)
         self._timer = SlotTimer()
         self._stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -84,7 +86,7 @@ class CoroutineExecutor(Executor):
     def _run_loop(self) -> None:
         assert self._loop
         # The coroutines share this thread, so its directory is put back only when one is alone.
-        self._directory = WorkingDirectory(lambda: True)
+        self._directory = WorkingDirectory(self._home, lambda: True)
         self._loop.call_soon(self._retire_sync_threads)
         while not self._stopping:
             # asyncio lets these out of the loop when a task that a function has created raises one.

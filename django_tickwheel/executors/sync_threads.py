@@ -44,8 +44,9 @@ class _Request(NamedTuple):
 
 
 class SyncThread(threading.Thread):
-    def __init__(self) -> None:
+    def __init__(self, home: bytes) -> None:
         super().__init__(name="tickwheel-sync", daemon=True)
+        self._home = home
         self.calls: SimpleQueue[_Request | None] = SimpleQueue()
         self.leases = 0
         self.in_function = False
@@ -54,7 +55,7 @@ class SyncThread(threading.Thread):
 
     def run(self) -> None:
         held_back: deque[_Request] = deque()
-        self._directory = WorkingDirectory(lambda: False)
+        self._directory = WorkingDirectory(self._home, lambda: False)
         with closing(ThreadConnections()) as own:
             while call := self.calls.get():
                 # One run's queries must not slip into a transaction that another holds across an await.
@@ -96,7 +97,8 @@ class SyncThread(threading.Thread):
 class SyncThreads:
     """The threads that runs may borrow. Only the event loop's thread uses this."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, home: bytes) -> None:
+        self._home = home
         self._most = most
         self._sync_threads: list[SyncThread] = []
 
@@ -104,7 +106,7 @@ class SyncThreads:
         # The first of equals wins, so light load stays on one thread and one connection.
         thread = min(self._sync_threads, key=lambda thread: (thread.in_function, thread.leases), default=None)
         if thread is None or (thread.leases and len(self._sync_threads) < self._most):
-            thread = SyncThread()
+            thread = SyncThread(self._home)
             thread.start()
             self._sync_threads.append(thread)
         thread.leases += 1

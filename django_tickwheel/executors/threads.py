@@ -18,9 +18,10 @@ class ThreadExecutor(Pool):
     thread_name = "tickwheel-worker"
 
     def __init__(
-        self, reporter: Reporter, slots: int, reserved: int = 0, queue: CallQueue | None = None
+        self, reporter: Reporter, home: bytes, slots: int, reserved: int = 0, queue: CallQueue | None = None
     ) -> None:
         super().__init__(reporter, slots, reserved, queue)
+        self._home = home
         self._timer = SlotTimer()
         capture.install(self)
 
@@ -52,5 +53,5 @@ class ThreadExecutor(Pool):
             call.slot_time = self._timer.measure(started_at, now, self.slots)
             reporter.ended(call, outcome)
 
-        with closing(CleanStart(reporter.clock, self._is_alone)) as clean_start:
+        with closing(CleanStart(reporter.clock, self._home, self._is_alone)) as clean_start:
             yield serve

@@ -1,5 +1,6 @@
 import inspect
 import json
+import os
 import threading
 from types import SimpleNamespace
 
@@ -42,8 +43,8 @@ class Bench:
             )
         else:
             self.executor = {
-                "threads": lambda: ThreadExecutor(reporter, workers, **options),
-                "coroutines": lambda: CoroutineExecutor(reporter, **options),
+                "threads": lambda: ThreadExecutor(reporter, os.getcwdb(), workers, **options),
+                "coroutines": lambda: CoroutineExecutor(reporter, os.getcwdb(), **options),
                 "inline": lambda: InlineExecutor(reporter),
             }[kind]()
 

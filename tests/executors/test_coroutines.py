@@ -1,4 +1,6 @@
 import asyncio
+import json
+import os
 import sys
 import threading
 
@@ -95,3 +97,14 @@ def test_idle_threads_end(bench, monkeypatch):
     ident = int(bench.run(sync_to_async(lambda: threading.get_ident())).result)
     wait_until(lambda: ident not in {thread.ident for thread in threading.enumerate()})
     assert bench.run(sync_to_async(samples.echo)).status == "succeeded"
+
+
+def test_a_sync_thread_does_not_keep_the_directory_of_the_run_that_started_it(bench, monkeypatch, tmp_path):
+    monkeypatch.chdir(home := os.getcwd())
+
+    async def wander():
+        os.chdir(tmp_path)
+        await sync_to_async(samples.echo)()
+
+    assert bench.run(wander).status == "succeeded"
+    assert json.loads(bench.run(sync_to_async(os.getcwd)).result) == home

@@ -1,4 +1,5 @@
 import gc
+import os
 import random
 import threading
 import time
@@ -8,7 +9,7 @@ from itertools import pairwise
 import pytest
 from django.core.cache import caches
 
-from django_tickwheel.executors import connections
+from django_tickwheel.executors import clean_start, connections
 from django_tickwheel.executors.context import current_run
 from tests.executors import samples
 from tests.support.waiting import wait_until
@@ -157,3 +158,21 @@ def test_a_function_is_known_by_its_path_as_a_worker_may_make_an_object_for_each
     assert {bench.wait(call).status for call in calls} == {"succeeded"}
     assert len({call.function for call in calls}) == 3
     assert len(bench.executor._cpu_uses) == 1
+
+
+def test_a_thread_that_starts_while_a_run_is_elsewhere_still_goes_home(
+    open_bench, release, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(home := os.getcwd())
+    monkeypatch.setattr(clean_start, "_CLONE_FS", -1)  # The system refuses this.
+    bench, moved, finish = open_bench("threads"), threading.Event(), threading.Event()
+    first = bench.submit(lambda: (os.chdir(tmp_path), moved.set(), release.wait()))
+    assert moved.wait(30)
+    second = bench.submit(finish.wait, 30)
+    wait_until(lambda: second in bench.started)
+    release.set()
+    bench.wait(first)
+    wait_until(lambda: len(bench.executor._busy) == 1)
+    finish.set()
+    bench.wait(second)
+    assert os.getcwd() == home

@@ -18,7 +18,7 @@ from django_tickwheel.engine.executor import COROUTINE, THREAD, Call, Reporter
 from django_tickwheel.engine.run import Outcome
 from django_tickwheel.executors import capture, console, forks
 from django_tickwheel.executors.calling import begin
-from django_tickwheel.executors.clean_start import CleanStart
+from django_tickwheel.executors.clean_start import CleanStart, current_directory
 from django_tickwheel.executors.context import active_call
 from django_tickwheel.executors.coroutines import CoroutineExecutor
 from django_tickwheel.executors.threads import ThreadExecutor
@@ -55,6 +55,7 @@ def serve(ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int] | None) -> NoRetu
 class _Worker:
     def __init__(self, ends: pipes.WorkerEnds) -> None:
         self._orders = ends.orders
+        self._home = current_directory()
         self._consoles = console.decouple_standard_streams()
         self._relay = Relay(ends.reports)
         self._reporter = Reporter(Clock(), self._started, self._ended)
@@ -129,7 +130,7 @@ class _Worker:
 class _SharedWorker(_Worker):
     def __init__(self, ends: pipes.WorkerEnds) -> None:
         super().__init__(ends)
-        self._threads = ThreadExecutor(self._reporter, 0, 0, self._queues[THREAD])
+        self._threads = ThreadExecutor(self._reporter, self._home, 0, 0, self._queues[THREAD])
         self._coroutines: CoroutineExecutor | None = None
         self._cancelled_early: set[int] = set()  # These tickets' calls are about to start.
 
@@ -150,7 +151,7 @@ class _SharedWorker(_Worker):
         self._threads.resize(threads, reserved)
         if self._coroutines is None:
             self._coroutines = CoroutineExecutor(
-                self._reporter, coroutines, sync_threads, self._queues[COROUTINE]
+                self._reporter, self._home, coroutines, sync_threads, self._queues[COROUTINE]
             )
 
     def _started(self, call: Call) -> None:
@@ -186,7 +187,7 @@ class _IsolatedWorker(_Worker):
     def run(self) -> NoReturn:
         threading.Thread(target=self._read_orders_and_end, name="tickwheel-orders", daemon=True).start()
         reporter, queue = self._reporter, self._queues[THREAD]
-        with closing(CleanStart(reporter.clock, lambda: True)) as clean_start:
+        with closing(CleanStart(reporter.clock, self._home, lambda: True)) as clean_start:
             while self._wakeups.get():
                 while call := queue.take():
                     if begin(call, reporter):
