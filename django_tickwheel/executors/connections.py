@@ -70,8 +70,9 @@ class ThreadConnections:
             left_open |= self._replace(to_replace.pop())
         return left_open
 
-    def in_transaction(self) -> bool:
-        return any(map(_in_transaction, [*(kept.connection for kept in self._kept), *self.unmanaged]))
+    def has_state(self) -> bool:
+        """Whether work has opened a transaction, or has changed a session or a connection object."""
+        return bool(self.unmanaged) or any(kept.has_state() for kept in self._kept)
 
     def close(self) -> None:
         while self._kept:
@@ -112,6 +113,11 @@ class _Kept:
             connection.settings_dict["OPTIONS"] = {name: options[name] for name in options.keys() - {"pool"}}
         sessions.watch(connection)
         self._remember()
+
+    def has_state(self) -> bool:
+        connection = self.connection
+        has_changed_session = connection.connection is not None and connection in sessions.changed
+        return has_changed_session or _in_transaction(connection) or not self.is_unchanged()
 
     def is_unchanged(self) -> bool:
         connection = self.connection

@@ -51,15 +51,15 @@ class SyncThread(threading.Thread):
         self.leases = 0
         self.in_function = False
         self.free_since = 0.0
-        self._in_transaction_of: Lease | None = None
+        self.kept_for: Lease | None = None  # The connections have state that belongs to this lease.
 
     def run(self) -> None:
         held_back: deque[_Request] = deque()
         self._directory = WorkingDirectory(self._home, lambda: False)
         with closing(ThreadConnections()) as own:
             while call := self.calls.get():
-                # One run's queries must not slip into a transaction that another holds across an await.
-                if self._in_transaction_of not in (None, call.lease):
+                # One run's queries must not slip into another's transaction or changed session.
+                if self.kept_for not in (None, call.lease):
                     held_back.append(call)
                     continue
                 self._serve(call, own)
@@ -68,18 +68,18 @@ class SyncThread(threading.Thread):
                     self._serve(call, own)
 
     def _next_allowed(self, calls: deque[_Request]) -> _Request | None:
-        return next((call for call in calls if self._in_transaction_of in (None, call.lease)), None)
+        return next((call for call in calls if self.kept_for in (None, call.lease)), None)
 
     def _serve(self, call: _Request, own: ThreadConnections) -> None:
         if call.work is None:
-            self._in_transaction_of = None
+            self.kept_for = None
             call.future.set_running_or_notify_cancel()
             left_open = own.after()
             self._directory.restore()
             if not call.future.cancelled():
                 call.future.set_result(left_open)
         elif call.future.set_running_or_notify_cancel():
-            if self._in_transaction_of is None:
+            if self.kept_for is None:
                 own.before()
             self.in_function, pid = True, os.getpid()
             try:
@@ -89,7 +89,7 @@ class SyncThread(threading.Thread):
                 answer = partial(call.future.set_exception, error)
             forks.exit_if_forked(pid, None)
             self.in_function = False
-            self._in_transaction_of = call.lease if own.in_transaction() else None
+            self.kept_for = call.lease if own.has_state() else None
             answer()
             del answer, call  # They hold an exception, whose traceback holds this frame.
 
@@ -104,7 +104,11 @@ class SyncThreads:
 
     def borrow(self) -> SyncThread:
         # The first of equals wins, so light load stays on one thread and one connection.
-        thread = min(self._sync_threads, key=lambda thread: (thread.in_function, thread.leases), default=None)
+        thread = min(
+            self._sync_threads,
+            key=lambda thread: (thread.kept_for is not None, thread.in_function, thread.leases),
+            default=None,
+        )
         if thread is None or (thread.leases and len(self._sync_threads) < self._most):
             thread = SyncThread(self._home)
             thread.start()

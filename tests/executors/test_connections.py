@@ -133,3 +133,35 @@ def test_what_a_run_sets_in_its_session_does_not_reach_the_next(open_bench, kind
     bench, function = open_bench(kind, workers=1), sync_to_async(execute) if kind == "coroutines" else execute
     before, during, after = (bench.run(function, *sql).result for sql in ([read], [change, read], [read]))
     assert before == after != during
+
+
+@pytest.mark.parametrize("change", ["session", "attribute"])
+def test_coroutines_that_share_a_thread_do_not_share_what_one_has_set(open_bench, change):
+    bench, events = open_bench("coroutines", sync_threads=1), []
+    is_set, has_asked = threading.Event(), asyncio.Event()
+    sql = {
+        "postgresql": "SET search_path TO public",
+        "mysql": "SET @a = 1",
+        "sqlite": "PRAGMA cache_size = 9",
+    }
+
+    def choose_tenant():
+        if change == "session":
+            connection.cursor().execute(sql[connection.vendor])
+        else:
+            connection.tenant = "a"
+
+    async def tenant():
+        await sync_to_async(choose_tenant)()
+        is_set.set()
+        await has_asked.wait()
+        await sync_to_async(events.append)("tenant")
+
+    async def other():
+        asyncio.get_running_loop().call_soon(has_asked.set)
+        await sync_to_async(events.append)("other")
+
+    first = bench.submit(tenant)
+    assert is_set.wait(30)
+    assert (bench.run(other).status, bench.wait(first).status) == ("succeeded", "succeeded")
+    assert events == ["tenant", "other"]
