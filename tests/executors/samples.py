@@ -180,3 +180,13 @@ def read_pipe(path):
     """Returns once somebody has opened that named pipe and closed it."""
     with open(path) as pipe:
         return pipe.read()
+
+
+def leave_a_program(gate, done, orphaned):
+    """The program writes once it has read a line from `gate`, and then makes the file `done`."""
+    script = 'read line < "$0"; echo late && echo late >&2 && touch "$1"'
+    if orphaned:
+        subprocess.run(["sh", "-c", f"({script}) &", gate, done], check=True)
+    else:
+        kept.append(subprocess.Popen(["sh", "-c", script, gate, done]))
+    return os.getpid()

@@ -258,3 +258,38 @@ def test_withdrawn_calls_do_not_block_the_threads_that_are_kept_for_others(open_
     bench.executor.withdraw(flood)
     assert bench.run(samples.echo).status == "succeeded"
     assert [call.status for call in bench.ended] == ["handed back"] * 3 + ["succeeded"]
+
+
+@pytest.mark.parametrize(
+    "orphaned", [False, pytest.param(True, marks=pytest.mark.skipif(sys.platform != "linux", reason="Linux"))]
+)
+def test_a_program_left_running_writes_into_no_other_run(isolated, gate, tmp_path, orphaned):
+    os.mkfifo(second_gate := tmp_path / "second gate")
+    done = tmp_path / "done"
+    assert isolated.run(samples.leave_a_program, gate.name, str(done), orphaned).status == "succeeded"
+    later = isolated.submit(samples.read_pipe, str(second_gate))
+    with open(second_gate, "w"):
+        gate.write(b"go\n")
+        wait_until(done.exists)
+    assert (isolated.wait(later).status, later.ended.output) == ("succeeded", "")
+
+
+def test_a_call_queued_behind_a_run_that_leaves_a_program_goes_to_a_new_worker(open_bench, gate, tmp_path):
+    bench, done = open_bench("isolated", workers=1), tmp_path / "done"
+    calls = [bench.make(samples.leave_a_program, gate.name, str(done), False), bench.make(os.getpid)]
+    bench.executor.submit(calls)
+    pids = {int(bench.wait(call).result) for call in calls}
+    gate.write(b"go\n")
+    wait_until(done.exists)
+    assert len(pids) == 2
+
+
+def test_a_program_goes_on_writing_to_the_console_after_its_worker_has_ended(
+    open_bench, gate, tmp_path, capfd
+):
+    bench, done, written = open_bench("isolated"), tmp_path / "done", []
+    bench.run(samples.leave_a_program, gate.name, str(done), False, fresh_process=True)
+    bench.close()
+    gate.write(b"go\n")
+    wait_until(done.exists)
+    wait_until(lambda: written.extend(capfd.readouterr()) or "".join(written).count("late\n") == 2)

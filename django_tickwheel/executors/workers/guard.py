@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from django_tickwheel.executors.workers import worker
 from django_tickwheel.executors.workers.pipes import WorkerEnds, read_available
+from django_tickwheel.executors.workers.program_output import forward_to_console
 
 # The node sends one of these on the guard's socket. Closing the socket counts as `KILL`.
 KILL, KILL_WITH_STACK = b"k", b"s"
@@ -27,12 +28,12 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans, even in sessions of their own, become our children.
-    stderr_pipe = os.pipe() if isolated else None
+    output_pipes = {1: os.pipe(), 2: os.pipe()} if isolated else {}
     if (pid := os.fork()) == 0:
         os.setpgid(0, 0)
         os.close(ends.guard_socket)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        worker.serve(ends, stderr_pipe)
+        worker.serve(ends, output_pipes)
     with suppress(OSError):  # Both sides do this, so that the group exists whichever runs first.
         os.setpgid(pid, pid)
     guard_socket = socket.socket(fileno=ends.guard_socket)
@@ -44,10 +45,12 @@ def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
     if status := os.waitstatus_to_exitcode(ended[1]):
         _kill_group(pid)
         _kill_orphans()
+    forwarded = set() if status else forward_to_console(output_pipes)
     with suppress(OSError):
-        if stderr_pipe:  # A C library may have said why it aborted.
-            os.set_blocking(stderr_pipe[0], False)
-            os.write(ends.crash_text, read_available(stderr_pipe[0]))
+        if isolated and 2 not in forwarded:  # A C library may have said why it aborted.
+            stderr, _ = output_pipes[2]
+            os.set_blocking(stderr, False)
+            os.write(ends.crash_text, read_available(stderr))
     with suppress(OSError):
         guard_socket.sendall(b"%d" % status)
     os._exit(0)

@@ -26,7 +26,7 @@ from django_tickwheel.instants import Micros
 DATABASE, CALLS, LIMITS, CANCEL, WARN, PING = "database", "calls", "limits", "cancel", "warn", "ping"
 TAKEN_BACK = "taken back"
 # The worker sends these.
-READY, PONG, LIVE, CHECKPOINT, ENDED, TOO_LARGE = "ready", "pong", "live", "checkpoint", "ended", "too large"
+READY, PONG, LIVE, CHECKPOINT, ENDED, RETIRE = "ready", "pong", "live", "checkpoint", "ended", "retire"
 
 _LENGTH = struct.Struct("I")
 # Most reports say no more than that a call succeeded: its ticket, its slot time, its start and its end.

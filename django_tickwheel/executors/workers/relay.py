@@ -115,7 +115,7 @@ class Relay:
             self._measured_at = outcome.finished_at
             if _peak_memory() > self._most_memory:
                 self._most_memory = None
-                self.send(pipes.TOO_LARGE)
+                self.send(pipes.RETIRE)
         if outcome and outcome.exception:
             _free_locals(outcome.exception)
         self._write(pipes.encode_end(call.ticket, call.slot_time, outcome))

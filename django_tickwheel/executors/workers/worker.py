@@ -23,7 +23,7 @@ from django_tickwheel.executors.context import active_call
 from django_tickwheel.executors.coroutines import CoroutineExecutor
 from django_tickwheel.executors.threads import ThreadExecutor
 from django_tickwheel.executors.workers import pipes
-from django_tickwheel.executors.workers.program_output import ProgramOutput
+from django_tickwheel.executors.workers.program_output import OutputPipes, ProgramOutput, has_left_programs
 from django_tickwheel.executors.workers.relay import Relay, RelayedCall
 from django_tickwheel.functions import Function, registry
 from django_tickwheel.functions.commands import PREFIX
@@ -39,16 +39,16 @@ STACK_SIGNAL = signal.SIGUSR2
 _THREAD_END_SECONDS = 2.0
 
 
-def serve(ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int] | None) -> NoReturn:
-    """Run as a worker. An isolated one is given a pipe to put in the place of its stderr."""
+def serve(ends: pipes.WorkerEnds, output_pipes: OutputPipes) -> NoReturn:
+    """Run as a worker. An isolated one is given pipes to put in the place of its stdout and stderr."""
     forks.enter_worker([descriptor for descriptor in ends if descriptor != ends.guard_socket])
     _leave_signals_to_the_node()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, NODE_SIGNALS)
     os.set_blocking(ends.crash_text, False)
     faulthandler.enable(ends.crash_text, all_threads=False)
-    if stderr_pipe:
+    if output_pipes:
         faulthandler.register(STACK_SIGNAL, ends.crash_text, all_threads=True, chain=True)
-        _IsolatedWorker(ends, stderr_pipe).run()
+        _IsolatedWorker(ends, output_pipes).run()
     _SharedWorker(ends).run()
 
 
@@ -178,10 +178,11 @@ class _SharedWorker(_Worker):
 class _IsolatedWorker(_Worker):
     """Calls functions on its main thread, where they may handle signals."""
 
-    def __init__(self, ends: pipes.WorkerEnds, stderr_pipe: tuple[int, int]) -> None:
+    def __init__(self, ends: pipes.WorkerEnds, output_pipes: OutputPipes) -> None:
         super().__init__(ends)
         self._wakeups: SimpleQueue[bool] = SimpleQueue()
-        self._programs = ProgramOutput(stderr_pipe, self._consoles, self._keep_output)
+        self._is_retiring = False
+        self._programs = ProgramOutput(output_pipes, self._consoles, self._keep_output)
         self._relay.before_write = self._programs.catch_up
 
     def run(self) -> NoReturn:
@@ -189,7 +190,7 @@ class _IsolatedWorker(_Worker):
         reporter, queue = self._reporter, self._queues[THREAD]
         with closing(CleanStart(reporter.clock, self._home, lambda: True)) as clean_start:
             while self._wakeups.get():
-                while call := queue.take():
+                while not self._is_retiring and (call := queue.take()):
                     if begin(call, reporter):
                         reporter.ended(call, clean_start.call(call))
         self._exit()
@@ -205,6 +206,9 @@ class _IsolatedWorker(_Worker):
         self._wakeups.put(True)
 
     def _ended(self, call: Call, outcome: Outcome | None) -> None:
+        if has_left_programs():  # What they write would be kept as the output of the next run.
+            self._is_retiring = True
+            self._relay.send(pipes.RETIRE)
         self._programs.catch_up()
         if outcome:
             call.slot_time = outcome.finished_at - (outcome.started_at or 0)

@@ -84,7 +84,7 @@ class WorkerHandle:
         self._clock = clock = reporter.clock
         self.created_at = self.used_at = clock.monotonic()
         self.is_ready = False
-        self.is_too_large = False
+        self.asks_to_retire = False  # It has grown too large, or a run has left a program running.
         self.has_ended_a_call = False
         self.pinged_at: Monotonic | None = None  # It is `None` again once the worker has answered.
         self.told_to_end_at: Monotonic | None = None
@@ -238,8 +238,8 @@ class WorkerHandle:
                 sent.moved_at = self._clock.monotonic()
         elif report == pipes.PONG:
             self.pinged_at = None
-        elif report == pipes.TOO_LARGE:
-            self.is_too_large = True
+        elif report == pipes.RETIRE:
+            self.asks_to_retire = True
 
     def _end(self, call: Call, slot_time: Micros, outcome: Outcome | None) -> None:
         call.slot_time, self.used_at = slot_time, self._clock.monotonic()

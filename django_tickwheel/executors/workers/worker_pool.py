@@ -159,7 +159,7 @@ class WorkerPool:
         return pipes.MOST_TICKETS - (len(worker.sent[kind].unstarted) if worker else 0)
 
     def _needs_replacing(self, worker: WorkerHandle) -> bool:
-        return worker.is_too_large or (self.mode is Mode.FRESH and worker.has_ended_a_call)
+        return worker.asks_to_retire or (self.mode is Mode.FRESH and worker.has_ended_a_call)
 
     def _start_worker_for(self, share: SlotShare) -> WorkerHandle:
         share.worker = worker = self._start_worker(self)
