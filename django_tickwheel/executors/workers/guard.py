@@ -38,7 +38,8 @@ def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
         os.setpgid(pid, pid)
     guard_socket = socket.socket(fileno=ends.guard_socket)
     signal.signal(signal.SIGHUP, lambda *_: _kill(pid))  # The template sends it when the node is gone.
-    threading.Thread(target=_kill_when_asked, args=(guard_socket, pid), daemon=True).start()
+    reported = threading.Event()
+    threading.Thread(target=_kill_when_asked, args=(guard_socket, pid, reported), daemon=True).start()
     while (ended := os.wait())[0] != pid:
         pass
     # A program that was started on purpose outlives a worker that ends in good order, as under cron.
@@ -51,17 +52,19 @@ def serve(ends: WorkerEnds, isolated: bool) -> NoReturn:
             stderr, _ = output_pipes[2]
             os.set_blocking(stderr, False)
             os.write(ends.crash_text, read_available(stderr))
+    reported.set()
     with suppress(OSError):
         guard_socket.sendall(b"%d" % status)
     os._exit(0)
 
 
-def _kill_when_asked(guard_socket: socket.socket, pid: int) -> None:
+def _kill_when_asked(guard_socket: socket.socket, pid: int, reported: threading.Event) -> None:
     with suppress(OSError):
         if guard_socket.recv(1) == KILL_WITH_STACK:
             os.kill(pid, worker.STACK_SIGNAL)
             time.sleep(_STACK_SECONDS)
-    _kill(pid)
+    if not reported.is_set():  # The node also closes the socket once it has heard how the worker ended.
+        _kill(pid)
 
 
 def _kill(pid: int) -> None:
