@@ -84,7 +84,7 @@ class WorkerHandle:
         self._clock = clock = reporter.clock
         self.created_at = self.used_at = clock.monotonic()
         self.is_ready = False
-        self.is_too_large = False
+        self.asks_to_retire = False  # It has grown too large, or a run has left a program running.
         self.has_ended_a_call = False
         self.pinged_at: Monotonic | None = None  # It is `None` again once the worker has answered.
         self.told_to_end_at: Monotonic | None = None
@@ -178,8 +178,11 @@ class WorkerHandle:
         sent = self.sent[kind]
         tickets = [ticket for ticket, _ in sent.unstarted]
         calls = sent.take_back()
-        for ticket in tickets[len(tickets) - len(calls) :]:
+        taken_back = tickets[len(tickets) - len(calls) :]
+        for ticket in taken_back:
             del self._by_ticket[ticket]
+        if taken_back:
+            self.send(pipes.TAKEN_BACK, kind, taken_back)
         return calls
 
     def read_reports(self) -> None:
@@ -235,8 +238,8 @@ class WorkerHandle:
                 sent.moved_at = self._clock.monotonic()
         elif report == pipes.PONG:
             self.pinged_at = None
-        elif report == pipes.TOO_LARGE:
-            self.is_too_large = True
+        elif report == pipes.RETIRE:
+            self.asks_to_retire = True
 
     def _end(self, call: Call, slot_time: Micros, outcome: Outcome | None) -> None:
         call.slot_time, self.used_at = slot_time, self._clock.monotonic()
