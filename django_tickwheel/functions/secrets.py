@@ -25,7 +25,7 @@ MASK = "********"
 _SHORTEST = 4  # Shorter values turn up in any text by chance.
 _DISTINCT = 8  # From this length a value is also masked inside a longer word.
 _LONGEST_CACHED = 1000  # A name or a call's arguments is cached if it has fewer characters.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*+:)(?!\d++(?:[/?#]|$))((?:(?!://)\S){1,1000})(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s:/]*+:)(?!\d++(?:[/?#]|$))((?:(?!://)\S){1,1000})(?=@)")
 _NAME = re.compile(r"""(?<![\w-])([\w-]++)(?:=|["']\s*+:\s*+|(?<=\w):\ ++)|(?<!\S)(--[\w-]++)\ ++(?!-)""")
 _VALUE = re.compile(
     r""""((?:[^"\\]|\\.)++)"|'((?:[^'\\]|\\.)++)'|((?:(?:Bearer|Basic|Token) )?[^\s&;"']++)"""
