@@ -106,7 +106,8 @@ class Command(Function):
 
 
 def _call(command: BaseCommand, parser: ArgumentParser, args: Any, options: dict[str, Any]) -> None:
-    options = dict(options)
+    flags, options = _split_off_flags(parser, options)
+    args = [*flags, *args]
     if streams := {"stdin", "stdout", "stderr"} & options.keys():
         raise CommandError(_("%(name)s cannot be set: output is kept with the run.") % {"name": min(streams)})
     converted = set()
@@ -118,6 +119,8 @@ def _call(command: BaseCommand, parser: ArgumentParser, args: Any, options: dict
             converted.add(action.dest)
         if action.dest == "interactive" and not given:  # Nobody is there to answer.
             options["interactive"] = False
+        elif action.const is True and not given and {"--noinput", "--no-input"} & {*action.option_strings}:
+            options[action.dest] = True
     if not options.get("force_color") and "--force-color" not in args:
         options.setdefault("no_color", True)
 
@@ -129,6 +132,17 @@ def _call(command: BaseCommand, parser: ArgumentParser, args: Any, options: dict
     used = _copy_parser(parser, convert_once) if converted else parser
     command.create_parser = lambda *args, **kwargs: used  # type: ignore[method-assign, assignment]
     call_command(command, *args, **options)
+
+
+def _split_off_flags(parser: ArgumentParser, options: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Turns `no_input=True` into `--no-input`, which `call_command` would read as `interactive=True`."""
+    flags, rest = [], dict(options)
+    destinations = {action.dest for action in parser._actions}
+    for flag in (flag for action in parser._actions if action.nargs == 0 for flag in action.option_strings):
+        keyword = _keyword_of(flag)
+        if keyword not in destinations and rest.get(keyword) in (True, False) and rest.pop(keyword):
+            flags.append(flag)
+    return flags, rest
 
 
 def _parse_option(action: Any, name: str, value: Any) -> Any:
@@ -209,4 +223,8 @@ def _actions_of(parser: ArgumentParser) -> list[Action]:
 
 def _keywords_of(action: Action) -> set[str]:
     """The keywords by which `call_command` may be given this option."""
-    return {action.dest, *(flag.lstrip("-").replace("-", "_") for flag in action.option_strings)}
+    return {action.dest, *map(_keyword_of, action.option_strings)}
+
+
+def _keyword_of(flag: str) -> str:
+    return flag.lstrip("-").replace("-", "_")

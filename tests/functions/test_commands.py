@@ -85,3 +85,43 @@ def test_a_refusal_does_not_quote_a_secret(export):
     with pytest.raises(InvalidTask, match="invalid int value") as caught:
         export.check(["--out", "out", "-p", "hunter2"], {})
     assert "hunter2" not in str(caught.value)
+
+
+class Flags(BaseCommand):
+    def add_arguments(self, parser):
+        parser.add_argument("--noinput", "--no-input", action="store_false", dest="interactive")
+        parser.add_argument("--no-backup", action="store_false", dest="backup")
+        parser.add_argument("--progress", action=argparse.BooleanOptionalAction)
+
+    def handle(self, *, interactive, backup, progress, **options):
+        effects.append((interactive, backup, progress))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "received"),
+    [
+        ({}, (False, True, None)),
+        ({"no_input": True}, (False, True, None)),
+        ({"noinput": True}, (False, True, None)),
+        ({"no_input": False, "no_backup": False}, (False, True, None)),
+        ({"no_backup": True, "no_progress": True}, (False, False, False)),
+        ({"backup": False, "progress": True}, (False, False, True)),
+    ],
+)
+def test_true_for_a_flag_gives_the_flag(export, monkeypatch, kwargs, received):
+    monkeypatch.setattr(Command, "_load", lambda self: Flags())
+    export.bind(json.dumps(export.check([], kwargs)))()
+    assert effects == [received]
+
+
+def test_noinput_is_given_whatever_it_sets(export, monkeypatch):
+    class Asking(BaseCommand):
+        def add_arguments(self, parser):
+            parser.add_argument("--noinput", action="store_true")
+
+        def handle(self, *, noinput, **options):
+            effects.append(noinput)
+
+    monkeypatch.setattr(Command, "_load", lambda self: Asking())
+    export.bind("[[], {}]")()
+    assert effects == [True]
