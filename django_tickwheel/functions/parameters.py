@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Union, get_args, get_origin, get_type_hin
 from django.utils.translation import gettext as _
 
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.misread_times import refuse_misread_times
 from django_tickwheel.functions.secret_types import SecretParts, revealed, secret_parts, with_bytes
 from django_tickwheel.functions.validation import refuse_booleans_as_numbers, refuse_dropped_names, validated
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _SCALARS: frozenset[type] = frozenset({str, int, float, bool, NoneType})
+_AS_STORED: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": False}
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Parameter:
             if self.annotation is not Any:
                 refuse_dropped_names(self._adapter.validate_python, value, stored)
                 refuse_booleans_as_numbers(value, stored)
+                if not isinstance(converted, str | int | float):
+                    refuse_misread_times(value, self._as_python(converted))
             return stored
         if hasattr(value, "_meta") or hasattr(value, "query"):
             raise Refused(
@@ -91,8 +95,15 @@ class Parameter:
             return validated(self._adapter.validate_python, binary)
         return validated(self._adapter.validate_json, json.dumps(stored))
 
+    def _as_python(self, value: object) -> Any:
+        """The value with its models as dicts. A set of models cannot be put so, and is left as it is."""
+        try:
+            return self._adapter.dump_python(value, **_AS_STORED)
+        except (ValueError, TypeError):
+            return value
+
     def _dump(self, value: object) -> Any:
-        dump = partial(self._adapter.dump_python, value, by_alias=True, round_trip=True, warnings=False)
+        dump = partial(self._adapter.dump_python, value, **_AS_STORED)
         return revealed(dump(mode="json"), dump()) if self.secret_parts.typed else dump(mode="json")
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_tickwheel.functions.limits import Refused
+from django_tickwheel.functions.misread_times import is_number_for_a_date, number_for_a_date
 from django_tickwheel.language import gettext_noop
 from django_tickwheel.stored_sentences import translated
 
@@ -46,10 +47,16 @@ def validated(validate: Callable[[Any], Any], value: object) -> Any:
         if not isinstance(error, ValidationError):
             raise
         faults = (
-            "".join(f"[{step}] " for step in fault["loc"]) + translated(f"{fault['msg']}.")
-            for fault in error.errors(include_url=False, include_input=False)[:3]
+            "".join(f"[{step}] " for step in fault["loc"]) + _worded(fault)
+            for fault in error.errors(include_url=False)[:3]
         )
         raise Refused(" ".join(faults)) from None
+
+
+def _worded(fault: Any) -> str:
+    if fault["type"] == "date_from_datetime_inexact" and is_number_for_a_date(fault["input"]):
+        return number_for_a_date()
+    return translated(f"{fault['msg']}.")
 
 
 def refuse_dropped_names(validate: Callable[..., Any], given: object, stored: Any) -> None:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 import pytest
 from django.contrib.auth.models import User
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr
 
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import Function
@@ -66,6 +66,17 @@ SAME = object()
         (date, "2030-01-02", date(2030, 1, 2)),
         (datetime, datetime(2030, 1, 2, 3, 4, 5, 678901, UTC), SAME),
         (timedelta, timedelta(days=400, microseconds=1), SAME),
+        (timedelta, "0:05:00", timedelta(minutes=5)),
+        (timedelta, "00:05:00", timedelta(minutes=5)),
+        (timedelta, "1 day, 0:05:00", timedelta(days=1, minutes=5)),
+        (timedelta, "P1Y35DT5M", timedelta(days=400, minutes=5)),
+        (datetime, 1_800_000_000, datetime(2027, 1, 15, 8, tzinfo=UTC)),
+        (
+            Annotated[date, BeforeValidator(lambda day: date.fromisoformat(day))],
+            "20270314",
+            date(2027, 3, 14),
+        ),
+        (tuple[str, date], ["0", "1970-01-01"], ("0", date(1970, 1, 1))),
         (Decimal, Decimal("1.10"), SAME),
         (UUID, UUID(int=5), SAME),
         (Colour, "red", Colour.RED),
@@ -99,6 +110,18 @@ cycle.append(cycle)
     [
         (int, "seven", "valid integer"),
         (int, 1.5, "fractional"),
+        (datetime, "20270314", "since 1970"),
+        (datetime | None, "2027", "since 1970"),
+        (datetime, 20270314, "since 1970"),
+        (date, "20270314", "since 1970"),
+        (date, "0", "since 1970"),
+        (Box, {"packed": "86400"}, "[packed] This number"),
+        (dict[int, list[datetime]], {"1": ["2027-03-14", "2027"]}, "[1] [1] This number"),
+        (set[datetime], ["2027-03-14", "2027"], "since 1970"),
+        (dict[datetime, int], {"2027": 1}, "since 1970"),
+        (timedelta, "05:00", "write '05:00:00' or '00:05:00'"),
+        (list[timedelta], ["05:00"], "[0] '05:00' is ambiguous"),
+        (timedelta, "P1M", "vary in length"),
         (int, None, "valid integer"),
         (list[int], [1, "x"], "[1]"),
         (Literal["a"], "b", "'a'"),
@@ -128,6 +151,11 @@ def test_bad_values_are_refused_by_name(annotation, given, cause):
     message = refusal(taking(annotation), [given])
     assert message.startswith("args value: ") and cause in message
     assert refusal(taking(annotation), [], {"value": given}).startswith("kwargs value: ")
+
+
+def test_stored_times_load_whatever_their_spelling():
+    assert taking(timedelta).convert(["05:00"], {}) == ([timedelta(hours=5)], {})
+    assert taking(datetime).convert(["0"], {}) == ([datetime(1970, 1, 1, tzinfo=UTC)], {})
 
 
 def test_the_size_limit_counts_bytes():
