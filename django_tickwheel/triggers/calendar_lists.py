@@ -14,7 +14,8 @@ from django.utils.translation import gettext as _
 
 from .calendar_events import Event, is_event, parse_event
 from .calendar_syntax import Point, Window, parse_date, parse_point, parse_window
-from .date_spellings import Order, Spelling, find_spellings, refuse_short_year
+from .calendar_words import WEEKDAY, says_when
+from .date_spellings import Order, Spelling, find_spellings, refuse_short_year, times_of_range
 from .refusals import short_text
 
 Entry = Point | Window | Event
@@ -22,15 +23,23 @@ Entry = Point | Window | Event
 MOST_ENTRIES = 5000
 _LONGEST_LINE = 2000  # Only a line of bare entries in the stored spelling may be longer.
 _CELL_EDGE = "[,;|]"
-_THROUGH = r"(?:\.{2,3}|-{1,2}|[\u2013\u2014\u2026/~]|->|to|until|till|through|thru)"
-_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs|day|sday|nesday|rsday|urday)?\b"
+_UNTIL = (
+    r"(?:(?:up )?(?:to|until|till)(?: and including)?|through|thru"
+    r"|bis(?: zum| einschlie(?:ß|ss)lich)?)(?![a-z])"
+)
+_THROUGH = rf"(?:\.{{2,3}}|-{{1,2}}|[\u2013\u2014\u2026/~至到]|->|{_UNTIL})"
 _PART_OF_A_DATE = "[0-9][-/.:][0-9]|[0-9]{5}"
 _LONE_DAY = r"^\W*(?:(?:and|to|until|through) )?[0-9]{1,2}(?:st|nd|rd|th)?\W*$"
-_OPEN_END = r"^\W*(?:from|since|after|before|until|onwards?|not|except)\W*$|^ ?\.\.|\.\. ?$"
-_UNREAD_END = r"^\W*(?:to|until|till|through|thru) "
-_WHICH_DAYS = rf"\b(?:{_WEEKDAY}|\w\w\b|[0-9]|week|work|month|except)|(?:days?|tags?)\b"
-_ZONE_NAME = r"z|utc|gmt|msk|(?:[a-z]|[acew]e|a[ckw]|nz|hk|sg|br)[sd]?t|[a-z]+/[a-z_/]+"
-_ZONE = rf"^ ?(?:\+|(?:utc|gmt)\b)|^\W*(?:{_ZONE_NAME})\W*$"
+_OPEN_END = (
+    r"^\W*(?:after|before|not|except)\W*$|^ ?\.\.|\.\. ?$"
+    r"|\b(?:from|since|until|till|up to|onwards?|ab|bis)\W*$"
+)
+_UNREAD_END = rf"^\W*{_UNTIL} "
+_LONE_AM_OR_PM = r"^[ap]\.?m\b|^\W*[ap]\.?m\W*$"
+_HOURS = rf"\b[0-9]{{1,2}} ?{_THROUGH} ?[0-9]{{1,2}}\b"
+_WHICH_DAYS = rf"\b(?:{WEEKDAY}|\w\w\b|[0-9]|week|work|month|except)|(?:days?|tags?)\b"
+_ASIDE = r"\([^()]*\)"
+_END_LABEL = rf"(?:^|\W)(?:{_UNTIL}|end(?:s|e|ing)?(?: date)?)(?: on)?\W*$"
 _DATE_COLUMN = re.compile(r"(?:\w+[ _])?(?:dates?|datum|fecha|data)|day")
 _START_COLUMN = re.compile(r"(?:start|begin|from|first|von)(?:[ _]?(?:date|day|time))?")
 _END_COLUMN = re.compile(r"(?:end|until|to|last|bis)(?:[ _]?(?:date|day|time))?")
@@ -113,11 +122,14 @@ def _proven_order(items: Sequence[object]) -> Order | None:
 def _read_object(item: object, layout: Layout) -> Entry:
     if not isinstance(item, list | tuple):
         return parse_window(item) if layout.of_windows else parse_date(item)
-    ends = list(item)
+    ends, spelt = list(item), []
     for index, end in enumerate(ends[:2]):
         found = find_spellings(text := _tidy(short_text(end, 100))) if isinstance(end, str) else []
         if found and found[0].match[0] == text:
             ends[index] = _respelt(found[0], layout)
+            spelt.append(found[0])
+    if len(spelt) == 2:
+        ends[:2] = _respelt_range(spelt, layout)
     return parse_window(ends) if layout.of_windows else parse_date(item)
 
 
@@ -136,7 +148,7 @@ def _read_line(line: str, layout: Layout) -> list[Entry]:
     if not re.search(r"\w", line):
         return []
     # Words in brackets are a name, even with a date among them, as in "(observed for July 4)".
-    outside = re.sub(r"\([^()]*\)", lambda aside: aside[0] if _has_more_than_words(aside[0]) else " ", line)
+    outside = re.sub(_ASIDE, lambda aside: aside[0] if _has_more_than_words(aside[0]) else " ", line)
     text = outside if find_spellings(outside) else line
     refuse_short_year(text)
     if not (found := find_spellings(text)):
@@ -149,12 +161,13 @@ def _read_line(line: str, layout: Layout) -> list[Entry]:
     # Under a header with Start and End, dates in different cells are one range, or else are refused.
     if layout.has_end_column and any(re.search(_CELL_EDGE, gap) for gap in gaps[1:-1]):
         _check_names(gaps, found, layout, line)
+        _check_words(gaps, [found], line)
         return [_entry(found[::-1] if layout.end_comes_first else found, layout, line)]
     groups = [[found[0]]]
-    names = [gaps[0], gaps[-1]]
+    names = [gaps[0]]
     two_columns = len(found) == 2 and layout.of_windows
     for each, gap in zip(found[1:], gaps[1:-1], strict=True):
-        joins = rf"\.? ?{_THROUGH} ?(?:{_WEEKDAY}[,.]? ?)?" + (f"| ?{_CELL_EDGE} ?" if two_columns else "")
+        joins = rf"\.? ?{_THROUGH} ?(?:{WEEKDAY}[,.]? ?)?" + (f"| ?{_CELL_EDGE} ?" if two_columns else "")
         if re.fullmatch(joins, gap):
             groups[-1].append(each)
         elif re.match(rf"\.? ?{_THROUGH}\W*\w*\W*$", gap) and not re.search(_CELL_EDGE, gap):
@@ -162,12 +175,11 @@ def _read_line(line: str, layout: Layout) -> list[Entry]:
         else:
             groups.append([each])
             names.append(gap)
+    names.append(gaps[-1])
     _check_names(names, found, layout, line)
-    if len(groups) == len(found) == 2 and not layout.of_windows and _count_names(names) == 1:
-        raise ValueError(
-            _("%(line)r could be two days or all between them: write 'start..end', or one on each line.")
-            % {"line": line}
-        )
+    _check_words(names, groups, line)
+    if not layout.of_windows:
+        _check_separate_days(names, groups, line)
     return [_entry(group, layout, line) for group in groups]
 
 
@@ -188,13 +200,43 @@ def _without_named_days(found: list[Spelling], layout: Layout, line: str) -> lis
     return [each for each in found if each not in named]
 
 
-def _count_names(names: list[str]) -> int:
-    return sum(bool(re.search(r"\w", re.sub(rf"\b(?:{_WEEKDAY}|and\b)", "", name))) for name in names)
+def _is_name(text: str) -> bool:
+    return bool(re.search(r"\w", re.sub(rf"\b(?:{WEEKDAY}|and\b)", "", text)))
+
+
+def _check_separate_days(names: list[str], groups: list[list[Spelling]], line: str) -> None:
+    """Refuses days that may be the ends of a range, or opening hours. `names` lie around the groups."""
+    named = [_is_name(name) for name in names]
+    if len(groups) == 1 or not any(named):
+        return
+    days = {index: group[0] for index, group in enumerate(groups) if len(group) == 1}
+    spelt_alike = all(each.match["yearly"] for group in groups for each in group)
+    for index, day in days.items():
+        if day.match["yearly"] and (not spelt_alike or re.search(r"\b(?:open|hours)\W*$", names[index])):
+            raise _unclear(day.match[0], line)
+    between = [names[index] for index in days if index - 1 in days and named[index]]
+    may_join = any(not re.search(_CELL_EDGE, name) or re.search(_END_LABEL, name) for name in between)
+    each_has_a_name = named in ([True, True, False], [False, True, True])
+    if may_join or (len(groups) == len(days) == 2 and not each_has_a_name):
+        raise ValueError(
+            _("%(line)r could be two days or all between them: write 'start..end', or one on each line.")
+            % {"line": line}
+        )
+
+
+def _check_words(names: list[str], groups: list[list[Spelling]], line: str) -> None:
+    """Refuses a name, or words in brackets, that say how often, how long or in which zone."""
+    found = [each for group in groups for each in group]
+    has_end = all(len(group) > 1 for group in groups)
+    for name in [*names, *re.findall(_ASIDE, line)]:
+        for cell in re.split(_CELL_EDGE, name):
+            if cell.strip() and says_when(cell, found, has_end=has_end, comes_last=name == names[-1]):
+                raise _unclear(cell, line)
 
 
 def _check_names(names: list[str], found: list[Spelling], layout: Layout, line: str) -> None:
     """Refuses words that would be dropped as a name, though they may be part of the date or time."""
-    doubtful = [_PART_OF_A_DATE, _UNREAD_END]
+    doubtful = [_PART_OF_A_DATE, _UNREAD_END, _LONE_AM_OR_PM, _HOURS]
     if layout.has_header:  # A table may have a column of numbers.
         doubtful.append(rf"^ ?{_THROUGH} ?[0-9]")
     else:
@@ -205,8 +247,6 @@ def _check_names(names: list[str], found: list[Spelling], layout: Layout, line: 
         doubtful.append(_OPEN_END)
     if not found[0].has_date:
         doubtful.append(_WHICH_DAYS)
-    if any(each.time() for each in found):
-        doubtful.append(_ZONE)
     for cell in (cell for name in names for cell in re.split(_CELL_EDGE, name)):
         if re.search("|".join(doubtful), cell):
             raise _unclear(cell, line)
@@ -219,7 +259,7 @@ def _entry(group: list[Spelling], layout: Layout, line: str) -> Entry:
         raise ValueError(
             _("%(line)r needs a start and an end, like '2027-12-15..2028-01-05'.") % {"line": line}
         )
-    start, end = (_respelt(each, layout) for each in group)
+    start, end = _respelt_range(group, layout)
     if group[0].has_date and group[0].time() and not group[1].has_date:
         first, clock = parse_point(start), parse_point(end).moment.time()
         last = first.moment.combine(first.moment + timedelta(clock < first.moment.time()), clock)
@@ -229,6 +269,11 @@ def _entry(group: list[Spelling], layout: Layout, line: str) -> Entry:
 
 def _respelt(found: Spelling, layout: Layout) -> str:
     return f"{found.date(layout.order)} {found.time()}".strip()
+
+
+def _respelt_range(ends: list[Spelling], layout: Layout) -> list[str]:
+    times = times_of_range(ends[0], ends[1], layout.order)
+    return [f"{end.date(layout.order)} {time}".strip() for end, time in zip(ends, times, strict=True)]
 
 
 def _no_date(line: str) -> ValueError:

@@ -58,9 +58,13 @@ class Spelling(NamedTuple):
         first, second = _numbers(self.match["year_last"])[:2]
         return "day first" if first > 12 >= second else "month first" if second > 12 >= first else None
 
+    @property
+    def typed_time(self) -> str:
+        return self.match["time"] or self.match["clock"] or ""
+
     def time(self) -> str:
         """The time, such as "18:00" or "18:00:30". It is empty if there is none."""
-        if not (text := self.match["time"] or self.match["clock"]):
+        if not (text := self.typed_time):
             return ""
         hour, minute, second = [*_numbers(text), 0, 0][:3]
         if "m" in text:
@@ -96,6 +100,33 @@ class Spelling(NamedTuple):
 
 def find_spellings(text: str) -> list[Spelling]:
     return [Spelling(match) for match in _POINT.finditer(text)]
+
+
+def times_of_range(start: Spelling, end: Spelling, order: Order | None) -> tuple[str, str]:
+    """The times of both ends. If only one has am or pm, as in "2:00-4:00 pm", the shorter range is meant."""
+    times = [start.time(), end.time()]
+    bare = [index for index, each in enumerate((start, end)) if "m" not in each.typed_time]
+    if not all(times) or len(bare) != 1 or not 1 <= int(times[bare[0]][:2]) <= 12:
+        return times[0], times[1]
+    index = bare[0]
+    other = times.copy()
+    other[index] = f"{(int(times[index][:2]) + 12) % 24:02}{times[index][2:]}"
+    one_day = not end.has_date or start.date(order) == end.date(order)
+    meant = min(times, other, key=_length) if one_day else times
+    # A leading zero suggests the 24-hour clock, and a range over several days gives no hint.
+    padded = (start, end)[index].typed_time.startswith("0")
+    if (padded and meant != times) or not (padded or one_day):
+        raise ValueError(
+            _("%(text)r has am or pm at only one end: write it at both.")
+            % {"text": f"{start.match[0]}..{end.match[0]}"}
+        )
+    return meant[0], meant[1]
+
+
+def _length(times: list[str]) -> int:
+    """The minutes from one time to the next. Equal times are a whole day apart."""
+    start, end = (int(each[:2]) * 60 + int(each[3:5]) for each in times)
+    return (end - start) % (24 * 60) or 24 * 60
 
 
 def refuse_short_year(text: str) -> None:

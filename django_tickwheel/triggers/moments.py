@@ -16,6 +16,7 @@ from .refusals import short_text
 # This is a year short of datetime's own end, so that any instant can be shown in any zone.
 LAST_YEAR = 9998
 LAST_INSTANT: Micros = to_micros(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC)) - 1
+_SECONDS_WITH_FRACTION = re.compile(r"(?::\d\d?:\d\d?|\D\d{6})[.,]\d+")
 
 
 def parse_zone(value: object) -> ZoneInfo:
@@ -75,14 +76,15 @@ def no_such_time(text: str) -> ValueError:
 
 def _parse_text(typed: str) -> date:
     text = re.sub(r" ?(UTC|Z)$", "Z", " ".join(typed.upper().split()))
-    text = _year_first(text.lower()).upper()
+    text = _year_first(_with_colons(text).lower()).upper()
     try:
         moment = parse_datetime(text)
         if moment is None and re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             return date.fromisoformat(text)
     except ValueError as error:
         raise no_such_time(typed) from error
-    if moment is None:
+    # Python would take a fraction of an hour or a minute for a fraction of a second.
+    if moment is None or re.search(r"[.,]\d", _SECONDS_WITH_FRACTION.sub("", text)):
         if re.fullmatch(r"\d{4}-.*\d:\d\d ?[A-Z][A-Z/_]+", text):
             raise ValueError(
                 _("Give the zone of %(text)r as the task's timezone, or as an offset such as +01:00.")
@@ -94,6 +96,12 @@ def _parse_text(typed: str) -> date:
     return moment.date() if len(text) <= len("2027-03-01") else moment
 
 
+def _with_colons(text: str) -> str:
+    """Rewrites a time such as 21.30 that follows a date."""
+    dotted = r"(\d{4}.*[ T])(\d\d?(?:\.\d\d){1,2})(?![\d.,:])"
+    return re.sub(dotted, lambda found: found[1] + found[2].replace(".", ":"), text)
+
+
 def _year_first(text: str) -> str:
     """Rewrites a leading date and time as ISO 8601. A fraction or an offset may follow them."""
     if re.match(r"\d{4}-\d\d-\d\d(?!.*(m| at|,\s))|\d{8}|\d{4}-?w", text):
@@ -103,7 +111,8 @@ def _year_first(text: str) -> str:
     for found in find_spellings(text)[:1]:
         if found.match.start() == 0 and found.has_year:
             rest = text[found.match.end() :]
-            time = found.time() + ":00" * (rest.startswith(".") and len(found.time()) == 5)
+            has_zero_seconds = found.match[0].count(":") > found.time().count(":")
+            time = found.time() + ":00" * has_zero_seconds
             return f"{found.date()} {time}".strip() + rest
     return text
 

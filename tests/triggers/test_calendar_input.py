@@ -24,6 +24,10 @@ READABLE = [
             "2027-12-24 - 2nd day of the break # 2027-12-25 stays open",
             "Christmas Eve 2027: 2027/12/24",
             "20271224",
+            "2027-12-24 Weekly market closed",
+            "2027-12-24 Eastern Orthodox Easter",
+            "2027-12-24,Annual leave,1 day",
+            "2027-12-24 12 Days of Christmas",
             "24.12.2027",
             "12/24/2027\tClosed",
             "Friday, December 24th, 2027",
@@ -46,6 +50,17 @@ READABLE = [
     ("windows", "Freeze: Dec 15 \u2013 Jan 5", ["12-15..01-05"]),
     ("windows", "2027-03-01 22:00-04:00, Upgrade", ["2027-03-01 22:00..2027-03-02 04:00"]),
     ("windows", "Freeze,20271215,20280105", ["2027-12-15..2028-01-05"]),
+    ("windows", "2:00-4:00 pm", ["14:00..16:00"]),
+    ("windows", "11:00-1:00 pm", ["11:00..13:00"]),
+    ("windows", "12:00-1:00 am", ["00:00..01:00"]),
+    ("windows", "9:00am-5:00", ["09:00..17:00"]),
+    ("windows", "10pm-04:00", ["22:00..04:00"]),
+    ("windows", "2027-03-01 10:30-11:30pm", ["2027-03-01 22:30..2027-03-01 23:30"]),
+    ("windows", "22:00-04:00 daily", ["22:00..04:00"]),
+    ("dates", "12-24 every year", ["12-24"]),
+    ("dates", "Eve 12-24, Day 12-25", ["12-24", "12-25"]),
+    ("dates", "Betriebsferien vom 24.12.2027 bis 31.12.2027", ["2027-12-24..2027-12-31"]),
+    ("dates", "Closed from 2027-12-24 up to 2027-12-31 (8 days)", ["2027-12-24..2027-12-31"]),
     ("holidays", "nyse, de-by # Munich", ["DE-BY", "NYSE"]),
 ]
 
@@ -83,6 +98,24 @@ def test_what_has_one_meaning_is_read(part, text, stored):
         ("windows", "10.10-11.11", "name or says when"),
         ("dates", "from 2027-12-24", "'from'"),
         ("dates", "2027-12-24,2027-12-31,Closed", "two days or all between"),
+        ("dates", "Shutdown,2027-12-24,2027-12-31,all sites", "two days or all between"),
+        ("dates", "Fermé du 24.12.2027 au 31.12.2027", "two days or all between"),
+        ("dates", "Start: 2027-12-24, End: 2027-12-31", "two days or all between"),
+        ("dates", "Closed from 2027-12-24", "'closed from'"),
+        ("dates", "Christmas Eve 2027-12-24 open 9-12", "'9-12' in"),
+        ("dates", "Christmas Eve 12-24, open 9-12", "'9-12' in"),
+        ("dates", "2-4pm", "'pm' in"),
+        ("dates", "2027-12-24 open 9 to 12", "'open 9 to 12' in"),
+        ("dates", "2027-12-24 every year", "'every year' in"),
+        ("dates", "2027-12-24 Eve (yearly)", "'(yearly)' in"),
+        ("dates", "2027-12-24 for 3 days", "'for 3 days' in"),
+        ("windows", "2027-03-01 22:00-04:00 weekly", "'weekly' in"),
+        ("windows", "2027-03-01 22:00-04:00 MEZ", "'mez' in"),
+        ("windows", "2027-03-01 22:00-04:00 Eastern", "'eastern' in"),
+        ("windows", "2027-03-01 22:00-04:00 Upgrade (CET)", "'(cet)' in"),
+        ("windows", "2027-03-01 22:00-04:00 Berlin time", "'berlin time' in"),
+        ("windows", "06:00-10pm", "only one end"),
+        ("windows", "2027-03-01 2:00 - 2027-03-03 4:00pm", "only one end"),
         ("dates", "2027-02-30 Closed", "not a valid time"),
         ("dates", "Date,Name\n", "no dates"),
         ("dates", BytesIO(), "empty"),
@@ -97,6 +130,10 @@ def test_what_has_one_meaning_is_read(part, text, stored):
 )
 def test_what_has_two_is_refused(part, text, says):
     assert says in refusal(part, read, **{part: text})
+
+
+def test_a_pair_shares_its_am_or_pm():
+    assert entries(windows=[("2:00", "4:00 pm")]) == ["14:00..16:00"]
 
 
 def ics(*events):
@@ -208,11 +245,33 @@ def test_times(text):
     [
         ("03/04/2027 09:00", "day or month first"),
         ("2027/02/30", "not a valid time"),
+        ("2027-03-14 09.5", "not a time"),
+        ("2027-03-14T09,50", "not a time"),
+        ("2027-03-14 09:30.5", "not a time"),
+        ("14.03.2027 21:30.5", "not a time"),
+        ("2027-03-14 09:30+05.30", "not a time"),
+        ("2027-03-14 09.75", "not a valid time"),
         ("2027-03-01 09:00 CET", "task's timezone"),
     ],
 )
 def test_times_that_are_refused(text, says):
     assert says in refusal("at", at=text)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("14.03.2027 21.30", "21:30"),
+        ("2027-03-14 09.30", "09:30"),
+        ("2027-03-14T09.30.15Z", "09:30:15"),
+        ("March 14, 2027 9.30pm", "21:30"),
+        ("2027-03-14 09.30+01:00", "08:30"),
+        ("14.03.2027 21:30:00.5", "21:30:00.5"),
+        ("20270314T213000,5", "21:30:00.5"),
+    ],
+)
+def test_a_dot_in_a_time(text, meant):
+    assert parse_moment(text, ZoneInfo("UTC")) == micros(f"2027-03-14 {meant}")
 
 
 def test_damaged_input_is_refused_or_reads_back():
