@@ -14,7 +14,7 @@ from django_tickwheel.engine.clock import substitute_clock
 from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.models import TaskRun
-from django_tickwheel.storage.database import notifications
+from django_tickwheel.storage.database import counting, notifications
 from django_tickwheel.storage.database.connections import is_behind_pooler, private_connection
 from tests.shop.tasks import work
 from tests.support.rig import Rig
@@ -110,17 +110,42 @@ def test_dispatch_does_not_read_the_dead_rows_of_other_tasks(db_rig):
         with private_connection("default", quick=True) as own, db_rig.storage.dispatching():
             assert runs.unfinished([quiet, *range(busy + 1, busy + 50)], 2) == []
             assert runs.lock_ready(group, 10, 5, since=6) == []
-            assert index_entries_read(own) == 0
+            assert rows_read(own) == 0
             assert runs.lock_ready(group, 10, 5) == []
-            assert index_entries_read(own) >= 1000
+            assert rows_read(own) >= 1000
 
 
-def index_entries_read(own):
+def test_counting_reads_only_its_batch_of_a_table_with_no_statistics(db_rig, monkeypatch):
+    monkeypatch.setattr(counting, "_BATCH", 100)
+    QuerySet(TaskRun).bulk_create(TaskRun(status="succeeded", scheduled_for=db_rig.now) for _ in range(5000))
+    with transaction.atomic():
+        forget_statistics("tickwheel_taskrun", "id", "bigint")
+        before = rows_read(connection)
+        assert next(counting.Counting(db_rig.storage, db_rig.clock.now()).batches(thorough=True)) == 100
+        assert rows_read(connection) - before < 1000
+
+
+@pytest.mark.own_session
+def test_maintenance_does_not_scan_tasks_that_have_no_statistics(db_rig):
+    scheduler.add_many({"key": f"task-{n}", "function": work, "interval": "1d"} for n in range(500))
+    forget_statistics("tickwheel_periodictask", "parked", "boolean")
+    with private_connection("default", quick=False) as own, transaction.atomic(), own.cursor() as cursor:
+        assert db_rig.storage.tasks.parked([WORK]) == []
+        assert db_rig.storage.tasks.newly_overdue(db_rig.clock.now(), 1) == []
+        cursor.execute("SELECT pg_stat_get_xact_numscans('tickwheel_periodictask'::regclass)")
+        assert cursor.fetchone() == (0,)
+
+
+def forget_statistics(table, column, kind):
+    connection.cursor().execute(f"ALTER TABLE {table} ALTER {column} TYPE {kind}")
+
+
+def rows_read(own):
+    """What this transaction has read of the runs, from the table and from its indexes."""
+    relations = "SELECT %s::regclass UNION SELECT indexrelid FROM pg_index WHERE indrelid = %s::regclass"
     with own.cursor() as cursor:
-        cursor.execute(
-            "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index "
-            "WHERE indrelid = 'tickwheel_taskrun'::regclass"
-        )
+        sql = f"SELECT sum(pg_stat_get_xact_tuples_returned(id)) FROM ({relations}) AS relations(id)"
+        cursor.execute(sql, ["tickwheel_taskrun"] * 2)
         return cursor.fetchone()[0]
 
 

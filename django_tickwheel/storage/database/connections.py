@@ -28,14 +28,8 @@ _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Statistics lag far behind these tables, so plans are pinned to hash joins and plain index scans, which take
 # linear time whatever the sizes, and clear dead entries as they go.
-_PLANNER_SETTINGS = (
-    "jit",
-    "enable_seqscan",
-    "enable_bitmapscan",
-    "enable_nestloop",
-    "enable_mergejoin",
-    "enable_sort",
-)
+_SCAN_SETTINGS = ("jit", "enable_seqscan", "enable_bitmapscan")
+_PLANNER_SETTINGS = (*_SCAN_SETTINGS, "enable_nestloop", "enable_mergejoin", "enable_sort")
 
 
 class TransactionLimits(NamedTuple):
@@ -211,13 +205,19 @@ def set_up(connection: Any, **kwargs: Any) -> None:
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -32000")
-    elif (
-        connection.vendor == "postgresql" and connection.tickwheel.quick and not is_behind_pooler(connection)
-    ):
-        # This saves each transaction a round trip. A pooler would pass the settings to its other clients.
-        _set_limits(connection, DISPATCHING, for_session=True)
-        if connection.Database.__name__ == "psycopg":
-            connection.tickwheel.prepared = PreparedCursor(connection)
+    elif connection.vendor == "postgresql" and not is_behind_pooler(connection):
+        _set_up_session(connection)  # A pooler would pass the settings to its other clients.
+
+
+def _set_up_session(connection: Any) -> None:
+    if not connection.tickwheel.quick:
+        # Maintenance reads the same tables. Its queries are more varied, so only their scans are pinned.
+        with connection.cursor() as cursor:
+            cursor.execute("; ".join(f"SET {name} = off" for name in _SCAN_SETTINGS))
+        return
+    _set_limits(connection, DISPATCHING, for_session=True)  # This saves each transaction a round trip.
+    if connection.Database.__name__ == "psycopg":
+        connection.tickwheel.prepared = PreparedCursor(connection)
 
 
 def _set_up_shared_sqlite(connection: Any) -> None:

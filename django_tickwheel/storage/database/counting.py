@@ -216,12 +216,14 @@ class Counting:
 
     def _rows_in(self, ranges: list[_Range]) -> list[list[Any]]:
         columns = self._runs.reading("id", "status", "ready_at", "finished_at")
-        wheres = [
-            f"id BETWEEN {r.first_id:d} AND {r.last_id:d} ORDER BY id LIMIT {self._size:d}" for r in ranges
-        ]
+        wheres = [f"id BETWEEN {each.first_id:d} AND {each.last_id:d}" for each in ranges]
+        last = ranges[-1]
+        if last.last_id - last.first_id >= self._size:
+            # With no statistics, PostgreSQL expects few rows between two bounds, and would sort them all.
+            wheres[-1] = f"id >= {last.first_id:d} ORDER BY id LIMIT {self._size:d}"
         found: list[list[Any]] = [[] for _ in ranges]
         place = 0
-        for row in sorted(self._runs.select_each(columns, wheres)):
+        for row in sorted(row for row in self._runs.select_each(columns, wheres) if row[0] <= last.last_id):
             while row[0] > ranges[place].last_id:
                 place += 1
             found[place].append(row)
