@@ -2,12 +2,13 @@
 
 import json
 from asyncio import CancelledError
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
 from django_tickwheel.backend.backend import Backend
-from django_tickwheel.backend.errors import RunCancelled, UnstorableResult, path_of_class
+from django_tickwheel.backend.errors import RunCancelled, RunFailed, UnstorableResult, path_of_class
 from django_tickwheel.backend.packages import package_of_task
 from django_tickwheel.backend.results import moment, overwrite, read_attempts, result_of
 from django_tickwheel.engine.clock import current_time
@@ -17,6 +18,7 @@ from django_tickwheel.executors.control import RetryLater
 from django_tickwheel.executors.results import result_text
 from django_tickwheel.executors.tracebacks import traceback_text
 from django_tickwheel.functions.django_tasks import TaskFunction, own_backends
+from django_tickwheel.functions.secrets import MASK, mark_sensitive
 from django_tickwheel.text import TEXT_LIMIT
 
 
@@ -95,7 +97,7 @@ class _Attempt:
         return value
 
     def finish(self, value: Any, error: BaseException | None) -> None:
-        base, result = self._package.base, self._result
+        base, result, traceback = self._package.base, self._result, ""
         if self._call.saw_cancel or (self._call.cancel_requested and isinstance(error, CancelledError)):
             error = RunCancelled("Cancelled")
         elif isinstance(error, RetryLater):
@@ -108,7 +110,15 @@ class _Attempt:
             traceback = traceback_text(error, self._call.secrets().scrub)
             result.errors.append(base.TaskError(exception_class_path=path, traceback=traceback))
         overwrite(result, finished_at=moment(current_time()))
-        self._package.signals.task_finished.send_robust(self._sender, task_result=result)
+        send = partial(self._package.signals.task_finished.send_robust, self._sender, task_result=result)
+        if MASK not in traceback:
+            send()
+            return
+        try:  # The package's receiver logs the exception that is being handled, and that mails ADMINS.
+            raise RunFailed(traceback) from None
+        except RunFailed as masked:
+            mark_sensitive(masked)
+            send()
 
     def _stored_attempts(self) -> list[Run]:
         """The attempts so far. A run in another process's or a private scheduler's memory has none."""

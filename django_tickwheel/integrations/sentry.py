@@ -15,6 +15,7 @@ from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.middleware import Failure, mark_reported
 from django_tickwheel.executors.context import CurrentRun, active_call
 from django_tickwheel.executors.tracebacks import tidy_frames
+from django_tickwheel.functions.secrets import is_sensitive
 from django_tickwheel.instants import to_datetime
 
 _OP, _ORIGIN = "queue.task.tickwheel", "auto.queue.tickwheel"
@@ -153,8 +154,10 @@ def _place(frame: dict[str, Any]) -> tuple[str, str]:
 
 
 def _drop_failure_record(event: Any, hint: Any) -> Any:
-    """The logging integration would make a second event of the node's record of a failure."""
+    """The logging integration would make a second event of a log record of a failure."""
     record = hint.get("log_record")
+    if record and record.exc_info and (error := record.exc_info[1]) and is_sensitive(error):
+        return None  # This stands in for an exception that quotes a secret.
     if record and record.name == audit_log.name:
         return None if getattr(record, "tickwheel", {}).get("event") == "run_failed" else event
     return event

@@ -157,3 +157,17 @@ def test_one_id_does_not_lead_to_another(depot, jobs, settings):
             depot.backend.get_result(guess)
     settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS = "rotated", [settings.SECRET_KEY]
     assert depot.backend.get_result(f" {mine.upper()} ").status == "READY"
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_the_packages_own_log_of_a_failure_shows_no_secret(depot, simulate, caplog, kind):
+    source = f"@task\n{kind} sync(api_token, quote): raise ValueError('Refused ' + api_token * quote)"
+    sync = depot.load("depot.crm", source).sync
+    with simulate() as simulation:
+        results = [sync.enqueue("hunter-22", quote) for quote in (True, False)]
+        simulation.advance()
+        results[0].refresh()
+    masked, plain = (r.exc_info[1] for r in caplog.records if r.name == depot.package and r.exc_info)
+    assert "ValueError: Refused ********" in str(masked)
+    assert "hunter-22" not in caplog.text
+    assert (type(plain), results[0].errors[0].exception_class) == (ValueError, ValueError)

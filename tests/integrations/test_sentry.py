@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 import pytest
 import sentry_sdk
 from cronsim import CronSim
+from django_tasks import task
 from sentry_sdk.integrations.dedupe import DedupeIntegration
 from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
 from django_tickwheel import register, scheduler
 from django_tickwheel.integrations.sentry_crons import CronMonitors, monitor_config
+from django_tickwheel.testing import Simulation
 from django_tickwheel.triggers import read_schedule
 from tests.integrations.samples import plain
 from tests.shop.tasks import work
@@ -27,6 +29,11 @@ def log_and_raise():
     except ValueError:
         logging.getLogger("django.tasks").exception("It failed.")
         raise
+
+
+@task
+def sign_in(api_token):
+    raise ValueError(f"Refused {api_token}")
 
 
 class Outbox(Transport):
@@ -85,6 +92,18 @@ def test_so_is_one_that_is_also_logged_as_django_tasks_does(start_sentry, simula
     simulation.advance()
     (event,) = sentry.of("event")
     assert event["tags"]["tickwheel.key"].endswith("log_and_raise")
+
+
+@pytest.mark.django_db
+def test_so_is_one_of_a_django_task_that_quotes_its_secret(start_sentry, settings):
+    settings.TASKS = {"default": {"BACKEND": "django_tickwheel.backend.Backend"}}
+    sentry = start_sentry(DedupeIntegration())
+    with Simulation(declared=False, raise_exceptions=False) as simulation:
+        sign_in.enqueue(TOKEN)
+        simulation.advance()
+    (event,) = sentry.of("event")
+    error = event["exception"]["values"][-1]
+    assert (error["type"], error["value"]) == ("ValueError", "Refused ********")
 
 
 def test_what_is_no_failure_gives_no_event(use, sentry, run):
