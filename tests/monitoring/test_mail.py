@@ -1,5 +1,7 @@
 import re
+from datetime import timedelta
 from email import message_from_bytes, policy
+from threading import Condition, Thread, current_thread
 from types import SimpleNamespace
 
 import django
@@ -185,3 +187,36 @@ def test_a_node_whose_database_was_replaced_does_not_mail_the_originals_alerts(d
     db_rig.advance("6s")
     assert not mailoutbox
     assert "belongs to the environment 'production'" in check_health().notes[0]
+
+
+@pytest.mark.parametrize(("seconds", "mails"), [(65, 1), (127, 2)])
+def test_a_mail_that_a_slow_server_takes_counts_as_sent(rig, mailoutbox, monkeypatch, seconds, mails):
+    """A connection that falls back from IPv6 takes 127 s."""
+    rig.expects_errors = True
+    rig.scheduler.add("billing", work, kwargs={"fail": True}, at=rig.now, critical=True)
+    send, threads, clock = EmailBackend.send_messages, [], Condition()
+
+    def send_slowly(backend, messages):
+        end = rig.now + timedelta(seconds=seconds)
+        with clock:
+            threads.append((end, current_thread()))
+            clock.notify_all()
+            clock.wait_for(lambda: rig.now >= end, timeout=10)
+        return send(backend, messages)
+
+    def deliver(channel, work):
+        if not channel.startswith("mail"):
+            return work()
+        with clock:
+            Thread(target=work).start()
+            return clock.wait(10)
+
+    monkeypatch.setattr(EmailBackend, "send_messages", send_slowly)
+    rig.start_node().engine.events.deliver = deliver
+    for _ in range(100):
+        rig.advance("4s")
+        with clock:
+            clock.notify_all()
+        for end, thread in threads:
+            thread.join(10 if rig.now >= end else 0)
+    assert (len(threads), len(mailoutbox)) == (mails, mails)

@@ -1,7 +1,7 @@
 """Mails the stored alerts of critical tasks: one by one, or as a digest when there are many.
 
 An alert counts as sent only once the mail backend has taken it. So none is lost to a restart or an outage,
-and one may come twice if its node dies at that very moment.
+and one may come twice if its node dies at that very moment, or the mail server takes over a minute.
 """
 
 import json
@@ -41,11 +41,10 @@ class _MailState:
 
 @dataclass(slots=True)
 class _Batch:
-    """The mails of one turn. The sending thread writes the last three fields."""
+    """The mails of one turn. The sending thread writes the last two fields."""
 
     mails: list[dict[int, Alert]]
     give_up_at: Monotonic
-    sent: list[dict[int, Alert]] = field(default_factory=list)
     error: Exception | None = None
     done: bool = False
 
@@ -64,6 +63,7 @@ class Mailer:
         )
         self._busy = Lock()
         self._batch: _Batch | None = None
+        self._sent: list[dict[int, Alert]] = []  # A thread that was given up on may still add to this.
         self._look_at = LONG_AGO
         self._channel = "mail"
         self._timeouts = 0
@@ -71,6 +71,10 @@ class Mailer:
     def step(self, *, last_chance: bool = False) -> bool:
         """Start or finish sending, and return whether mail is on its way. `last_chance` skips the waits."""
         with self._busy:
+            if self._batch is None and (late := list(self._sent)):
+                with self._storage.dispatching():
+                    self._storage.alerts.mark_sent([number for mail in late for number in mail])
+                del self._sent[: len(late)]
             is_time = last_chance or self._events.has_new_alerts or self._clock.monotonic() >= self._look_at
             if self._batch is None and is_time:
                 self._events.has_new_alerts, self._look_at = False, self._clock.after(_POLL_INTERVAL)
@@ -113,11 +117,11 @@ class Mailer:
             except Exception as error:
                 batch.error = error
             else:
-                batch.sent.append(mail)
+                self._sent.append(mail)
         batch.done = True
 
     def _end_sending(self, batch: _Batch) -> None:
-        storage, now, sent = self._storage, self._clock.now(), list(batch.sent)
+        storage, now, sent = self._storage, self._clock.now(), list(self._sent)
         error = batch.error if batch.done else "The mail server does not answer."
         with storage.dispatching():
             shared = self._read(storage.nodes.lock(_LOCK, "wait") or "")
@@ -127,6 +131,7 @@ class Mailer:
                 (shared.singles if is_single else shared.digests).append(now)
             shared.until = now + _wait(self._faults.failures + 1) if error else 0
             storage.nodes.write_state(_LOCK, json.dumps(asdict(shared)))
+        del self._sent[: len(sent)]
         if not batch.done:  # That thread may never come back, so the next mail gets another.
             self._timeouts += 1
             self._channel = f"mail-{self._timeouts}"
