@@ -239,7 +239,13 @@ class _Executor(InlineExecutor):
 
 
 class _AnyDatetime(type):
-    """Keeps `isinstance(value, datetime)` true in the module where `datetime` is replaced."""
+    """Passes all but `now` on to the real class, as projects use it too, as `timezone.datetime`."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> datetime:
+        return datetime(*args, **kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(datetime, name)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, datetime)

@@ -219,3 +219,9 @@ def test_a_function_that_defers_for_ever_does_not_hang_the_test():
         simulation.scheduler.enqueue(never_ready)
         with pytest.raises(RuntimeError, match="never_ready keeps raising RetryLater"):
             simulation.advance()
+
+
+def test_djangos_own_datetime_still_works(simulation):
+    """Many projects write `timezone.datetime`, though Django does not document it."""
+    assert timezone.datetime(2027, 3, 1, 12, tzinfo=NOON.tzinfo) == NOON
+    assert timezone.datetime.fromisoformat(NOON.isoformat()) == NOON
