@@ -5,7 +5,7 @@ from django.core.checks import Tags, run_checks
 from django.db import connection, connections
 from django.db.utils import ConnectionHandler
 
-from django_tickwheel import checks, periodic, register_calendar, scheduler
+from django_tickwheel import checks, periodic, register, register_calendar, scheduler
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.executors import choice
 from django_tickwheel.functions import decorators, discover, registry
@@ -133,6 +133,18 @@ def test_critical_tasks_need_someone_to_tell(settings, db):
     assert ("work" in found()["W006"], "payroll" in found_in_database()["W006"]) == (True, True)
     settings.ADMINS = ["ops@example.com"]
     assert found() == found_in_database() == {}
+
+
+def test_so_do_functions_that_are_critical_by_default(settings, monkeypatch):
+    monkeypatch.setattr(registry, "_by_path", dict(registry._by_path))
+    monkeypatch.setattr(registry, "_by_target", dict(registry._by_target))
+    settings.TASKS = {"bank": {"BACKEND": "django_tickwheel.backend.Backend", "OPTIONS": {"critical": True}}}
+    assert "TASKS['bank']" in found()["W006"]
+    register(critical=True)(pay)
+    assert "pay is critical" in found()["W006"]
+
+
+def pay(): ...
 
 
 def test_a_deployment_should_name_its_environment(settings):

@@ -14,6 +14,7 @@ from django_tickwheel.engine.editing.declarations import read_declarations
 from django_tickwheel.engine.middleware import load_middleware
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions import registry
+from django_tickwheel.functions.django_tasks import backend_options, own_backends
 from django_tickwheel.triggers import parse_zone
 
 _SHORTEST_TOKEN = 20
@@ -86,5 +87,7 @@ def check_declarations(config: Config) -> Messages:
         if definition.isolated and os.name != "posix":
             yield Error(f"{which} needs a child process, which takes Linux or macOS.", id="tickwheel.E005")
     critical = [key for key, declaration in declared.items() if declaration.definition.critical]
+    critical += [each.path for each in registry.all() if each.defaults.get("critical") is True]
+    critical += [f"TASKS[{a!r}]" for a in own_backends() if backend_options(a).get("critical") is True]
     if critical and not settings.ADMINS:
         yield nobody_is_mailed(critical[0])
