@@ -124,3 +124,41 @@ def test_prune_deletes_what_is_past_its_retention(cli, db_rig):
     db_rig.clock.advance(40 * 86_400_000_000)
     assert cli("prune").out == "Deleted runs: 4, audit entries: 0, finished tasks: 0, nodes: 1.\n"
     assert TaskRun.objects.using("default").count() == 2
+
+
+def test_a_backfill_says_that_a_pause_holds_it_up(cli):
+    assert "paused" not in cli("backfill", "a", *MORNING, "--yes").err
+    cli("pause", "b")
+    assert "b is paused, so these wait until it is resumed." in cli("backfill", "b", *MORNING, "--yes").err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["hold", "--queue", "default", "--queue", "mail"],
+        ["add", "c", WORK, "--cron", "0 9 * * *", "--cron", "0 17 * * *"],
+        ["add", "c", WORK, "--cron", "@daily", "--exclude", "us", "--exclude", "de"],
+        ["enqueue", WORK, "--kwargs", '{"fail": true}', "--kwargs", '{"seconds": 1}'],
+        ["enqueue", WORK, "--kwarg", "seconds=1", "--kwarg", "seconds=2"],
+    ],
+)
+def test_a_second_value_does_not_replace_the_first_in_silence(cli, words):
+    answer = cli(*words)
+    assert answer.status
+    assert "given twice" in answer.err
+    assert (len(scheduler.state()), TaskRun.objects.count(), len(scheduler.holds())) == (2, 0, 0)
+
+
+def test_skipping_up_to_time_zero_is_not_skipping_up_to_now(cli):
+    run = scheduler.run_now("a")
+    assert cli("skip", "--until", "1970-01-01 00:00Z", "--json").json["runs"] == 0
+    assert TaskRun.objects.get(pk=run.id).status == "queued"
+
+
+def test_runs_are_found_by_key_with_no_task(cli):
+    run, job = scheduler.run_now("a"), scheduler.enqueue(WORK)
+    cli("remove", "a")
+    assert [each["id"] for each in cli("runs", " a", "--json").json] == [run.id]
+    assert [each["id"] for each in cli("runs", WORK, "--json").json] == [job.id]
+    assert cli("runs", "a", "--status", "failed").out == "No runs.\n"
+    assert cli("runs", "c").status == 3

@@ -1,7 +1,7 @@
 import getpass
 import os
 import sys
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
@@ -52,6 +52,7 @@ class Command(BaseCommand):
         for name, subcommand in SUBCOMMANDS.items():
             text = subcommand.__doc__
             subparser = subparsers.add_parser(name, help=text, description=text, allow_abbrev=False)
+            subparser.register("action", None, _StoreOnce)
             subcommand.add_arguments(subparser)
             _accept_general_options(subparser)
 
@@ -73,6 +74,15 @@ class Command(BaseCommand):
             # The reader has left, as `head` does. Python would fail again when it flushes stdout at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(Exit.READER_GONE)
+
+
+class _StoreOnce(Action):
+    """argparse would keep only the last value, so `hold --queue a --queue b` would leave `a` running."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if self.default != SUPPRESS and getattr(namespace, self.dest) not in (self.default, values):
+            raise ArgumentError(self, "It is given twice, and takes one value.")
+        setattr(namespace, self.dest, values)
 
 
 def _accept_general_options(parser: ArgumentParser) -> None:

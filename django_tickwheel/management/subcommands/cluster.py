@@ -137,7 +137,7 @@ class Skip(Subcommand):
         parser.add_argument("--until", required=True, type=checked(_moment), metavar="TIME", help=text)
 
     def handle(self) -> None:
-        until = self.options["until"] or operations.now()
+        until = operations.now() if self.options["until"] is None else self.options["until"]
         with self.console.progress("Skipping", "rows") as bar:
             skipped = recovery.skip(until, bar.update)
         self.console.answer(

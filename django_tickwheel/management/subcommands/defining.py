@@ -2,12 +2,14 @@
 
 import json
 from argparse import ArgumentParser, BooleanOptionalAction
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from django_tickwheel import scheduler, triggers, values
 from django_tickwheel.api import operations
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.subcommands.records import task_record
 from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options
@@ -99,6 +101,9 @@ def _add_call_options(parser: ArgumentParser) -> None:
 
 def _given_call(options: Mapping[str, Any]) -> dict[str, Any]:
     """A flag that was left out is not passed on, so that the function's own default applies."""
+    for name, count in Counter(name for name, _value in options["kwarg"] or ()).items():
+        if count > 1:
+            raise InvalidTask({"kwargs": f"{name} is given twice. For a list, use --kwargs."})
     return {
         "args": options["positional"],
         "kwargs": dict(options["kwarg"]) if options["kwarg"] else options["kwargs"],

@@ -5,10 +5,11 @@ from argparse import ArgumentParser
 from django.core.management.base import CommandError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
+from django_tickwheel import values
 from django_tickwheel.api import operations
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
-from django_tickwheel.management.subcommands.base import Subcommand
+from django_tickwheel.management.subcommands.base import Subcommand, checked
 from django_tickwheel.management.terminal import printable
 
 SOURCES = ["celery-beat", "apscheduler", "django-q2"]
@@ -36,7 +37,8 @@ class Import(Subcommand):
         )
         add("--again", action="store_true", help="Also add tasks that were imported before and then removed.")
         add("--prefix", default="", help="Text to put before each key.")
-        add("--count", type=int, default=3, help="How many next instants to show for each (default: 3).")
+        count = checked(values.whole_number(0, _MOST_INSTANTS))
+        add("--count", type=count, default=3, help="How many next instants to show for each (default: 3).")
         add(
             "--database",
             default=DEFAULT_DB_ALIAS,
@@ -52,8 +54,6 @@ class Import(Subcommand):
         from django_tickwheel.importers.plan import Plan
 
         options, stdout = self.options, self.console.stdout
-        if not 0 <= options["count"] <= _MOST_INSTANTS:
-            raise CommandError(f"--count takes a number from 0 to {_MOST_INSTANTS}.")
         try:
             source = Source(options["database"], to_datetime(operations.now()), options["celery_app"])
             plan = Plan(

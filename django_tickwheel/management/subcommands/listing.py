@@ -8,7 +8,7 @@ from django.db.models.functions import Lower
 
 from django_tickwheel import scheduler, values
 from django_tickwheel.api import operations
-from django_tickwheel.errors import InvalidTask
+from django_tickwheel.errors import InvalidTask, TaskNotFound
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.masking import masked_options
 from django_tickwheel.instants import to_datetime
@@ -119,7 +119,7 @@ class Runs(Subcommand):
         if options["queue"] is not None:
             runs = _in_queue(runs, options["queue"])
         if options["key"] is not None:
-            runs = _history(runs, scheduler.get(options["key"]).id)
+            runs = _of_key(runs, options["key"])
         if options["function"]:
             runs = runs.filter(function__icontains=clean_path(options["function"]))
         return runs.filter(status=options["status"]) if options["status"] else runs
@@ -168,6 +168,17 @@ class Show(Subcommand):
 def _history(runs: QuerySet[Any], task_id: int) -> QuerySet[Any]:
     """A task's runs, the newest first. Ordering by the task too keeps the query on the index of histories."""
     return runs.filter(task=task_id).order_by("-task_id", "-pk")
+
+
+def _of_key(runs: QuerySet[Any], key: str) -> QuerySet[Any]:
+    """With no such task, these are the runs that a removed one has left, or the jobs that go by this name."""
+    try:
+        return _history(runs, scheduler.get(key).id)
+    except TaskNotFound:
+        named = Q(task=None, task_key=_search_text(key))
+        if records.stored_runs().filter(named).exists():
+            return runs.filter(named)
+        raise
 
 
 def _search_text(typed: str) -> str:

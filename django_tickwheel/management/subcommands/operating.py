@@ -12,7 +12,7 @@ from django_tickwheel.management.subcommands import records
 from django_tickwheel.management.subcommands.base import Subcommand
 from django_tickwheel.management.subcommands.waiting import QueuesOneRun, add_wait_options, warn_if_unserved
 from django_tickwheel.management.terminal import cell, printable
-from django_tickwheel.models import TaskRun
+from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.snapshots import TaskSnapshot
 
 
@@ -118,6 +118,8 @@ class Backfill(Subcommand):
         queued = backfill(instants[0], instants[-1]).instants
         task = scheduler.get(options["key"])
         warn_if_unserved(self.console, task.queue, task.function)
+        if task.state == PeriodicTask.State.PAUSED:
+            self.console.remark(f"{task.key} is paused, so these wait until it is resumed.")
         answer = {"instants": queued, "left_out": plan.left_out, "queued": len(queued)}
         self.console.answer(answer, f"Queued {len(queued):,}.")
 
