@@ -109,6 +109,11 @@ class _Reader:
         kind = f"{type(schedule).__module__}.{type(schedule).__name__}"
         if getattr(schedule, "nowfun", None) or item.get("relative") or getattr(schedule, "relative", False):
             raise ValueError("It uses nowfun or relative, which Tickwheel has no counterpart for.")
+        if not item.get("enabled", True) or any(map(item.get, ("one_off", "start_time", "expires"))):
+            raise ValueError(
+                "Its enabled, one_off, start_time or expires is read only from django-celery-beat's table. "
+                "Let beat copy it there, or add the task by hand."
+            )
         if kind == "celery.schedules.crontab":
             fields = [",".join(map(str, getattr(schedule, name))) for name in CRONTAB_FIELDS]
             use_crontab(entry, fields, zone, self.now)

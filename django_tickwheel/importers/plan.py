@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.definition import Definition, changes_between, define, read_key
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.engine.editing.declarations import read_declarations
+from django_tickwheel.engine.middleware import is_within_reach
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.commands import PREFIX
@@ -39,6 +41,8 @@ class Plan:
                 with translating(entry):
                     self._define(entry)
         self._compare_with_stored(again)
+        if not again:
+            self._leave_out_other_prefixes(prefix)
 
     @property
     def counts(self) -> Counter[Status]:
@@ -66,6 +70,12 @@ class Plan:
     @property
     def _actor(self) -> str:
         return f"import {self.name}"
+
+    @cached_property
+    def _imported(self) -> set[str]:
+        """The keys that earlier imports from this source have added."""
+        added = AuditEntry.objects.using(write_alias()).filter(action="added", source="cli")
+        return set(added.filter(actor=self._actor).values_list("task_key", flat=True))
 
     def _define(self, entry: Entry) -> None:
         _name_function(entry)
@@ -101,7 +111,7 @@ class Plan:
     def _compare_with_declared(self, entry: Entry, new: Definition) -> None:
         """A schedule that has been rewritten as `@periodic` would otherwise run twice."""
         for other in self._declared:
-            if (other.function, other.args, other.kwargs) != (new.function, new.args, new.kwargs):
+            if _call(other) != _call(new):
                 continue
             if self._timing(other) == self._timing(new):
                 raise LeftOut(f"@periodic declares it already, as {other.key}.")
@@ -119,11 +129,7 @@ class Plan:
     def _compare_with_stored(self, again: bool) -> None:
         wanted = [entry for entry in self.entries if entry.definition]
         stored = {task.key: task for task in scheduler.storage.tasks.find([entry.key for entry in wanted])}
-        added = AuditEntry.objects.using(write_alias()).filter(
-            action="added", source="cli", actor=self._actor
-        )
-        imported = set(added.values_list("task_key", flat=True))
-        uses = Counter(entry.key for entry in wanted)
+        imported, uses = self._imported, Counter(entry.key for entry in wanted)
         for entry in wanted:
             if uses[entry.key] > 1:
                 entry.set_aside(Status.UNTRANSLATABLE, "Another schedule has this name, but for white space.")
@@ -131,6 +137,20 @@ class Plan:
                 _compare(entry, task.definition, task.paused_at is not None, entry.key in imported)
             elif entry.key in imported and not again:
                 entry.set_aside(Status.LEFT_OUT, "It was imported, then removed or renamed. --again adds it.")
+
+    def _leave_out_other_prefixes(self, prefix: str) -> None:
+        """A schedule that was imported with another prefix, or with none, would otherwise run twice."""
+        new = {entry.key.removeprefix(prefix): entry for entry in self.entries if entry.status is Status.NEW}
+        others = self._imported - {entry.key for entry in self.entries}
+        for task in scheduler.storage.tasks.find(sorted(others)):
+            names = (task.key[start:] for start in range(len(task.key)))
+            entry = next((new[name] for name in names if name in new), None)
+            if entry and _call(entry.definition) == _call(task.definition) and is_within_reach(task.meta):
+                entry.set_aside(Status.LEFT_OUT, f"It was imported as {task.key}. --again adds it once more.")
+
+
+def _call(definition: Definition | None) -> object:
+    return definition and (definition.function, definition.args, definition.kwargs)
 
 
 def _spec(entry: Entry) -> dict[str, Any]:

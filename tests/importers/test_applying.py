@@ -142,3 +142,14 @@ def test_a_missing_table_is_named(monkeypatch):
 @pytest.mark.parametrize("typed", ["Celery_Beat", " celery beat ", "django-celery-beat"])
 def test_other_spellings_of_the_source(typed):
     assert run_import(typed) == "Schedules in celery-beat: none.\n"
+
+
+@pytest.mark.parametrize(("first", "second"), [("old-", ""), ("", "old-"), ("old-", "beat-")])
+def test_another_prefix_does_not_import_a_schedule_twice(first, second):
+    beat_task("job")
+    run_import("celery-beat", "--apply", f"--prefix={first}")
+    beat_task("other-job")
+    assert f"It was imported as {first}job." in run_import("celery-beat", "--apply", f"--prefix={second}")
+    assert set(states()) == {f"{first}job", f"{second}other-job"}
+    run_import("celery-beat", "--apply", "--again", f"--prefix={second}")
+    assert f"{second}job" in states()

@@ -192,3 +192,10 @@ def test_a_schedule_that_periodic_declares_is_not_imported_as_well(monkeypatch):
     same, later = entries("celery-beat")
     assert (same["status"], same["reason"]) == ("left_out", "@periodic declares it already, as declared.")
     assert (later["status"], "Both run" in later["differences"][-1]) == ("new", True)
+
+
+@pytest.mark.parametrize("extra", [{"enabled": False}, {"one_off": True}, {"expires": NOON}])
+def test_what_limits_an_entry_of_beat_schedule_is_not_dropped(app, extra):
+    entry = {"task": WORK, "schedule": 60}
+    app.conf.beat_schedule = {"a": entry | extra, "b": entry | {"enabled": True, "one_off": False}}
+    assert [each["status"] for each in entries("celery-beat")] == ["untranslatable", "new"]
