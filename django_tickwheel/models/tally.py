@@ -78,6 +78,8 @@ def tally_rows(runs: QuerySet[Any], groups: Sequence[Any]) -> Iterator[tuple[tup
         run_id, duration_bucket, lateness_bucket = row[11:14]
         if not timed or row[-1] not in TIMED:
             timed, took, longest = 0, 0, _NO_MAXIMUM
+        elif took < 0:  # The clock was set back during a run, and that must not lower a counter.
+            took, longest = 0, 0
         if not started:
             late, latest = 0, _NO_MAXIMUM
         counts = count, instants, int(run_id in retried), started, timed

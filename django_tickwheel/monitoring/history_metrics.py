@@ -48,9 +48,10 @@ def function_metrics(alias: str) -> Iterator[Metric]:
     yield durations
 
 
-def last_successes(alias: str, ids: Collection[int]) -> dict[str, Micros]:
+def last_successes(alias: str, ids: Collection[int], now: Micros) -> dict[str, Micros]:
     """When each critical task among `ids` last succeeded, by its key. The time is 0 if it never has."""
     successes = RunSummary.objects.using(alias).filter(level=BY_TASK, status__in=_SUCCESSES)
+    successes = successes.filter(first_scheduled__lte=now)  # A wrong clock may have left later ones.
     own = successes.filter(task=OuterRef("pk")).order_by("-task_id", "-level", "-first_scheduled")
     tasks = PeriodicTask.objects.using(alias).filter(pk__in=ids, critical=True)
     newest = list(tasks.values_list("pk", "key", Subquery(own.values("first_scheduled")[:1])))

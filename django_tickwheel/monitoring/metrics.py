@@ -49,9 +49,9 @@ class Metrics(Collector):
         queues, runs = scheduler.queues().values(), TaskRun.objects.using(write_alias())
         now = to_datetime(operations.now())
         yield from _queue_metrics(queues, now)
-        yield from _run_metrics(runs, now - _RECENT)
+        yield from _run_metrics(runs, now)
         paced = {queue.name for queue in queues if queue.limit or queue.rate}
-        yield from _lateness_metrics(runs, now - _RECENT, paced)
+        yield from _lateness_metrics(runs, now, paced)
         yield from function_metrics(write_alias())
 
     def _task_metrics(self, tasks: QuerySet[Any]) -> Iterator[Metric]:
@@ -71,7 +71,8 @@ class Metrics(Collector):
         yield _gauges("task_consecutive_failures", "Failed instants in a row.", "key", failures)
         next_runs = {key: instant / SECOND for key, _, instant in rows if instant is not None}
         yield _gauges("task_next_run_timestamp_seconds", "The next instant.", "key", next_runs)
-        successes = {key: at / SECOND for key, at in last_successes(tasks.db, census.labelled).items()}
+        last = last_successes(tasks.db, census.labelled, operations.now())
+        successes = {key: at / SECOND for key, at in last.items()}
         yield _gauges(
             "task_last_success_timestamp_seconds", "When it last succeeded, or 0.", "key", successes
         )
@@ -131,18 +132,19 @@ def _queue_metrics(queues: Collection[QueueSnapshot], now: datetime) -> Iterator
     yield gauges("nodes", "Live nodes that serve it.", lambda queue: len(queue.nodes))
 
 
-def _run_metrics(runs: QuerySet[Any], since: datetime) -> Iterator[Metric]:
+def _run_metrics(runs: QuerySet[Any], now: datetime) -> Iterator[Metric]:
     def count(status: str, **filters: Any) -> int:
         # Selecting the indexed column lets the index alone answer.
         return runs.filter(status=status, **filters).values("status")[:MOST_RUNS_COUNTED].count()
 
     unfinished = {status: count(status) for status in UNFINISHED}
     yield _gauges("runs", "Unfinished runs, up to 100,000.", "status", unfinished)
-    recent = {status: count(status, scheduled_for__gte=since) for status in ENDED}
+    # A job that was cancelled before its time has ended, but its instant is still to come.
+    recent = {status: count(status, scheduled_for__range=(now - _RECENT, now)) for status in ENDED}
     yield _gauges("recent_runs", "Ended runs for the last five minutes, up to 100,000.", "status", recent)
 
 
-def _lateness_metrics(runs: QuerySet[Any], since: datetime, paced: Collection[str]) -> Iterator[Metric]:
+def _lateness_metrics(runs: QuerySet[Any], now: datetime, paced: Collection[str]) -> Iterator[Metric]:
     """Runs wait on purpose in the `paced` queues, which have a limit or a rate, so those do not count."""
     # Each status is read apart, because the newest rows of all may be nothing but waiting jobs.
     timeline = runs.order_by("-scheduled_for", "-pk").values_list(
@@ -151,13 +153,14 @@ def _lateness_metrics(runs: QuerySet[Any], since: datetime, paced: Collection[st
     rows = [
         row
         for status in sorted(set(TaskRun.Status.values) - _NEVER_STARTED)
-        for row in timeline.filter(status=status)[:_SAMPLED_RUNS]
+        for row in timeline.filter(status=status, scheduled_for__lte=now)[:_SAMPLED_RUNS]
     ]
     starts = [
         (in_utc(started), in_utc(ready))
         for _, _, queue, started, ready in nlargest(_SAMPLED_RUNS, rows)
         if started and ready and queue not in paced
     ]
+    since = now - _RECENT
     if lateness := sorted((started - ready).total_seconds() for started, ready in starts if started >= since):
         for name, share in (("median", 0.5), ("p99", 0.99)):
             value = lateness[int(share * len(lateness))]

@@ -1,4 +1,6 @@
 import sys
+from datetime import timedelta
+from itertools import count
 
 import pytest
 from django.db import OperationalError, connection
@@ -7,8 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from django_tickwheel import scheduler
 from django_tickwheel.conf import get_config
-from django_tickwheel.models import TaskRun
+from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.monitoring import health, metrics
+from tests.support.rig import micros
 
 WORK = "tests.shop.tasks.work"
 TOKEN = "a-token-of-a-decent-length"
@@ -183,3 +186,51 @@ def test_a_large_table_is_searched_for_tasks_ahead_of_the_clock_once_a_minute(cl
     assert health.check_health().ahead_of_clock == 0
     db_rig.advance("1m")
     assert health.check_health().ahead_of_clock == 2
+
+
+def test_jobs_cancelled_before_their_time_are_not_recent_and_hide_no_lateness(client, db_rig, monkeypatch):
+    monkeypatch.setattr(metrics, "_SAMPLED_RUNS", 2)
+    for _ in range(2):
+        scheduler.cancel(scheduler.enqueue(WORK, delay="30d").id)
+    scheduler.enqueue(WORK)
+    db_rig.start_node()
+    db_rig.advance("1s")
+    found = scrape(client)
+    assert (found["recent_runs", "cancelled"], found["recent_runs", "succeeded"]) == (0, 1)
+    assert found["lateness_p99_seconds",] < 1
+
+
+def test_a_success_under_a_wrong_clock_does_not_stay_the_last(client, db_rig):
+    scheduler.add("backup", WORK, interval="1d", critical=True)
+    task = PeriodicTask.objects.using("default").get()
+    for at in (db_rig.now + timedelta(365), db_rig.now):
+        task.runs.create(status="succeeded", scheduled_for=at, started_at=at, finished_at=at)
+    list(db_rig.storage.summarize())
+    assert scrape(client)["task_last_success_timestamp_seconds", "backup"] == db_rig.now.timestamp()
+
+
+def test_the_count_of_skips_does_not_dip_while_a_node_is_pruned(db_rig):
+    node = db_rig.start_node()
+    db_rig.storage.nodes.add_skipped(node.name, 7)
+    db_rig.stop(node)
+    db_rig.clock.advance(micros("2d"))
+    pruning, queries = db_rig.storage.prune(trust_clock=True), count()
+
+    def prune_before_a_second_query(execute, *args):
+        if next(queries) == 1:
+            list(pruning)
+        return execute(*args)
+
+    with connection.execute_wrapper(prune_before_a_second_query):
+        assert db_rig.storage.nodes.total_skipped() == 7
+
+
+def test_a_clock_set_back_during_a_run_does_not_lower_the_total_duration(client, db_rig):
+    times = dict.fromkeys(["scheduled_for", "started_at"], db_rig.now)
+    for took in (2, -3600):
+        finished_at = db_rig.now + timedelta(seconds=took)
+        TaskRun.objects.using("default").create(
+            status="succeeded", function=WORK, finished_at=finished_at, **times
+        )
+        list(db_rig.storage.summarize())
+        assert scrape(client)["run_duration_seconds_sum", WORK] == 2

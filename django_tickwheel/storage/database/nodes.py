@@ -2,7 +2,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, QuerySet
 
 from django_tickwheel.conf import Config
 from django_tickwheel.engine.holds import Holds, read_holds
@@ -65,7 +65,8 @@ class DatabaseNodes(NodeStore):
 
     def total_skipped(self) -> int:
         of_pruned_nodes = Cluster.objects.using(self._alias).values_list("skipped", flat=True)
-        return int(sum(of_pruned_nodes) + self._rows.aggregate(total=Sum("skipped", default=0))["total"])
+        # Pruning moves counts from the one table to the other, so one statement must read both.
+        return int(sum(of_pruned_nodes.union(self._rows.order_by().values_list("skipped"), all=True)))
 
     def read_cluster(self, *, lock: bool = False) -> ClusterSettings:
         where = f"id = {CLUSTER_ID}"
