@@ -4,6 +4,7 @@ import copy
 import pickle
 from datetime import timedelta
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection, connections
@@ -13,7 +14,7 @@ from django_tickwheel import HistoryPruned
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import SettableClock
 from django_tickwheel.instants import as_project_time
-from django_tickwheel.models import PeriodicTask, RunSummary, TaskRun, UncountedRuns
+from django_tickwheel.models import PeriodicTask, RunSummary, TaskRun, UncountedRuns, report
 from django_tickwheel.storage.database import removed_tasks
 from django_tickwheel.storage.database.storage import DatabaseStorage
 from tests.models.helpers import dump, empty_tables, load
@@ -106,6 +107,28 @@ def test_summaries_are_pruned_in_their_turn(db_rig, task):
     assert runs.since(caught.value.whole_from).summary() == runs.summary() == task.runs.summary()
 
 
+def test_a_backfill_of_older_instants_is_reported_while_its_runs_are_kept(db_rig):
+    start, end = NOON - timedelta(600), NOON - timedelta(590)
+    db_rig.scheduler.add("a", work, cron="0 3 * * *")
+    db_rig.scheduler.backfill("a", start, end, force=True)
+    db_rig.start_node()
+    db_rig.advance("2s")
+    prune(db_rig)
+    assert runs.summary().succeeded == runs.between(start, end).per_task()["a"].succeeded == 10
+    db_rig.clock.advance(micros("31d"))
+    prune(db_rig)
+    assert runs.summary().succeeded == 0
+
+
+def test_a_job_cancelled_centuries_ahead_does_not_slow_reports(db_rig, monkeypatch):
+    db_rig.scheduler.cancel(db_rig.scheduler.enqueue(work, at="2400-01-01").id)
+    runs.bulk_create([ended(NOON)])
+    list(db_rig.storage.summarize())
+    monkeypatch.setattr(report, "days_around", days := Mock(wraps=report.days_around))
+    assert [day.year for day in runs.since("7d").per_day("Asia/Tokyo")] == [2027, 2400]
+    assert days.call_count < 1000
+
+
 def test_what_was_pruned_before_the_upgrade_is_not_made_up(db_rig):
     applied = MigrationRecorder.Migration.objects.filter(app="tickwheel")
     applied.update(applied=as_project_time(db_rig.now))
@@ -153,8 +176,14 @@ def test_failures_can_stay_longer_and_then_skew_no_rate(db_rig, settings):
     assert prune(db_rig) == 3
     assert (runs.failures("80d").count(), runs.success_rate()) == (1, 0.5)
     assert runs.failures("80d").per_task()["a"].failed == 1
-    with pytest.raises(HistoryPruned):
-        runs.filter(node="").success_rate()
+    assert runs.between("70d", "50d").failures().count() == len(runs.filter(status="lost").since("80d")) == 1
+    for ask in (
+        runs.filter(node="").success_rate,
+        runs.since("80d").count,
+        runs.since("110d").failures().count,
+    ):
+        with pytest.raises(HistoryPruned):
+            ask()
 
 
 def test_counting_goes_on_when_ids_begin_again(db_rig, task):

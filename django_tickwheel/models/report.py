@@ -12,18 +12,12 @@ from django.db.models import Case, F, Q, QuerySet, Sum, TextField, Value, When
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import DAY, get_config
+from django_tickwheel.engine.clock import current_time
 from django_tickwheel.engine.run import ALL_STATUSES, FAILURES
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models.periods import days_around
-from django_tickwheel.models.retention import CountingProgress, Gap, pruned_error, pruned_runs
-from django_tickwheel.models.run_filters import (
-    EARLIEST,
-    LATEST,
-    NeedsRows,
-    RunFilters,
-    as_plain,
-    is_of_failures,
-)
+from django_tickwheel.models.retention import CountingProgress, Gap, is_of_failures, pruned_error, pruned_runs
+from django_tickwheel.models.run_filters import EARLIEST, LATEST, NeedsRows, RunFilters, as_plain
 from django_tickwheel.models.run_summary import (
     BY_FUNCTION,
     BY_QUARTER,
@@ -44,6 +38,7 @@ Tallies = dict[Any, dict[str, Tally]]  # They are by group, and then by status.
 _ROWS = -1  # In place of a level, it says that the runs' own rows are read.
 _TRIES = 5
 _FAR_BEHIND = 200_000
+_FAR_AHEAD: Micros = 400 * DAY
 _MOST_RANGES, _MOST_IDS, _SHORT_RANGE = 200, 10_000, 50
 _FIRST, _LAST = map(Tally._fields.index, ("first_scheduled", "last_scheduled"))
 
@@ -209,6 +204,7 @@ class _Report:
         known = RunSummary.objects.using(self._alias).filter(level=BY_FUNCTION).order_by("first_scheduled")
         times = known.values_list("first_scheduled", flat=True)
         first, last = times.first() or 0, (times.last() or 0) + 2 * DAY
+        last = min(last, current_time() + _FAR_AHEAD)  # A cancelled job may be centuries ahead.
         at = min(max(self._start, days_around(first)[0]), self._end)
         yield _Stretch(self._start, at, self._level)
         while at < min(self._end, last):
@@ -291,7 +287,7 @@ class _Report:
 def _refuse_if_failures_skew(runs: QuerySet[Any]) -> None:
     """Failures that have outlived the successes around them would make any rate look worse than it was."""
     config = get_config()
-    if config.failures_kept == config.keep_runs or is_of_failures(runs):
+    if config.failures_kept == config.keep_runs or is_of_failures(runs.query):
         return
     if gaps := pruned_runs(runs.db, statuses=ALL_STATUSES - FAILURES):
         last = Gap.around(gaps).last_scheduled

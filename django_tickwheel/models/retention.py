@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, Self
 from django.core.exceptions import FullResultSet
 from django.db import connections, models
 from django.db.migrations.recorder import MigrationRecorder
+from django.db.models.lookups import Exact, In
+from django.db.models.sql.where import AND
 from django.utils.translation import gettext as _
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
-from django_tickwheel.engine.run import ALL_STATUSES
+from django_tickwheel.engine.run import ALL_STATUSES, FAILURES
 from django_tickwheel.errors import HistoryPruned
 from django_tickwheel.instants import SECOND, Micros, in_utc, to_datetime, to_micros
 from django_tickwheel.models.node import Lock
@@ -92,6 +94,17 @@ def pruned_error(last_gone: Micros, message: str = "") -> HistoryPruned:
     return HistoryPruned(message % {"moment": whole_from.isoformat()}, whole_from)
 
 
+def is_of_failures(query: Any) -> bool:
+    """Whether its filters let only failures through."""
+    return query.where.connector == AND and any(
+        set(node.rhs if node.lookup_name == "in" else [node.rhs]) <= FAILURES
+        for node in query.where.children
+        if isinstance(node, Exact | In)
+        and getattr(node.lhs, "target", None) == query.get_meta().get_field("status")
+        and node.rhs_is_direct_value()
+    )
+
+
 def _state(alias: str, name: str) -> str:
     return Lock.objects.using(alias).filter(name=name).values_list("state", flat=True).first() or ""
 
@@ -130,7 +143,8 @@ class NothingPruned(models.Expression):
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         alias = connection.alias
-        gaps = pruned_runs(alias, self.start, self.ended_as or ALL_STATUSES)
+        statuses = self.ended_as or (FAILURES if is_of_failures(compiler.query) else ALL_STATUSES)
+        gaps = pruned_runs(alias, self.start, statuses)
         if self.ended_as:
             gaps = [gap._replace(last_scheduled=gap.last_finished) for gap in gaps]
         gaps = [gap for gap in gaps if gap.touches(self.start, self.end, self.task_added)]

@@ -5,10 +5,8 @@ from typing import Any
 
 from django.db.models import Lookup, Q, QuerySet
 from django.db.models.expressions import Col
-from django.db.models.lookups import Exact, In
 from django.db.models.sql.where import AND, WhereNode
 
-from django_tickwheel.engine.run import FAILURES
 from django_tickwheel.instants import Micros, in_utc, to_micros
 from django_tickwheel.models.retention import NothingPruned
 from django_tickwheel.models.run_summary import BY_TASK, COLUMNS
@@ -27,16 +25,6 @@ def as_plain(runs: QuerySet[Any]) -> QuerySet[Any]:
         return runs
     # MySQL takes no limit in such a subquery.
     return QuerySet(runs.model, using=runs.db).filter(pk__in=list(ids) if query.is_sliced else ids)
-
-
-def is_of_failures(runs: QuerySet[Any]) -> bool:
-    """Whether its filters let only failures through."""
-    where = runs.query.where
-    return where.connector == AND and any(
-        set(node.rhs if node.lookup_name == "in" else [node.rhs]) <= FAILURES
-        for node in where.children
-        if isinstance(node, Exact | In) and _is_simple(node) and node.lhs.target.name == "status"
-    )
 
 
 class RunFilters:

@@ -34,8 +34,9 @@ def prune(
         yield from (("runs", count) for count in RunPruning(storage).batches(now, since, thorough=thorough))
     if since is not None:
         return
-    if config.summaries_kept is not None:
-        yield from (("summaries", count) for count in prune_summaries(storage, now - config.summaries_kept))
+    if config.summaries_kept is not None and config.failures_kept is not None:
+        cutoffs = now - config.summaries_kept, now - config.failures_kept
+        yield from (("summaries", count) for count in prune_summaries(storage, *cutoffs))
     yield from _prune_old("audit entries", AuditEntry.objects.using(alias), now, config.keep_audit)
     yield from _prune_old("alerts", Alert.objects.using(alias).filter(unsent=False), now, config.keep_runs)
     yield from _prune_old("sent forms", Submission.objects.using(alias), now, DAY)

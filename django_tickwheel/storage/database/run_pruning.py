@@ -99,8 +99,9 @@ class RunPruning:
             self._storage.nodes.write_state(PRUNED_RUNS, json.dumps(gaps))
 
 
-def prune_summaries(storage: Storage, cutoff: Micros) -> Iterator[int]:
-    rows = RunSummary.objects.using(storage.alias)
+def prune_summaries(storage: Storage, cutoff: Micros, runs_cutoff: Micros) -> Iterator[int]:
+    # A backfill of very old instants keeps its summaries for as long as its runs.
+    rows = RunSummary.objects.using(storage.alias).filter(last_finished__lt=runs_cutoff)
     end = days_around(max(cutoff, 0), DAYS_PER_TASK_ROW)[0]  # All levels then begin on the same day.
     for level in OVER_TIME:
         old = rows.filter(level=level, first_scheduled__lt=end)
