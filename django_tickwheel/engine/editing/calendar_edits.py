@@ -38,6 +38,7 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
             task.cursor.park()
             task.problem = storable(problem)
         edit.save(task)
+    edit.flush()  # A deploy reads these tasks again, and would write back where they stood before.
     storage.calendars.put(calendar)
     edit.audit("calendar", "", _changes(old, rules), rules.name)
 
