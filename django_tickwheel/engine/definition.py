@@ -138,7 +138,7 @@ def changes_between(old: Definition | None, new: Definition | None) -> dict[str,
     changes = {
         name: [old and _readable(name, was), new and _readable(name, now)]
         for name, was, now in zip(STORED_OPTIONS, before.values(), after.values(), strict=True)
-        if was != now
+        if was != now or (isinstance(was, list | dict) and repr(was) != repr(now))
     }
     if MAY_HOLD_SECRETS.isdisjoint(changes):
         return changes

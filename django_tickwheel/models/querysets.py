@@ -68,6 +68,9 @@ class EditedQuerySet(models.QuerySet[Any]):
                 ids = self._write_fields(rows, batch, own)
                 if others:
                     self._plain(alias, ids).bulk_update([batch[i] for i in ids], list(others), batch_size)
+                for row_id in ids:
+                    batch[row_id].remember_values(own)
+                    batch[row_id].remember_write(own, alias)
                 count += len(ids)
         return count
 

@@ -1,7 +1,6 @@
 from collections.abc import Collection
-from copy import deepcopy
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any
 
 from django.db import models
 from django.utils import timezone as django_timezone
@@ -124,9 +123,6 @@ class PeriodicTask(EditedModel):
     objects = TaskQuerySet.as_manager()
     natural_field = "key"
 
-    # Field values as last read, so that `save()` writes only what was changed since.
-    as_loaded: dict[str, Any] | None = None
-    unconfirmed: frozenset[str] = frozenset()  # These were saved in a transaction that has not committed.
     left_to_defaults: Collection[str] = ()  # These options were not given to the constructor.
 
     class Meta:
@@ -177,25 +173,3 @@ class PeriodicTask(EditedModel):
         return (str(self.key).strip(),)
 
     natural_key.dependencies = ["tickwheel.calendar"]  # type: ignore[attr-defined]
-
-    @classmethod
-    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
-        task = super().from_db(*args, **kwargs)
-        task.remember_values()
-        return task
-
-    def refresh_from_db(self, using: Any = None, fields: Any = None, from_queryset: Any = None) -> None:
-        super().refresh_from_db(using, fields, from_queryset)
-        self.remember_values(fields)
-        self.unconfirmed -= frozenset(fields or self.unconfirmed)
-
-    def remember_values(self, names: Collection[str] | None = None) -> None:
-        values = {
-            name: deepcopy(value) if isinstance(value, list | dict) else value
-            for name, value in vars(self).items()
-            if name in _FIELD_NAMES and (names is None or name in names)
-        }
-        self.as_loaded = (self.as_loaded or {}) | values
-
-
-_FIELD_NAMES = PeriodicTask.edited_names()

@@ -6,10 +6,13 @@ The engine's storage is built on the models, so they cannot import it. The app h
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, ClassVar, Protocol
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Protocol, Self
 
 from django.apps import apps
-from django.db import DatabaseError, models, router, transaction
+from django.db import DatabaseError, connections, models, router, transaction
 from django.db.models.signals import class_prepared, pre_delete
 
 Deleted = tuple[int, dict[str, int]]
@@ -42,11 +45,26 @@ class Writer(Protocol):
         """
 
 
+@dataclass(eq=False)
+class _Write:
+    """The fields that one save wrote. Django calls it at the commit, and forgets it at a rollback."""
+
+    names: set[str]
+    alias: str
+    committed: bool = False
+
+    def __call__(self) -> None:
+        self.committed = True
+
+
 class EditedModel(models.Model):
     """The base of `PeriodicTask` and `Calendar`, whose rows the engine writes."""
 
     natural_field: ClassVar[str]
     id: Any
+    # Field values as last read, so that `save()` writes only what was changed since.
+    as_loaded: dict[str, Any] | None = None
+    _writes: Sequence[_Write] = ()
 
     class Meta:
         abstract = True
@@ -97,18 +115,69 @@ class EditedModel(models.Model):
         self.writer().validate(self)
 
     @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().from_db(*args, **kwargs)
+        instance.remember_values()
+        return instance
+
+    def refresh_from_db(self, using: Any = None, fields: Any = None, from_queryset: Any = None) -> None:
+        super().refresh_from_db(using, fields, from_queryset)
+        self.remember_values(fields)
+        for write in self._rolled_back():
+            write.names -= set(fields or write.names)
+
+    def remember_values(self, names: Collection[str] | None = None) -> None:
+        edited = self.edited_names()
+        values = {
+            name: deepcopy(value) if isinstance(value, list | dict) else value
+            for name, value in vars(self).items()
+            if name in edited and (names is None or name in names)
+        }
+        self.as_loaded = (self.as_loaded or {}) | values
+
+    def remember_write(self, names: Collection[str], alias: str) -> None:
+        """If the caller's transaction rolls back, saving again must write these fields again."""
+        for write in self._rolled_back():
+            write.names -= set(names)
+        write = _Write(set(names), alias)
+        self._writes = [*(each for each in self._writes if each.names and not each.committed), write]
+        transaction.on_commit(write, alias)
+
+    def changed_values(self, names: Collection[str]) -> dict[str, Any]:
+        """Those that have changed since the instance was read, so that a stale copy undoes nothing."""
+        loaded, current = self.as_loaded or {}, vars(self)
+        undone = {name for write in self._rolled_back() for name in write.names}
+        return {
+            name: current[name]
+            for name in names
+            if name in current and (name in undone or _differs(current[name], loaded.get(name, ...)))
+        }
+
+    def _rolled_back(self) -> list[_Write]:
+        writes = [write for write in self._writes if not write.committed]
+        aliases = {write.alias for write in writes}
+        awaited = {id(entry[1]) for alias in aliases for entry in connections[alias].run_on_commit}
+        return [write for write in writes if id(write) not in awaited]
+
+    @classmethod
     def edited_model(cls) -> type[Any]:
         """`PeriodicTask` or `Calendar`, also for a project's subclass of it."""
         return next(base for base in cls.__mro__ if EditedModel in base.__bases__)
 
     @classmethod
-    def edited_names(cls) -> set[str]:
-        return {field.name for field in cls.edited_model()._meta.concrete_fields}
+    @cache
+    def edited_names(cls) -> frozenset[str]:
+        return frozenset(field.name for field in cls.edited_model()._meta.concrete_fields)
 
     @classmethod
     def writer(cls) -> Writer:
         config: Any = apps.get_app_config("tickwheel")
         return config.writers[cls.edited_model()]  # type: ignore[no-any-return]
+
+
+def _differs(value: Any, other: Any) -> bool:
+    """In JSON, 1 is not `True`, and the order of keys counts."""
+    return bool(repr(value) != repr(other) if isinstance(value, list | dict) else value != other)
 
 
 @contextmanager

@@ -35,9 +35,11 @@ class CalendarWriter:
                 _fill(instance, _rows(alias).get(name=rules.name))
 
     def change(self, instance: Calendar, alias: str, names: Collection[str] | None) -> bool:
-        values = {name: getattr(instance, name) for name in _WRITABLE if names is None or name in names}
-        if found := self.update(_rows(alias), {instance.id: values}):
-            _fill(instance, _rows(alias).get(id=instance.id), but=set(_WRITABLE) - values.keys())
+        changed = instance.changed_values(_WRITABLE)
+        written = {name: value for name, value in changed.items() if names is None or name in names}
+        if found := self.update(_rows(alias), {instance.id: written}):
+            _fill(instance, _rows(alias).get(id=instance.id), but=changed.keys() - written.keys())
+            instance.remember_write(written, alias)
         return bool(found)
 
     def load(self, instance: Calendar, alias: str) -> bool:
@@ -100,5 +102,7 @@ def _refuse_if_taken(alias: str, name: str) -> None:
 
 
 def _fill(instance: Calendar, source: Calendar, but: Collection[str] = ()) -> None:
-    for name in Calendar.edited_names() - set(but):
+    names = Calendar.edited_names() - set(but)
+    for name in names:
         setattr(instance, name, getattr(source, name))
+    instance.remember_values(names)

@@ -84,6 +84,8 @@ def _load_over(edit: Edit, task: Task, instance: PeriodicTask) -> None:
         del values["state"]
     if _unchecked_definition(instance) == task.definition or (task.declared_in and instance.declared_in):
         values = {name: value for name, value in values.items() if name not in STORED_OPTIONS}
+    elif instance.left_to_defaults:  # They are the function's defaults, as when the task was first loaded.
+        values |= instances.definition_of(instance).options()
     served, cursor = instance.served_at, task.cursor
     if served is not None and served > (cursor.served_at or 0):  # It has gone further where it was dumped.
         cursor.serve(served)

@@ -41,16 +41,8 @@ def new_task(edit: Edit, instance: PeriodicTask) -> Task:
 
 
 def changed_values(instance: PeriodicTask, names: Collection[str] | None) -> dict[str, Any]:
-    """The values that have changed since the instance was read, so that a stale copy undoes nothing."""
-    loaded, current = instance.as_loaded, vars(instance)
-    if loaded is None:
-        return {name: current[name] for name in names or (*STORED_OPTIONS, "state")}
-    # `update_or_create` names every time field, changed or not.
-    return {
-        name: current[name]
-        for name in names or _WRITABLE
-        if name in current and (name in instance.unconfirmed or current[name] != loaded.get(name, ...))
-    }
+    # Named fields are compared too, as `update_or_create` names every time field, changed or not.
+    return instance.changed_values(names or (_WRITABLE if instance.as_loaded else (*STORED_OPTIONS, "state")))
 
 
 def apply(edit: Edit, task: Task, values: Mapping[str, Any]) -> None:

@@ -1,10 +1,8 @@
 """Writes the rows of `PeriodicTask`. `models.writes.Writer` says what each method is for."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
@@ -45,9 +43,7 @@ class TaskWriter:
         unsaved = instances.changed_values(instance, None) if names else {}
         instances.fill(instance, found[0][0])
         vars(instance).update({name: value for name, value in unsaved.items() if name not in written})
-        # If the caller's transaction rolls back, saving again must write these again.
-        instance.unconfirmed |= frozenset(written)
-        transaction.on_commit(partial(setattr, instance, "unconfirmed", frozenset()), alias)
+        instance.remember_write(written, alias)
         return True
 
     def load(self, instance: PeriodicTask, alias: str) -> bool:

@@ -124,3 +124,33 @@ def test_the_command_line_previews_what_was_moved(db_rig, capsys):
     assert moved in capsys.readouterr().out
     call_command("tickwheel", "preview", "--json", *schedule)
     assert [each["calendars"] for each in json.loads(capsys.readouterr().out)["excluded"]] == [["us"]]
+
+
+def test_a_poller_goes_on_when_its_freeze_is_lifted(rig):
+    rig.scheduler.set_calendar("freeze", dates=["2027-02-28..2027-03-20"])
+    rig.scheduler.add("poll", work, repeat_after="5m", exclude=["freeze"])
+    rig.scheduler.set_calendar("freeze", dates=["2027-05-01"])
+    assert rig.scheduler.get("poll").next_run_at == after("5m")
+
+
+@pytest.mark.parametrize(("on_excluded", "runs"), [("skip", 0), ("next", 1), ("previous", 1)])
+@pytest.mark.parametrize("later", ["5d", "60d"])
+def test_taking_old_dates_out_of_a_calendar_revives_no_one_off(rig, calls, on_excluded, runs, later):
+    rig.scheduler.set_calendar("closed", dates=["2027-12-24"])
+    options = {"timezone": "UTC", "exclude": ["closed"], "on_excluded": on_excluded}
+    rig.scheduler.add("reminder", work, at=after("2d"), **options)
+    rig.scheduler.set_calendar("closed", dates=["2027-03-03"])
+    rig.start_node()
+    rig.advance(later)
+    for day in ("2028-03-02", "2028-03-03"):
+        rig.scheduler.set_calendar("closed", dates=[day])
+        rig.advance("1s")
+    assert (len(calls), rig.scheduler.get("reminder").state) == (runs, "finished")
+
+
+def test_a_one_off_comes_back_if_its_day_is_freed_in_time(rig):
+    rig.scheduler.set_calendar("closed", dates=["2027-12-24"])
+    rig.scheduler.add("reminder", work, at=after("2d"), timezone="UTC", exclude=["closed"])
+    for day in ("2027-03-03", "2027-12-24"):
+        rig.scheduler.set_calendar("closed", dates=[day])
+    assert rig.scheduler.get("reminder").next_run_at == after("2d")

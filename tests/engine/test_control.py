@@ -158,3 +158,13 @@ def test_a_checkpoint_that_cannot_be_stored_says_why(rig, value, words):
 def test_a_bad_delay_is_refused_where_it_is_raised():
     with pytest.raises(ValueError, match="after='soon'"):
         RetryLater("soon")
+
+
+def test_cancelling_an_attempt_that_has_just_failed_cancels_its_retry(rig, calls):
+    rig.scheduler.add("a", work, interval="1h", retries=2, kwargs={"fail": True})
+    run = rig.scheduler.run_now("a")
+    rig.start_node()
+    rig.advance("1s")
+    assert rig.scheduler.cancel(run.id).status == "cancelled"
+    rig.advance("1m")
+    assert len(calls) == 1

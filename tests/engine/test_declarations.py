@@ -7,7 +7,7 @@ from django_tickwheel import InvalidTask, acting_as, register_calendar
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.editing import declarations
 from django_tickwheel.functions import Declaration
-from django_tickwheel.models import AuditEntry, TaskRun
+from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 from tests.shop.tasks import work
 from tests.support.rig import after
 
@@ -155,3 +155,21 @@ def test_every_change_is_audited_with_its_actor(db_rig, deploy):
         ("changed", "api", "", {"trigger_config": ["1h", "2h"]}),
         ("changed", "deploy", node.name, {"trigger_config": ["2h", "3h"]}),
     ]
+
+
+def test_a_deploy_that_changes_a_calendar_and_its_task_applies_both(db_rig, deploy):
+    options = {"cron": "0 9 * * *", "timezone": "UTC", "exclude": ["freeze"]}
+    register_calendar("freeze", dates=["2027-03-02..2027-03-20"])
+    db_rig.stop(deploy(a=options))
+    declared_calendars.clear()
+    register_calendar("freeze", dates=["2027-04-02"])
+    deploy(a=options | {"retries": 1})
+    assert db_rig.scheduler.get("a").next_run_at == after("21h")
+
+
+def test_code_owns_the_time_of_a_one_off(db_rig, deploy, calls):
+    deploy(a={"at": after("2h")})
+    with pytest.raises(InvalidTask, match=r"next_run_at.*declared in code"):
+        PeriodicTask.objects.update(next_run_at=after("1h"))
+    db_rig.advance("3h")
+    assert calls == [("a", after("2h"), 1)]

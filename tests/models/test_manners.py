@@ -92,6 +92,7 @@ def test_calendars_in_bulk(db_rig):
     closed.windows = "2027-12-15..2027-12-20"
     closed.save(update_fields=["windows"])
     assert tasks.get().next_run_at == at("2d")
+    closed.dates = ""
     calendars.bulk_update([closed], ["dates"])
     assert tasks.get().next_run_at == at("1d")
     calendars.filter(name="spare").update(name=Concat("name", Value(" One")))

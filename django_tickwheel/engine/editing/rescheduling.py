@@ -39,7 +39,9 @@ def reschedule(edit: Edit, task: Task, *, keep_place: bool = False, before: Sche
         return
     try:
         schedule = edit.schedule_of(task)
-        if before:
+        if keep_place and (passed := _passed_while_finished(edit, task, schedule)):
+            instant, task.ran_early_until = None, passed
+        elif before:
             instant = _take_over(edit, task, schedule, before, cursor.next_at)
         elif keep_place:
             instant = _resumed_instant(edit, task, schedule)
@@ -108,13 +110,11 @@ def move_next_instant(edit: Edit, task: Task, instant: Micros) -> None:
     cursor, schedule = task.cursor, edit.schedule_of(task)
     if schedule.excludes(instant):
         raise excluded_next_run()
-    if not (schedule.one_off or schedule.after_outcome):
+    if not schedule.after_outcome:
         reason = _UNSERVED["given another schedule"]
         pass_over(edit, task, cursor.next_at, min(edit.now, instant - 1), MISSED, reason)
     times = [None if at is None else to_datetime(at).isoformat() for at in (cursor.next_at, instant)]
     edit.audit("changed", task.key, {"next_run_at": times})
-    if schedule.one_off:
-        edit.supersede(task)
     cursor.state, cursor.parked, task.problem = ACTIVE, False, ""
     cursor.set_next(instant, schedule)
     cursor.revise()
@@ -137,6 +137,12 @@ def _take_over(
     repeats = takewhile(lambda each: instant is None or each < instant, schedule.walk(plain))
     task.ran_early_until = max(repeats, default=None)
     return instant
+
+
+def _passed_while_finished(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
+    """A finished one-off's time, if it is past. Taking old dates out of a calendar must not revive it."""
+    instant = schedule.first(edit.now) if schedule.one_off and task.cursor.state == FINISHED else None
+    return instant if instant is not None and instant <= edit.now else None
 
 
 def _done_until(task: Task) -> Micros:
@@ -185,7 +191,7 @@ def _resumed_instant(edit: Edit, task: Task, schedule: Schedule) -> Micros | Non
     pending = cursor.next_at
     if schedule.after_outcome and pending is not None:
         delay = span_to_micros(parse_duration(task.definition.schedule.trigger_config))
-        return schedule.next_after(pending - delay)
+        return schedule.next_after(min(pending - delay, edit.now))  # A calendar may have put it off.
     if schedule.one_off or pending is None or pending > edit.now:
         return _first_owed(edit, task, schedule)
     return schedule.next_after(pending if pending == cursor.served_at else pending - 1)

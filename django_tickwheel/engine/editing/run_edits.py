@@ -13,7 +13,6 @@ from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
     CANCELLED_UNSTARTED,
-    DEFERRED,
     JOB,
     MANUAL,
     QUEUED,
@@ -133,11 +132,11 @@ def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
 
 
 def _lock_attempt(edit: Edit, run: Run) -> Run:
-    """Lock and return the attempt to cancel. Any attempt of a job stands for its latest."""
+    """Lock and return the attempt to cancel. Any attempt stands for the latest."""
     store = edit.storage.runs
     while True:
         run = store.find([run.id], lock="wait").get(run.id, run)
-        if run.status in (QUEUED, RUNNING) or not (run.origin == JOB or run.state == DEFERRED):
+        if run.status in (QUEUED, RUNNING):
             return run
         later = [
             each for each in store.attempts(run.first_attempt_id or run.id) if each.attempt > run.attempt

@@ -70,9 +70,11 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
 
 def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool = False) -> None:
     old, cursor = task.definition, task.cursor
-    if definition == old and not task.damage and not cursor.parked:
+    # To `==`, 1 is True and the order of a dict's keys does not count. To the function they may differ.
+    differs = definition != old or repr((definition.args, definition.kwargs)) != repr((old.args, old.kwargs))
+    if not (differs or task.damage or cursor.parked):
         return
-    if definition != old and not deploying:
+    if differs and not deploying:
         _refuse_if_declared(task)
     same_trigger = _trigger_of(old.schedule) == _trigger_of(definition.schedule) and not task.damage
     if not same_trigger:
@@ -95,9 +97,9 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
 
 
 def set_next_run(edit: Edit, task: Task, moment: object) -> None:
-    """Move the next instant. An undeclared one-off's `at` moves too, or the old time would come back."""
+    """Move the next instant. A one-off's `at` moves too, or the old time would come back."""
     instant = read_next_instant(edit, task, moment)
-    if task.definition.schedule.trigger != "date" or task.declared_in:
+    if task.definition.schedule.trigger != "date":
         return move_next_instant(edit, task, instant)
     try:
         redefine(edit, task, define(task.definition.options() | {"trigger_config": to_datetime(instant)}))
