@@ -93,6 +93,7 @@ def _apply(edit: Edit, alias: str, stored: Calendar, values: Mapping[str, Any]) 
         _refuse_if_taken(alias, rules.name)
         calendar_edits.refuse_if_needed(edit, stored.name, stored.declared_in)
         _rows(alias).filter(id=stored.id).update(name=rules.name)
+        edit.audit("calendar", "", {"name": [stored.name, rules.name]}, rules.name)
     calendar_edits.put(edit, StoredCalendar(rules))
 
 

@@ -82,6 +82,8 @@ def _load_over(edit: Edit, task: Task, instance: PeriodicTask) -> None:
     values = instances.changed_values(instance, None)
     if values["state"] != PAUSED:  # A dump is a stale copy, and so undoes no pause.
         del values["state"]
+    elif task.cursor.state != PAUSED:
+        values["pause_note"] = instance.pause_note
     if _unchecked_definition(instance) == task.definition or (task.declared_in and instance.declared_in):
         values = {name: value for name, value in values.items() if name not in STORED_OPTIONS}
     elif instance.left_to_defaults:  # They are the function's defaults, as when the task was first loaded.

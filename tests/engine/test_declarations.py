@@ -173,3 +173,27 @@ def test_code_owns_the_time_of_a_one_off(db_rig, deploy, calls):
         PeriodicTask.objects.update(next_run_at=after("1h"))
     db_rig.advance("3h")
     assert calls == [("a", after("2h"), 1)]
+
+
+@pytest.mark.parametrize("interval", ["1h", "2h"])
+def test_reset_takes_over_a_retired_task(db_rig, deploy, calls, interval):
+    db_rig.stop(deploy(a="1h"))
+    node = deploy()
+    task = db_rig.scheduler.reset("a", work, interval=interval)
+    assert (task.state, task.declared_in) == ("active", "")
+    db_rig.stop(node)
+    deploy()
+    db_rig.advance(interval)
+    assert calls == [("a", after(interval), 1)]
+
+
+def test_a_rollback_to_a_one_off_older_than_the_history_lets_the_node_start(db_rig, deploy, calls):
+    node = deploy(a={"at": after("1h")})
+    db_rig.advance("2h")
+    db_rig.stop(node)
+    node = deploy(a={"at": after("40d")})
+    db_rig.advance("41d")
+    db_rig.stop(node)
+    deploy(a={"at": after("1h")})
+    db_rig.advance("1s")
+    assert (len(calls), states(db_rig)) == (2, {"a": "finished"})

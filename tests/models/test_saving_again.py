@@ -103,3 +103,16 @@ def test_arguments_that_only_python_calls_equal_are_a_change(db_rig, old, new):
     db_rig.scheduler.reset("a", take, args=[old], interval="1h")
     assert repr(PeriodicTask.objects.get().args) == repr([old])
     assert AuditEntry.objects.filter(action="changed").count() == 2
+
+
+def test_a_dump_that_pauses_a_task_says_why(db_rig, task, tmp_path):
+    db_rig.scheduler.pause("a", "Stocktaking")
+    call_command("dumpdata", "tickwheel.periodictask", output=tmp_path / "dump.json", verbosity=0)
+    db_rig.scheduler.resume("a")
+    call_command("loaddata", tmp_path / "dump.json", verbosity=0)
+    assert db_rig.scheduler.get("a").pause_note == "Stocktaking"
+
+
+def test_renaming_a_calendar_is_audited(db_rig):
+    save(Calendar.objects.create(name="closed"), name="shut")
+    assert AuditEntry.objects.latest("pk").changes == {"name": ["closed", "shut"]}

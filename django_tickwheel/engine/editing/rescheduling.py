@@ -179,6 +179,8 @@ def _first_owed(edit: Edit, task: Task, schedule: Schedule) -> Micros | None:
     if instant == served or edit.storage.runs.instants(task.cursor.id, instant, instant, ALL_STATUSES):
         return None
     if instant < edit.history_since(served):
+        if task.declared_in:  # A refusal would keep every node from starting.
+            return None
         raise InvalidTask(
             {"at": _("The task may have run at that time, which is older than the kept history.")}
         )

@@ -58,7 +58,11 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
     for definition, paused in wanted:
         if task := found.get(definition.key):
             refuse_if_out_of_reach(task)
+            if retired := task.cursor.state == RETIRED:  # No code owns it any more.
+                task.declared_in, task.fingerprints, task.meta = "", [], edit.meta
             redefine(edit, task, definition)
+            if retired:
+                reinstate(edit, task)
             if paused:
                 pause(edit, task)
         else:
@@ -151,9 +155,8 @@ def retire(edit: Edit, task: Task) -> None:
 
 
 def reinstate(edit: Edit, task: Task) -> None:
-    _change_state(
-        edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", gettext_noop("Declared again.")
-    )
+    note = gettext_noop("Declared again.") if task.declared_in else ""
+    _change_state(edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", note)
     reschedule(edit, task)
     edit.wake_if_due_soon(task)
 
