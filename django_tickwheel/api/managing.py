@@ -7,6 +7,7 @@ from datetime import datetime
 from threading import Lock
 from typing import Any, Unpack
 
+from django.db import IntegrityError
 from django.utils.translation import gettext as _
 
 from django_tickwheel import triggers, values
@@ -231,8 +232,14 @@ class Managing:
 
     def set_calendar(self, name: str, *, holidays: Any = (), dates: Any = (), windows: Any = ()) -> None:
         rules = triggers.read_calendar(name, holidays=holidays, dates=dates, windows=windows)
+        try:
+            self._put_calendar(StoredCalendar(rules))
+        except IntegrityError:  # Another process has added it meanwhile.
+            self._put_calendar(StoredCalendar(rules))
+
+    def _put_calendar(self, calendar: StoredCalendar) -> None:
         with self.editing() as edit:
-            calendar_edits.put(edit, StoredCalendar(rules))
+            calendar_edits.put(edit, calendar)
 
     def _find(self, key: str) -> Task:
         for task in self.storage.tasks.find([clean_key(key)]):

@@ -285,5 +285,8 @@ class CalendarStore(ABC):
     @abstractmethod
     def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]: ...
 
+    def lock(self, name: str) -> None:  # noqa: B027
+        """Lock the calendar, if there is one. Everyone takes it before the tasks that exclude it."""
+
     @abstractmethod
     def put(self, calendar: StoredCalendar) -> None: ...

@@ -1,12 +1,13 @@
 """Edits beside another writer, on a database whose default isolation level is high."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.models import Calendar, PeriodicTask, TaskRun
 from tests.shop.tasks import work
 from tests.support.waiting import wait_until
 
@@ -122,3 +123,22 @@ def test_in_a_callers_snapshot_an_edit_is_right_or_the_database_refuses_it(db_ri
         "succeeded",
         "cancelled",
     ]
+
+
+def test_calendars_are_added_and_edited_from_several_places_at_once(db_rig):
+    scheduler = db_rig.scheduler
+    scheduler.set_calendar("closed", dates=["2031-01-01"])
+    scheduler.reset("task", work, interval="1h", exclude=["closed"])
+
+    def edit(by_model):
+        with closing(connection):
+            for day in range(2, 20):
+                scheduler.set_calendar(f"day {day}", dates=["2031-01-01"])
+                if by_model:
+                    Calendar.objects.filter(name="closed").update(dates=f"2031-01-{day:02}")
+                else:
+                    scheduler.set_calendar("closed", dates=[f"2031-02-{day:02}"])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(edit, [True, False, True, False]))
+    assert Calendar.objects.using("default").count() == 19

@@ -16,6 +16,7 @@ _PARTS = ("holidays", "dates", "windows")
 
 def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> None:
     storage, rules = edit.storage, calendar.rules
+    storage.calendars.lock(rules.name)
     stored = next(iter(storage.calendars.stored([rules.name])), None)
     if stored and not deploying:
         _refuse_if_declared(stored.declared_in)

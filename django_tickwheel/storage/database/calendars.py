@@ -51,6 +51,11 @@ class DatabaseCalendars(CalendarStore):
             known = self._parsed[row.name] = texts, row.rules()
         return known[1]
 
+    def lock(self, name: str) -> None:
+        # Locking a name that is not there would, on MySQL, lock the gap in which others want to add theirs.
+        ids = list(self._rows.filter(name=name).values_list("id", flat=True))
+        list(self._rows.select_for_update().filter(id__in=ids).values_list("id"))
+
     def put(self, calendar: StoredCalendar) -> None:
         rules = calendar.rules
         values: dict[str, Any] = {
