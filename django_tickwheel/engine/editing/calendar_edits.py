@@ -16,6 +16,7 @@ _PARTS = ("holidays", "dates", "windows")
 
 def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> None:
     storage, rules = edit.storage, calendar.rules
+    storage.calendars.lock(rules.name)
     stored = next(iter(storage.calendars.stored([rules.name])), None)
     if stored and not deploying:
         _refuse_if_declared(stored.declared_in)
@@ -38,6 +39,7 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
             task.cursor.park()
             task.problem = storable(problem)
         edit.save(task)
+    edit.flush()  # A deploy reads these tasks again, and would write back where they stood before.
     storage.calendars.put(calendar)
     edit.audit("calendar", "", _changes(old, rules), rules.name)
 

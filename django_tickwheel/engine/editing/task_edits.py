@@ -58,7 +58,11 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
     for definition, paused in wanted:
         if task := found.get(definition.key):
             refuse_if_out_of_reach(task)
+            if retired := task.cursor.state == RETIRED:  # No code owns it any more.
+                task.declared_in, task.fingerprints, task.meta = "", [], edit.meta
             redefine(edit, task, definition)
+            if retired:
+                reinstate(edit, task)
             if paused:
                 pause(edit, task)
         else:
@@ -70,9 +74,11 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
 
 def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool = False) -> None:
     old, cursor = task.definition, task.cursor
-    if definition == old and not task.damage and not cursor.parked:
+    # To `==`, 1 is True and the order of a dict's keys does not count. To the function they may differ.
+    differs = definition != old or repr((definition.args, definition.kwargs)) != repr((old.args, old.kwargs))
+    if not (differs or task.damage or cursor.parked):
         return
-    if definition != old and not deploying:
+    if differs and not deploying:
         _refuse_if_declared(task)
     same_trigger = _trigger_of(old.schedule) == _trigger_of(definition.schedule) and not task.damage
     if not same_trigger:
@@ -95,9 +101,9 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
 
 
 def set_next_run(edit: Edit, task: Task, moment: object) -> None:
-    """Move the next instant. An undeclared one-off's `at` moves too, or the old time would come back."""
+    """Move the next instant. A one-off's `at` moves too, or the old time would come back."""
     instant = read_next_instant(edit, task, moment)
-    if task.definition.schedule.trigger != "date" or task.declared_in:
+    if task.definition.schedule.trigger != "date":
         return move_next_instant(edit, task, instant)
     try:
         redefine(edit, task, define(task.definition.options() | {"trigger_config": to_datetime(instant)}))
@@ -149,9 +155,8 @@ def retire(edit: Edit, task: Task) -> None:
 
 
 def reinstate(edit: Edit, task: Task) -> None:
-    _change_state(
-        edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", gettext_noop("Declared again.")
-    )
+    note = gettext_noop("Declared again.") if task.declared_in else ""
+    _change_state(edit, task, ACTIVE if task.paused_at is None else PAUSED, "changed", note)
     reschedule(edit, task)
     edit.wake_if_due_soon(task)
 
