@@ -12,8 +12,10 @@ pytestmark = pytest.mark.slow
 
 TASKS = """
 import datetime, decimal, enum
-from celery import Celery
+from celery import Celery, Task
+from celery.exceptions import Ignore
 from django.conf import settings
+from django.db import transaction
 
 app = Celery(broker=settings.REDIS, backend=settings.REDIS)
 app.conf.update(task_track_started=True, redis_socket_timeout=2)
@@ -49,6 +51,21 @@ def wait(self, name, progress=False):
 @app.task(track_started=False)
 def untracked(name):
     return hold(name)
+
+@register
+@app.task(bind=True)
+def fail_by_hand(self, meta):
+    self.update_state(state="FAILURE", meta=meta)
+    raise Ignore
+
+class OnCommit(Task):
+    def apply_async(self, *args, **options):
+        transaction.on_commit(lambda: Task.apply_async(self, *args, **options))
+
+@register
+@app.task(base=OnCommit)
+def on_commit():
+    note("on_commit")
 """
 
 
@@ -93,6 +110,17 @@ def test_a_failure_has_the_workers_traceback_and_raises_an_alert(shop):
     assert (run["status"], shop.times_run("fail")) == ("failed", 2)
     assert 'raise OSError("The bank is closed.")' in run["error"]
     assert shop.ask("scheduler.get('fail').alerting")
+
+
+@pytest.mark.parametrize("meta", ["No stock.", {"why": "No stock."}], ids=["text", "dict"])
+def test_a_failure_that_the_task_stores_itself_is_a_failure(shop, meta, request):
+    shop.add(key := request.node.callspec.id, "fail_by_hand", args=[meta])
+    assert (shop.outcome(key)["status"], shop.outcome(key)["error"]) == ("failed", str(meta))
+
+
+def test_a_task_class_that_sends_on_commit_is_followed(shop):
+    shop.add("on_commit", "on_commit", retries=1, retry_delay=0)
+    assert (shop.outcome("on_commit")["status"], shop.times_run("on_commit")) == ("succeeded", 1)
 
 
 def test_limits_and_ignored_results(shop):

@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 from celery import Celery, _state
+from celery.result import EagerResult
 
 from django_tickwheel import InvalidTask, Scheduler, register
 from django_tickwheel.functions.discovery import add_listed
@@ -82,6 +83,21 @@ def test_a_result_that_cannot_be_decoded_is_sent(node, tmp_path):
     with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
         task.backend.set(task.backend.get_key_for_task(queue.get(timeout=30).headers["id"]), "not JSON")
     assert (node.outcome("a").status, "cannot be decoded" in node.outcome("a").reason) == ("sent", True)
+
+
+def test_a_failure_that_holds_no_exception_is_a_failure(node, tmp_path):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    node.add("a", task, args=[1], at=PAST, routing={"queue": tmp_path.name})
+    with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
+        task.update_state(queue.get(timeout=30).headers["id"], "FAILURE", {"why": "No stock."})
+    assert node.outcome("a").status == "failed"
+
+
+def test_a_message_that_the_task_class_drops_is_not_awaited(node, tmp_path, monkeypatch):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    monkeypatch.setattr(task.__class__, "apply_async", lambda *_, **__: EagerResult(None, None, "REJECTED"))
+    node.add("a", task, args=[1], at=PAST)
+    assert (node.outcome("a").status, node.outcome("a").reason) == ("sent", "Celery reports it as rejected.")
 
 
 def test_a_burst_is_sent_once_each(node, tmp_path):

@@ -47,8 +47,8 @@ class Broker:
     def buffering(self) -> bool:
         return self._batch is not None and not self._must_reconnect
 
-    def publish(self, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> str:
-        """Returns the message's id. Where the transport has batches, only `flush` tells that it has left."""
+    def publish(self, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Any:
+        """Calls `apply_async`. Where the transport has batches, only `flush` tells that it has left."""
         producer = self._producer if self._batch else self.producer()
         if not self._batch and getattr(producer.channel, "supports_batch_publish", False):
             self._batch = ExitStack()
@@ -57,7 +57,7 @@ class Broker:
             self._batch = ExitStack()
             self._batch.callback(self._settle, producer)
         try:
-            return str(task.apply_async(args, kwargs, producer=producer, retry=False, **options).id)
+            return task.apply_async(args, kwargs, producer=producer, retry=False, **options)
         except Exception as error:
             self._must_reconnect = True  # An AMQP channel is of no use after any error.
             if isinstance(error, OperationalError):

@@ -7,12 +7,14 @@ from contextlib import suppress
 from datetime import datetime
 from time import monotonic
 from typing import Any
+from uuid import uuid4
 
 from celery import states  # type: ignore[import-untyped, unused-ignore]
 from celery.backends.base import DisabledBackend  # type: ignore[import-untyped, unused-ignore]
 from celery.backends.redis import RedisBackend  # type: ignore[import-untyped, unused-ignore]
 from celery.backends.rpc import RPCBackend  # type: ignore[import-untyped, unused-ignore]
 from celery.exceptions import SecurityError  # type: ignore[import-untyped, unused-ignore]
+from celery.result import EagerResult  # type: ignore[import-untyped, unused-ignore]
 from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 from kombu.serialization import dumps
 
@@ -35,6 +37,8 @@ _NOT_FOR_THE_MESSAGE = ("give_up_after", "terminate_on_cancel", "ignore_result")
 _ASK_SECONDS = 1.0
 _WAITING = frozenset({states.PENDING, states.RECEIVED, states.RETRY})
 _TIME_LIMITS = frozenset({"TimeLimitExceeded", "SoftTimeLimitExceeded"})
+# Celery raises these for a failure that holds no exception, as after `update_state(state="FAILURE")`.
+_NO_EXCEPTION = (SecurityError, KeyError, TypeError, ValueError)
 
 
 class CeleryExecutor(HandoffExecutor):
@@ -59,10 +63,7 @@ class Celery(Remote):
     def send(self, call: Call, options: dict[str, Any]) -> Receipt:
         task = _task_of(call)
         if task.app.conf.task_always_eager:
-            done = _apply(call)
-            return Receipt(
-                "", _read_status({"status": done.state, "result": done.result, "traceback": done.traceback})
-            )
+            return _receipt_of(_apply(call))
         args, kwargs = _arguments(call, task, options)
         unreadable = _why_unreadable(task, options)
         message = {name: value for name, value in options.items() if name not in _NOT_FOR_THE_MESSAGE}
@@ -71,7 +72,13 @@ class Celery(Remote):
         unwanted = options.get("ignore_result", False) if isinstance(task, NamedTask) else bool(unreadable)
         # The option keeps this process from subscribing to the result. The worker goes by the header.
         message |= {"ignore_result": True, "headers": {**own_headers, "ignore_result": unwanted}}
-        remote_id = self._broker(task.app).publish(task, args, kwargs, message)
+        # A task class may override `apply_async`. One that sends on commit returns nothing, and one that
+        # drops duplicates returns a finished result, or that of an earlier message.
+        own_id = message["task_id"] = str(uuid4())
+        result = self._broker(task.app).publish(task, args, kwargs, message)
+        if isinstance(result, EagerResult):
+            return _receipt_of(result)
+        remote_id = str(getattr(result, "id", own_id))
         return Receipt(remote_id, RemoteStatus(SENT, unreadable) if unreadable else None)
 
     def can_add(self, call: Call) -> bool:
@@ -91,11 +98,7 @@ class Celery(Remote):
         if not isinstance(source, RedisBackend):
             return {each: _read(source.get_task_meta, each, cache=False) for each in ids}
         found = source.mget([source.get_key_for_task(each) for each in ids])
-        return {
-            each: _read(source.decode_result, stored)
-            for each, stored in zip(ids, found, strict=True)
-            if stored
-        }
+        return {each: _read(_decode, source, data) for each, data in zip(ids, found, strict=True) if data}
 
     def cancel(self, awaited: Awaited) -> str:
         terminate = awaited.options.get("terminate_on_cancel", False)
@@ -149,6 +152,11 @@ def _apply(call: Call) -> Any:
     return target.apply(*_arguments(call, target, routing), headers=routing.get("headers"), throw=False)
 
 
+def _receipt_of(done: Any) -> Receipt:
+    meta = {"status": done.state, "result": done.result, "traceback": done.traceback}
+    return Receipt("", _read_status(meta))
+
+
 def _arguments(call: Call, target: Any, options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Each argument is converted by its annotation, unless the serializer cannot carry the result."""
 
@@ -179,13 +187,20 @@ def _why_unreadable(task: Any, options: Mapping[str, Any]) -> str:
     return ""
 
 
+def _decode(backend: Any, data: bytes) -> Any:
+    meta = backend.decode(data)
+    with suppress(*_NO_EXCEPTION):
+        return backend.meta_from_decoded(meta)
+    return meta
+
+
 def _read(read: Callable[..., Any], *args: Any, **kwargs: Any) -> RemoteStatus:
     """One bad result must not hide the others."""
     try:
         return _read_status(read(*args, **kwargs))
-    except (ContentDisallowed, DecodeError, SecurityError, KeyError, TypeError, ValueError) as error:
+    except (ContentDisallowed, DecodeError, *_NO_EXCEPTION) as error:
         sentence = gettext_noop("Sent to Celery, but its outcome cannot be decoded.")
-        return RemoteStatus(SENT, with_cause(sentence, error))
+        return RemoteStatus(FAILED if isinstance(error, _NO_EXCEPTION) else SENT, with_cause(sentence, error))
 
 
 def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
