@@ -26,6 +26,8 @@ _loops_with_pool: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
 class Tenants:
+    wraps_sends = True  # An engine that knows of tenants, or runs the task at once, takes the sender's.
+
     def capture(self) -> dict[str, Any]:
         connection = _connection()
         if connection.schema_name == get_public_schema_name():

@@ -18,6 +18,7 @@ TASKS = """
 import asyncio
 
 from asgiref.sync import sync_to_async
+from celery import Celery
 from django.db import connection
 
 from django_tickwheel import current_run, register, scheduler
@@ -26,6 +27,8 @@ from orgs.models import Org
 from shop.models import Note
 
 pool = TenantThreadPool(1)
+app = Celery(broker="memory://")
+app.conf.task_always_eager = True
 
 
 @register
@@ -63,6 +66,12 @@ def ask_from_pool(expected):
 @register
 async def ask_from_threads(expected):
     return [await asyncio.to_thread(ask_schema), await sync_to_async(ask_schema, thread_sensitive=False)()]
+
+
+@register
+@app.task
+def ask_from_celery(expected):
+    return [ask_schema()]
 
 
 @register
@@ -104,13 +113,13 @@ for name in ("north", "public", "south"):
         scheduler.enqueue(fan_out, [name])
         for function in (write, write_from_loop):
             scheduler.enqueue(function, [name], isolated=True)
-        for function in (ask_from_pool, ask_from_threads):
+        for function in (ask_from_pool, ask_from_threads, ask_from_celery):
             scheduler.enqueue(function, [name])
 scheduler.enqueue(move_south)
 
 for name in ("deleted", "reused", "dropped"):
     with tenant_context(orgs[name]):
-        for function in (write, write_from_loop):
+        for function in (write, write_from_loop, ask_from_celery):
             scheduler.enqueue(function, [name], retries=int(name != "dropped"))
 orgs["deleted"].delete()
 orgs["reused"].delete(force_drop=True)
@@ -191,11 +200,10 @@ def test_a_function_has_the_tenant_itself(site):
     assert results == {("north", "north"), ("south", "south"), ("public", False)}
 
 
-def test_threads_have_the_tenant_of_the_run_that_uses_them(site):
+def test_threads_and_sends_have_the_tenant_of_the_run_that_uses_them(site):
     rows = site.sql("SELECT args::text, result::text FROM tickwheel_taskrun WHERE task_key LIKE '%.ask_%'")
-    assert len(rows) == 6
-    for args, result in rows:
-        assert set(json.loads(result)) == set(json.loads(args))
+    answers = [set(json.loads(result)) == set(json.loads(args)) for args, result in rows if result]
+    assert answers == [True] * 9
 
 
 def test_one_tenant_cannot_reach_the_work_of_another(site):
@@ -205,9 +213,9 @@ def test_one_tenant_cannot_reach_the_work_of_another(site):
 def test_a_run_whose_tenant_is_gone_fails(site):
     errors = site.sql("SELECT error FROM tickwheel_taskrun WHERE finished_at IS NOT NULL AND error <> ''")
     assert sorted(error.strip().rpartition(": ")[2] for (error,) in errors) == [
-        *["Its tenant 'deleted' no longer exists."] * 2,
-        *["Its tenant 'reused' no longer exists."] * 2,
-        *["The tenant 'dropped' has no schema."] * 2,
+        *["Its tenant 'deleted' no longer exists."] * 3,
+        *["Its tenant 'reused' no longer exists."] * 3,
+        *["The tenant 'dropped' has no schema."] * 3,
     ]
     for schema in ("deleted", "reused"):
         assert site.sql(f"SELECT * FROM {schema}.shop_note") == []

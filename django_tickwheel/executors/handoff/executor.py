@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from django_tickwheel.engine.executor import Call, Reporter
+from django_tickwheel.engine.middleware import in_force
 from django_tickwheel.engine.run import FAILED
 from django_tickwheel.executors.call_queue import SlotTimer
-from django_tickwheel.executors.calling import begin
+from django_tickwheel.executors.calling import begin, raised
 from django_tickwheel.executors.clean_start import thread_context
 from django_tickwheel.executors.connections import ThreadConnections
+from django_tickwheel.executors.context import CurrentRun
+from django_tickwheel.executors.control import GiveUp
 from django_tickwheel.executors.handoff.follower import Follower, conclude
 from django_tickwheel.executors.handoff.remote import NotSent, Receipt, Remote, RemoteStatus, with_cause
 from django_tickwheel.executors.pool import CpuUse, Pool
@@ -90,7 +93,14 @@ class HandoffExecutor(Pool):
             return None
         try:
             options = _options_of(call)
-            receipt = remote.send(call, options)
+            with ExitStack() as stack:
+                for each in in_force():
+                    if getattr(each, "wraps_sends", False):
+                        stack.enter_context(each.around(CurrentRun(call)))
+                receipt = remote.send(call, options)
+        except GiveUp as error:
+            self._reporter.ended(call, raised(call, error, self._reporter.clock))
+            return None
         except BaseException as error:
             self._fail(remote, call, error)
             return None
