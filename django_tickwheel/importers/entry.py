@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.functions.catalogue import clean_path, registry
-from django_tickwheel.functions.secrets import Masker
+from django_tickwheel.functions.secrets import MASK, Masker
 from django_tickwheel.importers.literals import read_literal
 from django_tickwheel.text import storable
 
@@ -110,6 +110,8 @@ def _masked_setting(path: str, name: str, given: Any) -> Any:
     """A setting stays as it was written, unless it holds a secret."""
     masker, function = Masker(), registry.find(clean_path(path))
     value = _parsed(given, name) if name in ("args", "kwargs", "headers") else given
+    if name in ("args", "kwargs") and isinstance(value, str) and value is given:
+        return MASK  # In text that cannot be parsed, no value can be matched with its parameter.
     if name == "args":
         shown = masker.call(function, value if isinstance(value, list | tuple) else [value], {})[0]
     elif name == "kwargs":
