@@ -1,5 +1,6 @@
 """What an import would do with each old schedule, and doing it."""
 
+import json
 from collections import Counter
 from datetime import datetime
 from functools import cached_property
@@ -10,7 +11,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.definition import Definition, changes_between, define, read_key
 from django_tickwheel.engine.editing.actor import acting_as
 from django_tickwheel.engine.editing.declarations import read_declarations
-from django_tickwheel.engine.middleware import is_within_reach
+from django_tickwheel.engine.middleware import capture_meta, is_within_reach
 from django_tickwheel.functions import registry
 from django_tickwheel.functions.catalogue import clean_path
 from django_tickwheel.functions.commands import PREFIX
@@ -77,6 +78,14 @@ class Plan:
         added = AuditEntry.objects.using(write_alias()).filter(action="added", source="cli")
         return set(added.filter(actor=self._actor).values_list("task_key", flat=True))
 
+    @cached_property
+    def _tenant(self) -> object:
+        return _tenant_in(capture_meta())
+
+    def _is_own(self, meta: str | None) -> bool:
+        """Each tenant, and the public schema, has its own old table, in which the same names recur."""
+        return _tenant_in(meta) == self._tenant and is_within_reach(meta)
+
     def _define(self, entry: Entry) -> None:
         _name_function(entry)
         if registry.find(entry.function):
@@ -133,7 +142,9 @@ class Plan:
         for entry in wanted:
             if uses[entry.key] > 1:
                 entry.set_aside(Status.UNTRANSLATABLE, "Another schedule has this name, but for white space.")
-            elif task := stored.get(entry.key):
+            elif (task := stored.get(entry.key)) and not self._is_own(task.meta):
+                entry.set_aside(Status.UNTRANSLATABLE, "Another tenant's task has this key. Use --prefix.")
+            elif task:
                 _compare(entry, task.definition, task.paused_at is not None, entry.key in imported)
             elif entry.key in imported and not again:
                 entry.set_aside(Status.LEFT_OUT, "It was imported, then removed or renamed. --again adds it.")
@@ -145,8 +156,12 @@ class Plan:
         for task in scheduler.storage.tasks.find(sorted(others)):
             names = (task.key[start:] for start in range(len(task.key)))
             entry = next((new[name] for name in names if name in new), None)
-            if entry and _call(entry.definition) == _call(task.definition) and is_within_reach(task.meta):
+            if entry and _call(entry.definition) == _call(task.definition) and self._is_own(task.meta):
                 entry.set_aside(Status.LEFT_OUT, f"It was imported as {task.key}. --again adds it once more.")
+
+
+def _tenant_in(meta: str | None) -> object:
+    return json.loads(meta or "{}").get("tenant")
 
 
 def _call(definition: Definition | None) -> object:

@@ -172,6 +172,26 @@ with transaction.atomic():
     transaction.set_rollback(True)
 """
 
+IMPORT = """
+from django.db import connection, transaction
+from django_tenants.utils import schema_context
+from django_tickwheel.importers.entry import Source
+from django_tickwheel.importers.plan import Plan
+from django.utils.timezone import now
+
+TABLE = '''CREATE TABLE IF NOT EXISTS django_q_schedule AS SELECT 1 id, '' "name", 'shop.tasks.write' func,
+    '' hook, '"x"' args, '' kwargs, 'H' schedule_type, 0 minutes, -1 repeats, now() next_run'''
+
+with transaction.atomic():
+    for schema, prefix in [("north", ""), ("north", ""), ("south", ""), ("south", "s:"), ("public", "p:")]:
+        with schema_context(schema):
+            connection.cursor().execute(TABLE)
+            plan = Plan("django-q2", Source("default", now()), prefix=prefix)
+            plan.apply()
+            print(plan.entries[0].status.name)
+    transaction.set_rollback(True)
+"""
+
 
 @pytest.fixture(scope="module")
 def site():
@@ -208,6 +228,10 @@ def test_threads_and_sends_have_the_tenant_of_the_run_that_uses_them(site):
 
 def test_one_tenant_cannot_reach_the_work_of_another(site):
     site.python(REACH)
+
+
+def test_each_tenants_old_schedules_are_imported_for_that_tenant(site):
+    assert site.python(IMPORT).split() == ["STORED", "PRESENT", "UNTRANSLATABLE", "STORED", "STORED"]
 
 
 def test_a_run_whose_tenant_is_gone_fails(site):
