@@ -121,6 +121,19 @@ def test_another_django_backend_is_followed(node, django_task):
     assert (node.outcome("a").status, node.outcome("a").outcome.result) == ("succeeded", "6")
 
 
+def test_an_outcome_that_cannot_be_recorded_loses_only_its_own_run(node, django_task, monkeypatch):
+    monkeypatch.setattr(Keeping, "shared_results", [])
+    task = django_task(f"{__name__}.Keeping")
+    for key, finished_at, status in [("odd", "yesterday", "lost"), ("sound", None, "succeeded")]:
+        node.add(key, task, args=[1], at=PAST)
+        wait_until(lambda: Keeping.shared_results, 30)
+        result = Keeping.shared_results[0]
+        object.__setattr__(result, "finished_at", finished_at)
+        object.__setattr__(result, "status", type(result.status).SUCCESSFUL)
+        assert node.outcome(key).status == status
+        Keeping.shared_results.clear()
+
+
 def test_what_cannot_be_sent_fails_with_the_cause(node):
     node.add("a", celery_task(), args=[1], at=PAST, routing={"serializer": "morse"})
     assert node.outcome("a").status == "failed"
@@ -166,3 +179,11 @@ def test_nothing_goes_to_celerys_default_broker_for_want_of_an_app(node, monkeyp
     monkeypatch.setattr(stand_in, "connection_for_write", lambda: pytest.fail("It tried to connect."))
     node.add("a", register(stand_in.task(divide, shared=False)), args=[1], at=PAST)
     assert "does not load your Celery app" in node.outcome("a").reason
+
+
+def test_a_traceback_that_is_not_text_does_not_end_the_following(node, tmp_path):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    node.add("a", task, args=[1], at=PAST, routing={"queue": tmp_path.name})
+    with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
+        task.update_state(queue.get(timeout=30).headers["id"], "FAILURE", OSError(), traceback=["Line 1"])
+    assert (node.outcome("a").status, "Line 1" in node.outcome("a").error) == ("failed", True)

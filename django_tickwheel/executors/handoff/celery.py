@@ -214,7 +214,7 @@ def _read_status(meta: Mapping[str, Any]) -> RemoteStatus:
             else str(value)
         )
         status = TIMED_OUT if type(value).__name__ in _TIME_LIMITS else FAILED
-        return RemoteStatus(status, error=error, finished_at=done_at)
+        return RemoteStatus(status, error=str(error), finished_at=done_at)
     if state == states.REVOKED:
         if str(value) == "expired":  # As a failure, this lets workers that never keep up raise an alert.
             return RemoteStatus(

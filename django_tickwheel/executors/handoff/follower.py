@@ -81,12 +81,14 @@ class Follower:
             try:
                 by_source[remote.source(awaited)].append(awaited)
             except Exception as error:
-                reason = gettext_noop("Its outcome cannot be looked up.")
-                self._end(awaited, RemoteStatus(LOST, with_cause(reason, error)))
+                self._lose(awaited, error)
         for source, due in by_source.items():
-            seen = self._ask(remote, source, due)
+            seen, read_error = self._ask(remote, source, due), self._read_errors.get(source)
             for awaited in due:
-                self._act_on(remote, awaited, seen.get(awaited.call.remote_id), self._read_errors.get(source))
+                try:
+                    self._act_on(remote, awaited, seen.get(awaited.call.remote_id), read_error)
+                except Exception as error:  # Without this thread, every sent run would stay running.
+                    self._lose(awaited, error)
 
     def _ask(self, remote: Remote, source: Any, due: list[Awaited]) -> dict[str, RemoteStatus]:
         seen: dict[str, RemoteStatus] = {}
@@ -141,8 +143,12 @@ class Follower:
         awaited.begun = seen.status == RUNNING
         call.progress = seen.progress or call.progress
 
+    def _lose(self, awaited: Awaited, error: Exception) -> None:
+        reason = gettext_noop("Its outcome cannot be looked up.")
+        self._end(awaited, RemoteStatus(LOST, with_cause(reason, error)))
+
     def _end(self, awaited: Awaited, seen: RemoteStatus) -> None:
-        del self._awaited[awaited]
+        self._awaited.pop(awaited, None)
         if not self._closed.is_set():
             conclude(awaited.call, seen, awaited.sent_at, self._reporter)
 
