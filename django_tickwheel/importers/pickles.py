@@ -85,6 +85,8 @@ _ALLOWED: dict[str, Any] = {
     "zoneinfo.ZoneInfo": _ZONE,
     "zoneinfo.ZoneInfo._unpickle": _ZONE,
     "backports.zoneinfo.ZoneInfo": _ZONE,
+    # With tzlocal 4, this wraps the zone of a trigger that was given none.
+    "pytz_deprecation_shim._impl.wrap_zone": _Sealed(lambda zone, key=None: zone),
     "pytz._p": _Sealed(_pytz_zone),
     "pytz._UTC": _Sealed(lambda: UTC),
     "pytz.FixedOffset": _Sealed(lambda minutes: timezone(timedelta(minutes=minutes))),

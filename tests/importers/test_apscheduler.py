@@ -1,4 +1,7 @@
+import sys
 from datetime import timedelta, timezone
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -47,6 +50,20 @@ def test_a_cron_job_says_that_its_next_run_was_set_by_hand():
 def test_a_fixed_offset_becomes_a_zone():
     job(old.interval_trigger(timedelta(hours=1), timezone=timezone(timedelta(hours=2))))
     assert only("apscheduler")["next"][0] == "2027-03-01T15:00:00+02:00"
+
+
+def test_a_zone_that_tzlocal_4_has_wrapped(monkeypatch):
+    def wrap_zone(zone, key): ...
+
+    class Shim:
+        def __reduce__(self):
+            return wrap_zone, (ZoneInfo("Europe/Berlin"), "Europe/Berlin")
+
+    wrap_zone.__module__, wrap_zone.__qualname__ = "pytz_deprecation_shim._impl", "wrap_zone"
+    for name in ("pytz_deprecation_shim", wrap_zone.__module__):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(wrap_zone=wrap_zone))
+    job(old.interval_trigger(timedelta(hours=1), timezone=Shim()))
+    assert only("apscheduler")["new"]["timezone"] == "Europe/Berlin"
 
 
 @pytest.mark.parametrize(
