@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 from celery import Celery, _state
+from celery.result import EagerResult
 
 from django_tickwheel import InvalidTask, Scheduler, register
 from django_tickwheel.functions.discovery import add_listed
@@ -84,6 +85,21 @@ def test_a_result_that_cannot_be_decoded_is_sent(node, tmp_path):
     assert (node.outcome("a").status, "cannot be decoded" in node.outcome("a").reason) == ("sent", True)
 
 
+def test_a_failure_that_holds_no_exception_is_a_failure(node, tmp_path):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    node.add("a", task, args=[1], at=PAST, routing={"queue": tmp_path.name})
+    with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
+        task.update_state(queue.get(timeout=30).headers["id"], "FAILURE", {"why": "No stock."})
+    assert node.outcome("a").status == "failed"
+
+
+def test_a_message_that_the_task_class_drops_is_not_awaited(node, tmp_path, monkeypatch):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    monkeypatch.setattr(task.__class__, "apply_async", lambda *_, **__: EagerResult(None, None, "REJECTED"))
+    node.add("a", task, args=[1], at=PAST)
+    assert (node.outcome("a").status, node.outcome("a").reason) == ("sent", "Celery reports it as rejected.")
+
+
 def test_a_burst_is_sent_once_each(node, tmp_path):
     task = celery_task(task_default_queue=tmp_path.name, result_backend=f"file://{tmp_path}")
     node.add_many({"key": f"k{n}", "function": task, "args": [n], "at": PAST} for n in range(300))
@@ -103,6 +119,19 @@ def test_another_django_backend_is_followed(node, django_task):
     object.__setattr__(result, "_return_value", 6)
     object.__setattr__(result, "status", type(result.status).SUCCESSFUL)
     assert (node.outcome("a").status, node.outcome("a").outcome.result) == ("succeeded", "6")
+
+
+def test_an_outcome_that_cannot_be_recorded_loses_only_its_own_run(node, django_task, monkeypatch):
+    monkeypatch.setattr(Keeping, "shared_results", [])
+    task = django_task(f"{__name__}.Keeping")
+    for key, finished_at, status in [("odd", "yesterday", "lost"), ("sound", None, "succeeded")]:
+        node.add(key, task, args=[1], at=PAST)
+        wait_until(lambda: Keeping.shared_results, 30)
+        result = Keeping.shared_results[0]
+        object.__setattr__(result, "finished_at", finished_at)
+        object.__setattr__(result, "status", type(result.status).SUCCESSFUL)
+        assert node.outcome(key).status == status
+        Keeping.shared_results.clear()
 
 
 def test_what_cannot_be_sent_fails_with_the_cause(node):
@@ -150,3 +179,11 @@ def test_nothing_goes_to_celerys_default_broker_for_want_of_an_app(node, monkeyp
     monkeypatch.setattr(stand_in, "connection_for_write", lambda: pytest.fail("It tried to connect."))
     node.add("a", register(stand_in.task(divide, shared=False)), args=[1], at=PAST)
     assert "does not load your Celery app" in node.outcome("a").reason
+
+
+def test_a_traceback_that_is_not_text_does_not_end_the_following(node, tmp_path):
+    task = celery_task(result_backend=f"file://{tmp_path}")
+    node.add("a", task, args=[1], at=PAST, routing={"queue": tmp_path.name})
+    with task.app.connection_for_read() as connection, connection.SimpleQueue(tmp_path.name) as queue:
+        task.update_state(queue.get(timeout=30).headers["id"], "FAILURE", OSError(), traceback=["Line 1"])
+    assert (node.outcome("a").status, "Line 1" in node.outcome("a").error) == ("failed", True)
