@@ -51,6 +51,13 @@ def test_a_function_is_run_once_with_typed_arguments_and_on_record(rig, staff):
     assert not PeriodicTask.objects.exists()
 
 
+def test_a_function_that_is_run_once_says_who_started_it(rig, staff, monkeypatch):
+    page, now = staff.get("periodictask/run-once/", function=REPORT), rig.clock.now
+    monkeypatch.setattr(rig.clock, "now", lambda: rig.clock.advance(1) or now())  # A real clock moves.
+    staff.submit(page, arg_team="7")
+    assert "Started by admin (Admin)" in staff.read(f"taskrun/{TaskRun.objects.get().pk}/change/")
+
+
 def test_running_once_needs_both_adding_and_operating(staff_with):
     typed = {"function": REPORT, "arg_team": "7"}
     for codename in ("add_periodictask", "operate_periodictask"):

@@ -9,6 +9,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.engine.jobs import define_job
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.function import JOB_OPTIONS
+from django_tickwheel.instants import to_micros
 from django_tickwheel.orm.editing import editing_on
 from django_tickwheel.snapshots import RunSnapshot
 from django_tickwheel.storage.database.connections import write_alias
@@ -35,5 +36,6 @@ class JobForm(CallFields):
         """A job leaves no audit entry by itself, but one that a person starts should."""
         with editing_on(write_alias()) as edit:
             run = scheduler.enqueue(**self.call)
+            edit.now = to_micros(run.scheduled_for)  # The run's page finds the entry by this time.
             edit.audit("run_now", run.task_key, {"run": [None, run.id]})
         return run
