@@ -37,6 +37,14 @@ def test_the_second_change_of_one_field_is_warned_of_the_first(staff, page):
     assert stored().retries == 2
 
 
+def test_the_changes_that_a_warning_asks_to_check_are_unfolded(staff, page):
+    staff.submit(page, timezone="Asia/Tokyo")
+    form = staff.submit(page, end_time="2029-01-01 09:00").context["form"]
+    assert [title for title, _fields, unfolded in form.sections() if unfolded] == [
+        "Start, end and random delay"
+    ]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_zone_against_an_end_time_warns_and_then_both_hold(staff, page, order):
     first, second = [{"timezone": "Asia/Tokyo"}, {"end_time": "2029-01-01 09:00"}][::order]

@@ -102,3 +102,23 @@ def test_buttons_work_and_text_can_be_read_in_the_dark(log_in):
     expect(tasks.get_by_text("Pause…")).to_be_visible()
     check_contrast(tasks)
     assert tasks.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.browser
+def test_a_fault_is_not_hidden_behind_the_save_bar(log_in):
+    form = log_in("periodictask/add/")
+    form.get_by_label("Function").select_option("shop.tasks.greet")
+    form.locator("#id_arg_name").fill("Ada")
+    form.locator("#id_interval").fill("seven")
+    press(form, "Save")
+    expect(form.locator("[aria-invalid=true]")).to_be_focused()
+    field = form.locator("#id_interval").bounding_box()
+    height = int(field["y"] + form.evaluate("scrollY") + field["height"])
+    form.set_viewport_size({"width": 1280, "height": height + 10})
+    with form.expect_navigation():
+        press(form, "Save")
+    expect(form.locator("#id_interval")).to_be_focused()
+    fault = form.locator("[data-field=interval] .errorlist").bounding_box()
+    assert (
+        fault["y"] + fault["height"] < form.get_by_role("button", name="Save", exact=True).bounding_box()["y"]
+    )

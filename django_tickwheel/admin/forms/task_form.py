@@ -184,10 +184,11 @@ class TaskForm(CallFields, TaskSchedule, OptionFields, MergingForm):
     # For the templates
 
     def sections(self) -> Iterator[tuple[Any, list[forms.BoundField], bool]]:
-        """Each section's title, its fields, and whether a fault in it has to be unfolded."""
-        faulty = {*self.errors, *(["queue"] if why_undeclared(self["queue"].initial) else [])}
+        """Each section's title, its fields, and whether a fault or a change in it has to be unfolded."""
+        notable = {*self.errors, *self.changed_data}
+        notable |= {"queue"} if why_undeclared(self["queue"].initial) else set()
         for title, names in SECTIONS:
-            yield title, [self[name] for name in names], not faulty.isdisjoint(names)
+            yield title, [self[name] for name in names], not notable.isdisjoint(names)
 
     def fields_with_defaults(self) -> list[forms.BoundField]:
         """Routing is left out, as it is drawn with the arguments."""

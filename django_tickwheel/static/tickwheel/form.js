@@ -86,6 +86,8 @@ document.addEventListener("DOMContentLoaded", () => {
     addEventListener("load", () => {
         const isNew = part("django-admin-form-add-constants")?.dataset.modelName;
         if (isNew && document.activeElement === document.body) form.elements.name.focus();
-        holder.querySelector("[aria-invalid=true]")?.focus();
+        const faulty = holder.querySelector("[aria-invalid=true]");
+        faulty?.focus();
+        faulty?.scrollIntoView({ block: "center" }); // At the edge, its message is below the fold or a save bar.
     });
 });
