@@ -1,6 +1,7 @@
 """Dates and times as text. A browser's own picker sends nothing at all for one that it cannot read."""
 
 import re
+import unicodedata
 from datetime import datetime, time, tzinfo
 from typing import Any
 
@@ -11,7 +12,7 @@ from django.utils.translation import gettext_lazy
 from django_tickwheel.instants import Micros, in_utc
 from django_tickwheel.triggers import parse_moment
 
-_TIME_OF_DAY = re.compile(r"(\d\d?)(?:[:.h]?(\d\d)(?::(\d\d))?)?(?:h|([ap])\.?m?\.?)?")
+_TIME_OF_DAY = re.compile(r"(\d\d?)(?:[:.h]?(\d\d)(?::(\d\d))?)?(?:h|uhr|([ap])\.?m?\.?)?")
 
 
 class PickerInput(forms.TextInput):
@@ -61,7 +62,8 @@ def write_moment(moment: datetime | None, zone: tzinfo) -> str:
 
 def read_time_of_day(text: str) -> time:
     """Takes such text as 9, 09:30, 9.30, 0930 or 5:30 pm. Raises ValueError."""
-    if match := _TIME_OF_DAY.fullmatch("".join(text.lower().split())):
+    plain = unicodedata.normalize("NFKC", text)  # A Chinese keyboard types a full-width colon.
+    if match := _TIME_OF_DAY.fullmatch("".join(plain.lower().split())):
         hour, minute, second = (int(part or 0) for part in match.groups()[:3])
         if (1 <= hour <= 12 if match[4] else hour < 24) and minute < 60 and second < 60:
             return time(hour % 12 + (12 if match[4] == "p" else 0) if match[4] else hour, minute, second)

@@ -93,6 +93,7 @@ def test_times_and_cities_as_people_type_them():
         time(21)
     }
     assert read_time_of_day("12:30 am") == time(0, 30)
+    assert read_time_of_day("9\N{FULLWIDTH COLON}30") == read_time_of_day("9.30 Uhr") == time(9, 30)
     assert {find_zone(text).key for text in ("São Paulo", "sao_paulo", "america/sao paulo")} == {
         "America/Sao_Paulo"
     }
