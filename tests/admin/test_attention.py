@@ -124,6 +124,30 @@ def test_faults_of_the_whole_cluster_are_worded(rig, staff, staff_with, monkeypa
     assert "Ahead of the clock" in page
 
 
+def test_a_silent_node_is_named_and_its_runs_are_not_timed(rig, staff):
+    rig.scheduler.add("job", work, kwargs={"seconds": 600}, interval="1h")
+    node = rig.start_node()
+    rig.scheduler.run_now("job")
+    rig.advance("5s")
+    assert re.search(rf"Running now job .*?{node.name} \d", staff.read("cluster/"))
+    rig.kill(node)
+    rig.clock.advance(10 * MINUTE)
+    assert "No scheduler is running. The last one was heard from 10 min" in staff.read("cluster/")
+    other = rig.start_node()
+    rig.advance("1s")
+    page = staff.read("cluster/")
+    assert f"The node {node.name} is silent. It was last heard from 10 min" in page
+    assert f"The node {other.name}" not in page
+    assert f"{node.name} Unknown" in page
+
+
+def test_no_link_leads_to_more_when_every_task_is_listed(rig, staff):
+    for key, failures in (("failing", 1), ("alerting", 0)):
+        rig.scheduler.add(key, work, interval="1h")
+        overwrite(key, consecutive_failures=failures, alerts=1)
+    assert "of these" not in staff.read("cluster/")
+
+
 def test_a_lost_run_has_no_part_in_the_durations(rig, staff):
     task, at = rig.scheduler.add("job", work, interval="1h"), to_datetime(rig.clock.now())
     for status, seconds in [("succeeded", 7), ("lost", 119)]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from heapq import nsmallest
 from typing import Any, NamedTuple
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -43,6 +43,10 @@ _ORDERS: dict[str, tuple[Any, ...]] = {
 class Kind(NamedTuple):
     incidents: list[Incident]
     total: int
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.total > _ROWS
 
     @property
     def total_in_words(self) -> str:
@@ -100,13 +104,21 @@ def _faults(
     if not health.writable:
         yield "failed", _("The database cannot be written, so nothing can start or be recorded.")
     if not health.nodes:
-        yield "failed", _("No scheduler is running.")
+        words = _("No scheduler is running.")
+        if last := all_nodes().aggregate(last=Max("heartbeat_at"))["last"]:
+            words = _("No scheduler is running. The last one was heard from {when}.")
+            words = format_html(words, when=relative(last))
+        yield "failed", words
     yield from _node_faults(health, can["nodes"])
     if can["nodes"]:
         since = to_datetime(now) - _LOST_SHOWN_FOR
-        lost = all_nodes().filter(lost=True, stopped_at__gte=since)
-        for name, last in lost.order_by("-stopped_at").values_list("name", "heartbeat_at")[:_ROWS]:
-            words = _("The node {name} was lost. It was last heard from {when}.")
+        gone = all_nodes().filter(Q(lost=True, stopped_at__gte=since) | Q(stopped_at=None))
+        gone = gone.exclude(pk__in=all_nodes().live()).order_by("-heartbeat_at")
+        for name, lost, last in gone.values_list("name", "lost", "heartbeat_at")[:_ROWS]:
+            if lost:
+                words = _("The node {name} was lost. It was last heard from {when}.")
+            else:
+                words = _("The node {name} is silent. It was last heard from {when}.")
             yield "missed", format_html(words, name=name, when=relative(last))
     if health.stuck and not can["runs"]:
         words = ngettext("%s run is stuck.", "%s runs are stuck.", health.stuck)

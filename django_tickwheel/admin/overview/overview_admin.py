@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
@@ -112,6 +112,7 @@ class OverviewAdmin(LimitControls):
             "lateness": _lateness(chart["since"]),
             "running": of_visible_tasks(brief(all_runs()), tasks)
             .filter(status=Status.RUNNING)
+            .annotate(watched=Exists(all_nodes().live().filter(name=OuterRef("node"))))
             .order_by("started_at")[:_ROWS],
             "alerts": of_visible_tasks(all_alerts(), tasks)[:_ROWS],
         }
