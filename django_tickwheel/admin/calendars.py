@@ -29,9 +29,7 @@ _SHOWN = 20
 
 
 def _lines(example: str) -> forms.Textarea:
-    return forms.Textarea(
-        {"rows": 4, "placeholder": example, "class": "tw-code", "dir": "ltr", "spellcheck": "false"}
-    )
+    return forms.Textarea({"placeholder": example, "class": "tw-code", "dir": "ltr", "spellcheck": "false"})
 
 
 class CalendarForm(MergingForm):
@@ -71,6 +69,9 @@ class CalendarForm(MergingForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.merge()
+        for part in self.fields.keys() & self.entry_lists:
+            lines = len((self[part].value() or "").splitlines())
+            self.fields[part].widget.attrs["rows"] = min(max(4, lines + 1), _SHOWN)
 
     def clean(self) -> None:
         """The model stops at its first fault, so each part is read by itself."""
@@ -108,6 +109,7 @@ class CalendarAdmin(MergingAdmin, TickwheelAdmin):
     form = CalendarForm
     list_display = ["name", "public_holidays", "single_dates", "blackout_windows", "declared_in"]
     search_fields = ["name"]
+    search_help_text = _("A calendar's name.")
     ordering = ["name"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:

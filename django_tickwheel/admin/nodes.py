@@ -29,6 +29,7 @@ class NodeAdmin(RecordAdmin):
     ]
     list_display_links = None
     search_fields = ["name", "host"]
+    search_help_text = _("A node's name or host.")
     ordering = ORDER
     exclude = ["functions", "triggers", "declarations"]
     readonly_fields = ["serves"]

@@ -62,3 +62,8 @@ def test_an_ics_file_adds_its_days_and_outlasts_a_fault_elsewhere(staff):
     assert list(errors_of(refused)) == ["holidays"]
     assert errors_of(staff.submit(refused, holidays="")) == {}
     assert Calendar.objects.get().dates.split() == ["12-24", "2027-05-07"]
+
+
+def test_the_form_has_room_for_a_calendars_lines(rig, staff):
+    rig.scheduler.set_calendar("closed", dates=[f"12-{day}" for day in range(20, 30)])
+    assert 'rows="11"' in staff.get(f"calendar/{Calendar.objects.get().pk}/change/").text

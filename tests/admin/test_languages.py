@@ -171,3 +171,10 @@ def test_a_chinese_site_stores_and_logs_english_and_mails_chinese(settings, requ
     assert not re.search("[一-鿿]", str([rows, json.loads(answer.getvalue()), caplog.text]))
     assert "没有在线节点处理队列 'payments'。" in mail.outbox[0].body
     assert latin(mail.outbox[0].subject) == {"django"}
+
+
+@pytest.mark.parametrize(("language", "day"), [("en", "Mar 1"), ("de", "1. Mär"), ("zh-hans", "3月1日")])
+def test_a_day_and_its_month_are_in_the_order_of_the_language(rig, staff, language, day):
+    task = rig.scheduler.add("t1", work, interval="1h")
+    staff.client.cookies["django_language"] = language
+    assert f"<b>{day}</b>" in staff.get(f"periodictask/{task.id}/").text

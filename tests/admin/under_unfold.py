@@ -48,6 +48,7 @@ def test_every_page_and_form(rig, staff):
             assert part in page.text, path
     for path in lists:
         assert "Nothing matches." in staff.read(path, q="no such thing")
+        assert staff.get(path).context["cl"].search_help_text  # unfold's own hint is only in English.
     assert "Run now Pause… Backfill Edit Copy Delete" in staff.read(task).replace(
         "Why? (optional) Pause ", ""
     )

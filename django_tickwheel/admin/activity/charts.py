@@ -12,6 +12,7 @@ from django.db.models import Count, F, Max, Min
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from django_tickwheel.admin.activity.coming import cell_of, instants_owed
 from django_tickwheel.admin.activity.outcomes import (
@@ -36,20 +37,21 @@ from django_tickwheel.templatetags.tickwheel_admin import clock, clock_to_the_mi
 MOST_COUNTED = 2_000_000  # Past so many rows, older bars are left out rather than keep the page waiting.
 MOST_GAPS = 10_000  # Past so many gaps, one in `_GAP_STRIDE` is read and stands for the others.
 _GAP_STRIDE = 17
+_MONTH_AND_DAY = pgettext_lazy("date format", "M j")
 
 
 class Period(NamedTuple):
     label: Any
     step: timedelta
     bars: int
-    time_format: str
+    time_format: Any
 
 
 PERIODS = {
     "hour": Period(_("1 hour"), timedelta(minutes=3), 20, "H:i"),
     "day": Period(_("24 hours"), timedelta(hours=1), 24, "H:i"),
     "week": Period(_("7 days"), timedelta(hours=8), 21, "D H:i"),
-    "quarter": Period(_("90 days"), timedelta(days=1), 90, "M j"),
+    "quarter": Period(_("90 days"), timedelta(days=1), 90, _MONTH_AND_DAY),
 }
 # A bar is stacked in this order, so that failures sit on the axis and can be compared.
 _ENDED = {
@@ -225,7 +227,7 @@ def durations(runs: Sequence[TaskRun], slots: int, link: Callable[[int], str]) -
         Bar(
             {run.status: (run.duration or timedelta()).total_seconds() or 1e-6},
             f"{clock(run.scheduled_for)}\n{run.get_status_display()}: {span(run.duration)}",
-            date_format(timezone.localtime(in_utc(run.scheduled_for)), "M j H:i"),
+            date_format(timezone.localtime(in_utc(run.scheduled_for)), f"{_MONTH_AND_DAY} H:i"),
             link(run.pk),
         )
         for run in runs

@@ -36,6 +36,7 @@ class PeriodicTaskAdmin(TaskEditing, TaskOperations):
         task_list.FunctionFilter,
     ]
     search_fields = ["key", "name", "function"]
+    search_help_text = _("Key, name or function")
     ordering = ["key"]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
