@@ -43,6 +43,18 @@ def test_a_failing_task_says_why_since_when_and_its_last_success(rig, staff, sta
     )
 
 
+def test_a_task_that_failed_in_a_backfill_says_why(rig, staff, monkeypatch):
+    rig.scheduler.add("job", work, cron="0 * * * *")
+    rig.start_node()
+    rig.scheduler.run_now("job")
+    rig.advance("5s")
+    monkeypatch.setattr(tasks, "failing", {"job"})
+    now = to_datetime(rig.clock.now())
+    rig.scheduler.backfill("job", now - timedelta(minutes=90), now - timedelta(minutes=30))
+    rig.advance("5s")
+    assert re.search(r"It failed \d s ago . ValueError: It broke. See the run Last success", task_page(staff))
+
+
 def test_a_renamed_task_keeps_its_alerts(rig, staff):
     rig.scheduler.add("old", work, kwargs={"fail": True}, interval="10s", critical=True, alert_after=1)
     rig.start_node()

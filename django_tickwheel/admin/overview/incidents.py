@@ -133,10 +133,10 @@ def explain(
 def _records(tasks: Collection[int]) -> dict[int, _Record]:
     own = history(OuterRef("pk")).values("pk")
     floor = Coalesce(Subquery(own[MOST_SEARCHED - 1 : MOST_SEARCHED]), 0, output_field=TaskRun._meta.pk)
-    # Making up for an old instant neither ends a streak of failures nor adds to it.
+    # Making up for an old instant ends no streak of failures, but a backfill that fails adds to it.
     counted = own.exclude(origin=Origin.BACKFILL)
     successes = counted.filter(Q(status=Status.SUCCEEDED) | Q(status=Status.SENT), pk__gte=OuterRef("floor"))
-    failures = counted.filter(status__in=sorted(FAILURES))
+    failures = own.filter(status__in=sorted(FAILURES))
     rows = list(
         all_tasks()
         .filter(pk__in=tasks)
