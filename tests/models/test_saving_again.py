@@ -10,6 +10,7 @@ from django.db import transaction
 
 from django_tickwheel import register
 from django_tickwheel.models import AuditEntry, Calendar, PeriodicTask
+from tests.models.helpers import at
 from tests.shop.tasks import work
 from tests.support.rig import after
 
@@ -40,7 +41,7 @@ def test_an_earlier_save_in_the_transaction_does_not_override_a_later_one(task):
     with transaction.atomic():
         save(task, next_run_at=after("5h"))
         save(task, trigger_config=after("7h").isoformat())
-        assert task.next_run_at == after("7h")
+        assert task.next_run_at == at("7h")
         save(task, state="paused")
     assert PeriodicTask.objects.get().state == "paused"
 
