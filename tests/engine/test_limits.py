@@ -42,6 +42,21 @@ def test_replace_keeps_only_the_newest_behind_a_run_that_will_not_stop(rig):
     assert [status for status, _ in rig.history()] == ["succeeded", "skipped", "skipped", "succeeded"]
 
 
+@pytest.mark.parametrize("limit", [1, 2])
+def test_replace_works_off_what_waits_behind_runs_that_will_not_stop(rig, limit):
+    node = rig.start_node()
+    slow = {"kwargs": {"seconds": 1.4 * limit}, "interval": "1s", "max_instances": limit}
+    rig.scheduler.add("task", work, **slow, overlap="queue")
+    rig.advance("60.1s")
+    assert rig.scheduler.get("task").queued > 12
+    node.executors[0].cancel = lambda run: None
+    rig.scheduler.reset("task", work, **slow, overlap="replace")
+    rig.advance("20s")
+    task = rig.scheduler.get("task")
+    assert task.queued <= limit
+    assert len(rig.runs()) + task.running + task.queued == 80
+
+
 @pytest.mark.parametrize(("limit", "expected"), [(3, 3), (None, 5), (0, 5)])
 def test_max_instances(rig, limit, expected):
     rig.start_node()

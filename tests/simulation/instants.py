@@ -38,14 +38,9 @@ class Owed:
             self.next = None if value in self.accounted else value
         else:
             origin = self.anchor if kind == "interval" else 0
-            self.next = (
-                origin
-                + (
-                    (max(now, self.latest, origin, self.paused_at if self.paused else 0) - origin) // value
-                    + 1
-                )
-                * value
-            )
+            # After the clock has stepped back, a pause may seem to begin before the trigger was set.
+            since = max(now, self.latest, origin, *([self.paused_at, self.anchor] if self.paused else []))
+            self.next = origin + ((since - origin) // value + 1) * value
 
     def account(self, first, count):
         """Returns what is wrong with a row for these instants, if anything."""

@@ -88,16 +88,16 @@ class Overlap:
             oldest.cancel_requested = True
             self._changes.runs.save_flags(oldest)
             self.replaced.append(oldest.id)
-            return
-        # Every running run has been asked to stop already. One that came since gives up its place.
-        since = min(run.started_at or 0 for run in runs.running)
-        for run in runs.queued:
-            if run.origin == SCHEDULE and run.attempt == 1 and run.scheduled_for >= since:
-                runs.remove(run)
-                self._changes.save_ended(
-                    run.close(SKIPPED, gettext_noop("A newer instant took its place."), self._changes.now)
-                )
-                return
+        # Each run that has been asked to stop leaves one place. The newest instants get those places.
+        places = sum(run.cancel_requested for run in runs.running)
+        waiting = [run for run in runs.queued if run.origin == SCHEDULE and run.attempt == 1]
+        if runs.definition.misfire == "all":  # The instants that it is catching up on must all run.
+            since = min(run.started_at or 0 for run in runs.running)
+            waiting = [run for run in waiting if run.scheduled_for >= since]
+        for run in waiting[: max(0, len(waiting) + 1 - places)]:
+            runs.remove(run)
+            reason = gettext_noop("A newer instant took its place.")
+            self._changes.save_ended(run.close(SKIPPED, reason, self._changes.now))
 
     def _alert_if_stuck(self, task: LoadedTask, runs: TaskRuns, instant: Micros) -> None:
         """A run is stuck if it has outlasted `OVERDUE_AFTER` and is in the way of a third instant."""
