@@ -1,9 +1,10 @@
 """These hold with psycopg 2 and 3 alike."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from queue import SimpleQueue
 from threading import Event, Thread
 from time import monotonic
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection, connections, transaction
@@ -32,6 +33,7 @@ def wakes(monkeypatch):
     if connection.settings_dict.get("DISABLE_SERVER_SIDE_CURSORS"):
         pytest.skip("a node does not listen behind a pooler")
     monkeypatch.setattr(notifications, "_quiet_until", {})
+    monkeypatch.setattr(notifications, "_round_trip", {})
     monkeypatch.setattr(notifications, "_STOP_CHECK_SECONDS", 0.02)
     monkeypatch.setattr(notifications, "_FIRST_RETRY_SECONDS", 0.01)
     wakes, stopping = SimpleQueue(), Event()
@@ -84,6 +86,24 @@ def test_a_stream_of_jobs_notifies_seldom_and_the_node_polls_meanwhile(wakes, mo
     now += 0.02
     scheduler.enqueue(work)
     assert [wakes.get(timeout=10) for _ in range(20)] == [None] * 20
+
+
+def test_a_stream_of_jobs_to_a_distant_database_notifies_seldom_too(monkeypatch):
+    now, notified = 1000.0, []
+
+    def answer_after_3_ms(sql, params):
+        nonlocal now
+        now += 0.003
+        notified.append(now)
+
+    monkeypatch.setattr(notifications, "_quiet_until", {})
+    monkeypatch.setattr(notifications, "_round_trip", {})
+    monkeypatch.setattr(notifications, "monotonic", lambda: now)
+    monkeypatch.setattr(notifications, "bare_cursor", lambda _: nullcontext(Mock(execute=answer_after_3_ms)))
+    for _ in range(50):
+        now += 0.004
+        scheduler.enqueue(work)
+    assert 5 < len(notified) < 10
 
 
 @pytest.mark.parametrize("payload", ["", "null", "[]", '["soon", null]', "[1e9, 5]", '[0, ["a", "b", 1, 2]]'])

@@ -33,6 +33,7 @@ _RENEWAL_SECONDS = 30
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 8.0
 
 _quiet_until: dict[str, float] = {}
+_round_trip: dict[str, float] = {}
 
 
 def notify_after_commit(connection: Any, group: RunGroup | None) -> None:
@@ -45,11 +46,14 @@ def _notify(connection: Any, group: RunGroup | None) -> None:
     now, quiet_until = monotonic(), _quiet_until.get(connection.alias, 0)
     if now < quiet_until or connection.connection is None:
         return
-    quiet = _LONG_QUIET_SECONDS if now < quiet_until + _POLL_SECONDS else _POLL_SECONDS
+    # Waiting for a distant database, for the last notification and for this insert, is no pause.
+    pause = now - quiet_until - 3 * _round_trip.get(connection.alias, 0)
+    quiet = _LONG_QUIET_SECONDS if pause < _POLL_SECONDS else _POLL_SECONDS
     _quiet_until[connection.alias] = now + quiet
     # The work is committed, so the caller must not be told that it failed.
     with suppress(Error), connection.wrap_database_errors, bare_cursor(connection) as cursor:
         cursor.execute(f"SELECT pg_notify('{_CHANNEL}', %s)", [json.dumps([quiet, group])])
+    _round_trip[connection.alias] = monotonic() - now
 
 
 def listen(alias: str, wake: Wake, stopping: Event) -> None:
