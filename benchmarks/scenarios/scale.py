@@ -87,7 +87,12 @@ def pruning(bench, database):
     rows, load = bench.size(5_000_000), bench.size(1000)
     with bench.project(database) as project:
         project.call("add_repeating", count=load, work="instant")
+        project.manage("tickwheel", "prune")  # This begins the counting.
         project.call("runs", module=SEED, count=rows, days_old=60)
+        # Runs of this age were counted long ago, and only such runs are pruned.
+        project.sql(
+            "UPDATE tickwheel_uncountedruns SET first_id = (SELECT MAX(id) + 1 FROM tickwheel_taskrun)"
+        )
         launched = time.time()
         # A node begins to prune 5 s after it starts.
         result = watch(project, Workload(warm_up=5), load, bench.seconds(10))
