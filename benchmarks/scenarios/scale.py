@@ -87,7 +87,7 @@ def pruning(bench, database):
     rows, load = bench.size(5_000_000), bench.size(1000)
     with bench.project(database) as project:
         project.call("add_repeating", count=load, work="instant")
-        project.manage("tickwheel", "prune")  # This begins the counting.
+        project.manage("tickwheel", "prune", "--force")  # This begins the counting.
         project.call("runs", module=SEED, count=rows, days_old=60)
         # Runs of this age were counted long ago, and only such runs are pruned.
         project.sql(
