@@ -80,7 +80,10 @@ def test_a_node_frozen_inside_its_transaction_loses_its_locks_and_repeats_nothin
     frozen.send_signal(signal.SIGCONT)
     assert other.stop() == 0
     project.catches_up()
-    project.assert_each_instant_once()
+    project.assert_each_instant_once(besides=["lost"])
+    # It may have frozen while its previous claim still waited for a worker. Only that run may be lost.
+    lost = [run.node for run in project.runs("canary") if run.status == "lost"]
+    assert len(lost) <= 1 and all(f":{frozen.pid}:" in node for node in lost)
 
 
 def test_nodes_whose_clocks_are_minutes_off_start_nothing_early_and_bury_nobody(private_project):
