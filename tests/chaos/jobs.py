@@ -78,15 +78,18 @@ def enqueue(batch, commit=True):
             transaction.set_rollback(not commit)
         if not commit:
             print("rolled back\\n" * len(specs), end="")
+        return True
     except Error:
         with suppress(Error):
             connection.close()
+        return False
 
 
 def main(end):
     for turn in itertools.count():
-        if turn % 10 == 0:
-            enqueue(NARROW + METERED)
+        # A short round has few bursts, and faults could hit them all. So each is tried until it is stored.
+        if turn % 10 == 0 or not is_stored:
+            is_stored = enqueue(NARROW + METERED)
         enqueue(MIX, commit=turn % 4 != 1)
         time.sleep(0.25)
         if now() > end:
