@@ -129,6 +129,11 @@ def _readable(name: str, value: Any) -> Any:
     return to_datetime(value).isoformat() if value is not None and name in _MOMENTS else value
 
 
+def differs(value: Any, other: Any) -> bool:
+    """To `==`, 1 is `True` and the order of a dict's keys does not count. In JSON, both matter."""
+    return bool(value != other or (isinstance(value, list | dict) and repr(value) != repr(other)))
+
+
 def changes_between(old: Definition | None, new: Definition | None) -> dict[str, list[Any]]:
     """`[old, new]` for each option that differs, fit for JSON and with secrets masked.
 
@@ -138,7 +143,7 @@ def changes_between(old: Definition | None, new: Definition | None) -> dict[str,
     changes = {
         name: [old and _readable(name, was), new and _readable(name, now)]
         for name, was, now in zip(STORED_OPTIONS, before.values(), after.values(), strict=True)
-        if was != now or (isinstance(was, list | dict) and repr(was) != repr(now))
+        if differs(was, now)
     }
     if MAY_HOLD_SECRETS.isdisjoint(changes):
         return changes

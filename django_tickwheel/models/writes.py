@@ -15,6 +15,8 @@ from django.apps import apps
 from django.db import DatabaseError, connections, models, router, transaction
 from django.db.models.signals import class_prepared, pre_delete
 
+from django_tickwheel.engine.definition import differs
+
 Deleted = tuple[int, dict[str, int]]
 
 _being_deleted: ContextVar[frozenset[tuple[type, int]]] = ContextVar("being_deleted", default=frozenset())
@@ -150,7 +152,7 @@ class EditedModel(models.Model):
         return {
             name: current[name]
             for name in names
-            if name in current and (name in undone or _differs(current[name], loaded.get(name, ...)))
+            if name in current and (name in undone or differs(current[name], loaded.get(name, ...)))
         }
 
     def _rolled_back(self) -> list[_Write]:
@@ -173,11 +175,6 @@ class EditedModel(models.Model):
     def writer(cls) -> Writer:
         config: Any = apps.get_app_config("tickwheel")
         return config.writers[cls.edited_model()]  # type: ignore[no-any-return]
-
-
-def _differs(value: Any, other: Any) -> bool:
-    """In JSON, 1 is not `True`, and the order of keys counts."""
-    return bool(repr(value) != repr(other) if isinstance(value, list | dict) else value != other)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
-from django_tickwheel.engine.definition import Definition, changes_between, define
+from django_tickwheel.engine.definition import Definition, changes_between, define, differs
 from django_tickwheel.engine.editing.edit import Edit, refuse_if_out_of_reach
 from django_tickwheel.engine.editing.rescheduling import (
     account_for_unserved,
@@ -74,11 +74,10 @@ def add_or_redefine(edit: Edit, wanted: Sequence[Wanted]) -> list[Task]:
 
 def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool = False) -> None:
     old, cursor = task.definition, task.cursor
-    # To `==`, 1 is True and the order of a dict's keys does not count. To the function they may differ.
-    differs = definition != old or repr((definition.args, definition.kwargs)) != repr((old.args, old.kwargs))
-    if not (differs or task.damage or cursor.parked):
+    is_changed = definition != old or differs([definition.args, definition.kwargs], [old.args, old.kwargs])
+    if not (is_changed or task.damage or cursor.parked):
         return
-    if differs and not deploying:
+    if is_changed and not deploying:
         _refuse_if_declared(task)
     same_trigger = _trigger_of(old.schedule) == _trigger_of(definition.schedule) and not task.damage
     if not same_trigger:
