@@ -86,6 +86,7 @@ def enqueue(batch, commit=True):
 
 
 def main(end):
+    is_stored = False
     for turn in itertools.count():
         # A short round has few bursts, and faults could hit them all. So each is tried until it is stored.
         if turn % 10 == 0 or not is_stored:
