@@ -15,6 +15,7 @@ from django_tickwheel.engine.dispatch.capacity import Capacity, Room
 from django_tickwheel.engine.dispatch.claiming import Claiming
 from django_tickwheel.engine.dispatch.claims import Claims, Report
 from django_tickwheel.engine.dispatch.due_tasks import DueTasks
+from django_tickwheel.engine.dispatch.gathering import Gathering
 from django_tickwheel.engine.dispatch.limits import Limits
 from django_tickwheel.engine.dispatch.outbox import Outbox, WriteDelay
 from django_tickwheel.engine.dispatch.overlap import Overlap
@@ -62,6 +63,7 @@ class Dispatcher:
         self._ready = ReadyGroups(queues)
         self._limits = Limits(storage)
         self._outbox = Outbox(clock)
+        self._gathering = Gathering(clock, claims)
         self._own_runs = OwnRuns(storage, self._node, claims, self._outbox)
         self._poller = Poller(storage, self._due_tasks, self._ready, self._limits, queues)
         self._selector = Selector(clock, self._due_tasks, self._ready, capacity, self._limits)
@@ -137,6 +139,8 @@ class Dispatcher:
         self._heartbeat.stand_in_if_failing(has_runs=not self.drained)
         self._collect()
         self._hand_over()
+        if self._gathering.time_left():
+            return
         if self._takes_work:
             selection = self._selector.select(self._clock.now(), len(self._claims))
             self._park(selection.broken)
@@ -242,6 +246,7 @@ class Dispatcher:
         self._outbox.written(recording.postponed)
         self._outbox.add(damaged)
         self._start(calls)
+        self._gathering.note_started([call for _, call in calls], self._clock.since(began))
         started = [run for run, _ in calls]
         self._limits.note_claims(started)
         self._claims.mark_awaited(scheduling.waited_for)
@@ -282,6 +287,8 @@ class Dispatcher:
         times = [self._claims.time_until_next()]
         if self._faults.failures:
             times.append(self._clock.until(self._retry_at))
+        elif gathering := self._gathering.time_left():
+            times.append(0 if self._claims.wake_on_report(0) else gathering)
         else:
             times += [self._poller.time_until_next(), self._own_runs.time_until_next()]
             times.append(self._outbox.time_until_next(self._write_delay))
