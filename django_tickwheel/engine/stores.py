@@ -1,7 +1,7 @@
 """The parts of a storage: one for each kind of thing that it keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
 
 from django_tickwheel.engine.declared_calendars import declared_calendars
@@ -234,6 +234,10 @@ class NodeStore(ABC):
 
     @abstractmethod
     def read_cluster(self, *, lock: bool = False) -> ClusterSettings: ...
+
+    def read_cluster_soon(self) -> Callable[[], ClusterSettings]:
+        """A call that gives the settings as they were at some time in this transaction, from now on."""
+        return self.read_cluster
 
     @abstractmethod
     def write_global_limit(self, cluster: ClusterSettings) -> None: ...

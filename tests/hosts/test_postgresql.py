@@ -11,14 +11,12 @@ from django.db import connection, connections, transaction
 from django.db.models import QuerySet
 
 from django_tickwheel import scheduler
-from django_tickwheel.engine.clock import substitute_clock
 from django_tickwheel.engine.run import RunGroup
 from django_tickwheel.executors.connections import ThreadConnections
 from django_tickwheel.models import TaskRun
 from django_tickwheel.storage.database import counting, notifications
-from django_tickwheel.storage.database.connections import is_behind_pooler, private_connection
+from django_tickwheel.storage.database.connections import private_connection
 from tests.shop.tasks import work
-from tests.support.rig import Rig
 
 WORK = "tests.shop.tasks.work"
 
@@ -203,20 +201,3 @@ def test_workers_use_only_a_pool_that_the_project_has_sized(monkeypatch, pool, u
     (thread := Thread(target=serve)).start()
     thread.join()
     assert seen == [used] and connections.settings["default"]["OPTIONS"] == {"pool": pool}
-
-
-def test_a_node_prepares_its_statements_unless_it_cannot():
-    with private_connection("default", quick=True) as own:
-        rig = Rig("database")
-        with substitute_clock(rig.clock):
-            rig.scheduler.add("task", work, interval="1s", overlap="queue", kwargs={"seconds": 1.5})
-            rig.start_node()
-            for _ in range(4):
-                rig.scheduler.enqueue_many([{"function": work, "kwargs": {"fail": True}, "retries": 1}] * 2)
-                rig.advance("1s")
-        rig.close()
-        with own.cursor() as cursor:
-            cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0")
-            (prepared,) = cursor.fetchone()
-        assert (prepared > 5) == (own.Database.__name__ == "psycopg" and not is_behind_pooler(own))
-    assert (len(rig.runs("task", "succeeded")), len(rig.runs(status="failed"))) == (2, 8)

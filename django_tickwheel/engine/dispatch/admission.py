@@ -34,7 +34,8 @@ class Admission:
         self._changes = changes
         self._starts = selection.starts
         self._room = selection.room
-        self._unread_limits = limits
+        self._known_limits = limits
+        self._read_cluster = changes.storage.nodes.read_cluster_soon()
         self._own = own
         self._queues = queues
         self._free_in_queues: dict[str, int] = {}
@@ -59,6 +60,10 @@ class Admission:
 
     def is_limited(self, group: RunGroup) -> bool:
         return self._limits.restricts(group.queue)
+
+    def was_limited(self, group: RunGroup) -> bool:
+        """The same as far as this node knows, which costs no round trip."""
+        return self._known_limits.restricts(group.queue)
 
     def most(self, group: RunGroup) -> int:
         """How many runs of the group may still start."""
@@ -123,8 +128,8 @@ class Admission:
     @cached_property
     def _limits(self) -> Limits:
         """The limits, read once before the first claim, so that a hold or a limit binds from its commit."""
-        self._unread_limits.read()
-        return self._unread_limits
+        self._known_limits.update(self._read_cluster())
+        return self._known_limits
 
     @cached_property
     def _free_under_limit(self) -> int | None:

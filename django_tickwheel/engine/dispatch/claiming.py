@@ -33,18 +33,21 @@ class Claiming:
 
     def claim(self, wanted: Iterable[tuple[RunGroup, int]]) -> int:
         """Claim up to the wanted count of each group. Returns how many runs were claimed."""
-        changes, before = self._changes, len(self._admission.admitted)
+        changes, admission = self._changes, self._admission
+        before = len(admission.admitted)
         for group, count in wanted:
-            if (count := min(count, self._admission.most(group))) <= 0:
+            # Other nodes would pass over runs that were locked in vain, so a known limit is counted first.
+            if admission.was_limited(group) and (count := min(count, admission.most(group))) <= 0:
                 continue
             since, until = self._ready.first_at(group) - _LOOK_BACK, changes.now + _LOOK_AHEAD
             runs = changes.storage.runs.lock_ready(group, until, count + 1, since=since, due_by=changes.now)
+            count = max(0, min(count, admission.most(group)))
             due = [run for run in runs[:count] if (run.claimable_at or 0) <= changes.now]
             next_at = runs[len(due)].claimable_at if len(runs) > len(due) else None
             # If none of them could start, asking again at once would bring the same ones.
             self.next_ready[group] = next_at if not due or self._claim_runs(due) else None
         changes.flush()
-        return len(self._admission.admitted) - before
+        return len(admission.admitted) - before
 
     def _claim_runs(self, runs: list[Run]) -> int:
         changes, claimed, misplaced = self._changes, 0, set()

@@ -48,8 +48,8 @@ class Limits:
     def restricts(self, queue: str) -> bool:
         return self.cluster.runs is not None or queue in self.queues or queue in self.held
 
-    def read(self) -> None:
-        config, cluster = self._storage.config, self._storage.nodes.read_cluster()
+    def update(self, cluster: ClusterSettings) -> None:
+        config = self._storage.config
         # The database may have been replaced by another environment's under a running node.
         if foreign := why_foreign(cluster.environment, config.environment):
             self._foreign.failed(foreign)
@@ -66,7 +66,7 @@ class Limits:
     def read_if_they_may_bind(self) -> None:
         """Read the limits if any is set. A transaction finds a new one, but only a poll finds one lifted."""
         if self.is_global or self.queues or self.held:
-            self.read()
+            self.update(self._storage.nodes.read_cluster())
 
     # The guesses are upper bounds. They keep a transaction from asking for runs that could not start.
 

@@ -1,6 +1,6 @@
 """A node's own connections: outside any pool, and quick to notice that they are dead."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from django_tickwheel.deadlines import Deadline
 from django_tickwheel.executors.connections import is_worker_thread
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.storage.database import sqlite_transactions
-from django_tickwheel.storage.database.prepared import PreparedCursor
+from django_tickwheel.storage.database.node_cursor import NodeCursor
 
 # A statement gets this long to be answered, on a quick thread and on any other.
 _QUICK_SECONDS, _SLOW_SECONDS = 10, 120
@@ -49,13 +49,15 @@ class _Private:
         self.quick = quick
         self.session_limits: TransactionLimits | None = None
         self.latest_limits: TransactionLimits | None = None
-        self.prepared: PreparedCursor | None = None
+        self.cursor: NodeCursor | None = None
         self.deadline = None
         if connection.vendor == "postgresql":
             self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
             connection.execute_wrappers.append(deadline.guard(lambda execute, *args: execute(*args)))
             for name in ("connect", "commit", "rollback", "set_autocommit"):
                 setattr(connection, name, deadline.guard(getattr(connection, name)))
+            if quick:
+                self.cursor = NodeCursor(connection)
 
 
 def write_alias() -> str:
@@ -92,7 +94,7 @@ def _forced_options(vendor: str) -> dict[str, Any]:
         # The drivers number the levels differently, and this import needs one of them.
         from django.db.backends.postgresql.psycopg_any import IsolationLevel
 
-        return {"pool": False, "isolation_level": IsolationLevel.READ_COMMITTED}
+        return {"pool": False, "server_side_binding": False, "isolation_level": IsolationLevel.READ_COMMITTED}
     if vendor == "mysql":
         return {"isolation_level": "read committed", "charset": "utf8mb4"}
     return {"transaction_mode": "IMMEDIATE"}
@@ -107,15 +109,23 @@ def bare_cursor(connection: Any) -> Any:
     return (connection if is_private(connection) else connection.connection).cursor()
 
 
-def batch_cursor(connection: Any) -> Any:
-    """A cursor for the statements that a node makes all the time. It prepares them where it can."""
-    if private := getattr(connection, "tickwheel", None):
-        if connection.connection is None:
-            connection.ensure_connection()
-        # A plan that was made during an edit would not be pinned.
-        if private.prepared and not (connection.in_atomic_block and private.latest_limits is EDITING):
-            return private.prepared
-    return connection.cursor()
+def node_cursor(connection: Any) -> NodeCursor | None:
+    """The cursor for the statements that a node makes all the time, if this connection has one."""
+    private: _Private | None = getattr(connection, "tickwheel", None)
+    # A plan that was made during an edit would not be pinned.
+    if private is None or (connection.in_atomic_block and private.latest_limits is EDITING):
+        return None
+    if connection.connection is None:
+        connection.ensure_connection()
+    return private.cursor
+
+
+def execute_soon(connection: Any, sql: str, params: Sequence[Any] = ()) -> None:
+    """Run a statement whose answer is not needed. A node saves its round trip, and meets any error later."""
+    if held := node_cursor(connection):
+        return held.hold(sql, params)
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
 
 
 def drop(connection: Any) -> None:
@@ -173,8 +183,7 @@ def _set_limits(connection: Any, limits: TransactionLimits, *, for_session: bool
         sql = (
             f"SET SESSION {idle} = {idle_seconds}, innodb_lock_wait_timeout = {max(1, lock_wait_ms // 1000)}"
         )
-    with connection.cursor() as cursor:
-        cursor.execute(sql)
+    execute_soon(connection, sql)
     if for_session:
         connection.tickwheel.session_limits = limits
 
@@ -201,7 +210,9 @@ def set_up(connection: Any, **kwargs: Any) -> None:
         if connection.vendor == "sqlite" and connection.alias == write_alias():
             _set_up_shared_sqlite(connection)
         return
-    connection.tickwheel.session_limits = connection.tickwheel.prepared = None
+    connection.tickwheel.session_limits = None
+    if connection.tickwheel.cursor:
+        connection.tickwheel.cursor.note_new_session()
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -32000")
@@ -216,8 +227,7 @@ def _set_up_session(connection: Any) -> None:
             cursor.execute("; ".join(f"SET {name} = off" for name in _SCAN_SETTINGS))
         return
     _set_limits(connection, DISPATCHING, for_session=True)  # This saves each transaction a round trip.
-    if connection.Database.__name__ == "psycopg":
-        connection.tickwheel.prepared = PreparedCursor(connection)
+    connection.tickwheel.cursor.start_preparing()
 
 
 def _set_up_shared_sqlite(connection: Any) -> None:

@@ -1,7 +1,8 @@
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from django.db import connections
 from django.db.models import F, QuerySet
 
 from django_tickwheel.conf import Config
@@ -10,6 +11,7 @@ from django_tickwheel.engine.records import ClusterSettings, NodeInfo, NodeProgr
 from django_tickwheel.engine.stores import Locking, NodeStore
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import Cluster, Lock, Node
+from django_tickwheel.storage.database.connections import execute_soon
 from django_tickwheel.storage.database.table import Table
 
 CLUSTER_ID = 1
@@ -73,13 +75,11 @@ class DatabaseNodes(NodeStore):
         if lock:
             Cluster.objects.using(self._alias).get_or_create(pk=CLUSTER_ID)
             where += self._cluster.dialect.lock
-        cluster = ClusterSettings(self._config.max_concurrency, self._config.concurrency_policy)
-        for runs, policy, queues, holds, environment in self._cluster.select(self._cluster_columns, where):
-            runs, policy = (runs, policy) if policy else (cluster.runs, cluster.policy)
-            cluster = ClusterSettings(
-                runs, policy, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
-            )
-        return cluster
+        return self._settings(self._cluster.select(self._cluster_columns, where))
+
+    def read_cluster_soon(self) -> Callable[[], ClusterSettings]:
+        rows = self._cluster.select_soon(self._cluster_columns, f"id = {CLUSTER_ID}")
+        return lambda: self._settings(rows())
 
     def write_global_limit(self, cluster: ClusterSettings) -> None:
         self._cluster.update(
@@ -103,4 +103,14 @@ class DatabaseNodes(NodeStore):
         return str(rows[0][0]) if rows else None
 
     def write_state(self, lock_name: str, state: str) -> None:
-        Lock.objects.using(self._alias).filter(name=lock_name).update(state=state)
+        sql = f"UPDATE {self._locks.name} SET state = %s WHERE name = %s"
+        execute_soon(connections[self._alias], sql, [state, lock_name])
+
+    def _settings(self, rows: Sequence[Any]) -> ClusterSettings:
+        cluster = ClusterSettings(self._config.max_concurrency, self._config.concurrency_policy)
+        for runs, policy, queues, holds, environment in rows:
+            runs, policy = (runs, policy) if policy else (cluster.runs, cluster.policy)
+            cluster = ClusterSettings(
+                runs, policy, json.loads(queues or "{}"), read_holds(json.loads(holds or "{}")), environment
+            )
+        return cluster

@@ -69,19 +69,19 @@ class DatabaseRuns(RunStore):
         # A rescuer does not know what a lost run has printed, and must not erase it.
         bare = {run for run in runs if run.state == LOST and not (run.outcome and run.outcome.output)}
         if bare:
-            self._table.update(
+            self._table.update_soon(
                 run_rows.columns(list(bare), ("id", "status", "finished_at", "reason", "routine"))
             )
         # Most claims are of many jobs at once, and write the same few values to each.
         if all(run.state == RUNNING and not run.task_id for run in runs):
             if runs:
-                self._table.update(run_rows.columns(runs, run_rows.CLAIM))
+                self._table.update_soon(run_rows.columns(runs, run_rows.CLAIM))
         elif others := [run for run in runs if run not in bare]:
-            self._table.update(run_rows.changed(others))
+            self._table.update_soon(run_rows.changed(others))
 
     def update_flags(self, runs: Sequence[Run]) -> None:
         if runs:
-            self._table.update(run_rows.columns(runs, ("id", "routine", "cancel_requested")))
+            self._table.update_soon(run_rows.columns(runs, ("id", "routine", "cancel_requested")))
 
     def finish_routine(self, ids: Sequence[int], outcomes: Sequence[Outcome], node: str) -> int:
         # Only a running row is routine. Naming the status would lure the planner away from the ids.
@@ -130,14 +130,14 @@ class DatabaseRuns(RunStore):
 
     def queued_after(self, since: Mapping[int, Micros], depth: int) -> list[Run]:
         later = f"status = '{QUEUED}' AND origin <> '{BACKFILL}' AND ready_at > %s"
-        tasks, runs = list(since.items()), []
+        tasks, ids = list(since.items()), []
         for start in range(0, len(tasks), _MOST_QUERIES):
             part = tasks[start : start + _MOST_QUERIES]
             wheres = [f"{later} AND task_id = %s {_IN_ORDER} LIMIT {depth:d}"] * len(part)
-            runs += self._select_each(
-                wheres, [each for i, at in part for each in (self._table.instant(at), i)]
-            )
-        return runs
+            params = [each for i, at in part for each in (self._table.instant(at), i)]
+            ids += [run_id for (run_id,) in self._table.select_each(["id"], wheres, params)]
+        # There are seldom any, and asking for an id is much cheaper than asking for a run.
+        return [run for run in self.find(ids).values() if run.status in (QUEUED, RUNNING)]
 
     def lock_orphans(self) -> list[Run]:
         of_task = f"SELECT 1 FROM {self._tasks.name} t WHERE t.id = task_id"

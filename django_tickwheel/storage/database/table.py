@@ -3,16 +3,16 @@
 A batch is given by column. One that is the same in every row is sent once, and may be given as one value.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from django.db import connections, models
 from django.db.backends.utils import CursorWrapper
 
 from django_tickwheel.instants import Micros
-from django_tickwheel.storage.database.connections import batch_cursor
-from django_tickwheel.storage.database.dialects import DIALECTS, Kind
+from django_tickwheel.storage.database.connections import execute_soon, node_cursor
+from django_tickwheel.storage.database.dialects import DIALECTS, Kind, Sql
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -60,6 +60,13 @@ class Table:
     def select(self, columns: Sequence[str], where: str, params: Sequence[Any] = ()) -> Sequence[Any]:
         with self._cursor() as cursor:
             return self.dialect.select(cursor, columns, f"FROM {self.name} WHERE {where}", list(params))
+
+    def select_soon(self, columns: Sequence[str], where: str) -> Callable[[], Sequence[Any]]:
+        """A call that gives the rows. A node reads them with the transaction's next statement, if it can."""
+        cursor = node_cursor(connections[self.alias])
+        if cursor and cursor.keeps_each_answer:
+            return cursor.hold_query(f"SELECT {', '.join(columns)} FROM {self.name} WHERE {where}")
+        return partial(self.select, columns, where)
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> Sequence[Any]:
         with self._cursor() as cursor:
@@ -118,18 +125,16 @@ class Table:
     def update(self, columns: Columns, condition: str = "", params: Sequence[Any] = ()) -> int:
         """Update rows by their `id`, and return how many matched. The condition calls the table `t`."""
         matched = 0
-        # The id comes last, as its parameter does in the statement.
-        columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
         with self._cursor() as cursor:
-            for part in self._split(columns, "id"):
-                assignments, source, row_id = self._update_sql(tuple(part.constants), part.varying)
-                match, own = f"t.id = {row_id}{condition}", list(part.constants.values())
-                sql = f"UPDATE {self.name} AS t SET {assignments} WHERE {match}"
-                if source:
-                    sql, own = self.dialect.update(self.name, (assignments, own), (source, part.batch), match)
+            for sql, own in self._updates(columns, condition):
                 cursor.execute(sql, [*own, *params])
                 matched += cursor.rowcount
         return matched
+
+    def update_soon(self, columns: Columns) -> None:
+        """Update locked rows by their `id`. Any error may be raised by the transaction's next statement."""
+        for sql, params in self._updates(columns, ""):
+            execute_soon(connections[self.alias], sql, params)
 
     def delete(self, ids: Collection[int]) -> int:
         if not ids:
@@ -140,7 +145,19 @@ class Table:
             return int(cursor.rowcount)
 
     def _cursor(self) -> CursorWrapper:
-        return batch_cursor(connections[self.alias])  # type: ignore[no-any-return]
+        connection = connections[self.alias]
+        return node_cursor(connection) or connection.cursor()
+
+    def _updates(self, columns: Columns, condition: str) -> Iterator[Sql]:
+        # The id comes last, as its parameter does in the statement.
+        columns = {name: values for name, values in columns.items() if name != "id"} | {"id": columns["id"]}
+        for part in self._split(columns, "id"):
+            assignments, source, row_id = self._update_sql(tuple(part.constants), part.varying)
+            match, own = f"t.id = {row_id}{condition}", list(part.constants.values())
+            if source:
+                yield self.dialect.update(self.name, (assignments, own), (source, part.batch), match)
+            else:
+                yield f"UPDATE {self.name} AS t SET {assignments} WHERE {match}", own
 
     def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
         """Split a batch into statements. `leading` names a column that has a value for every row."""

@@ -141,7 +141,7 @@ class DatabaseTasks(TaskStore):
         if cursors:
             columns = cursor_columns(list(cursors))
             del columns["revision"]
-            self._table.update(columns)
+            self._table.update_soon(columns)
 
     def set_problem(self, task_id: int, problem: str) -> None:
         self._table.update({"id": [task_id], "problem": [problem]})
