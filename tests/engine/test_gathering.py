@@ -1,6 +1,7 @@
 """Quick runs that others wait for are recorded together, and a slow one holds nothing up for long."""
 
 from contextlib import contextmanager
+from itertools import pairwise
 
 import pytest
 
@@ -48,5 +49,5 @@ def test_a_run_that_takes_long_for_once_delays_the_others_by_one_transaction(rig
     enqueue(rig, [0.0001] * 200 + [60] + [0.0001] * 40)
     rig.advance("2s")
     assert len(rig.runs(status="succeeded")) == 240
-    gaps = [later - earlier for earlier, later in zip(commits, commits[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in pairwise(commits)]
     assert sorted(gaps[-20:])[-2:] == [TRANSACTION + 100, 2 * TRANSACTION]
