@@ -1,5 +1,6 @@
 """The least that PostgreSQL must do for each kind of work, in plain SQL on Tickwheel's tables."""
 
+import multiprocessing
 import time
 from contextlib import closing
 from statistics import median
@@ -8,7 +9,9 @@ import psycopg
 from django.conf import settings
 from django.db import connection
 
-from benchmarks.programs import per_second
+from benchmarks.programs import now_and_then, per_second
+from benchmarks.programs.tickwheel import instant
+from django_tickwheel import scheduler
 
 RUNS, TASKS = "tickwheel_taskrun", "tickwheel_periodictask"
 BATCH = 1000
@@ -31,16 +34,51 @@ def ids_in(session, table):
     return [row_id for (row_id,) in session.execute(f"SELECT id FROM {table} ORDER BY id")]
 
 
-def insert_rate(count, rounds):
-    """Commits a second, each of one row of a table with two columns, through Django's cursor."""
+def job_insert():
+    """The statement that `enqueue` makes, and its parameters."""
+    made = []
+
+    def note(execute, sql, params, *rest):
+        made.append((sql, params))
+        return execute(sql, params, *rest)
+
+    with connection.execute_wrapper(note):
+        scheduler.enqueue(instant, args=[0])
+    return made[-1]
+
+
+def execute(*statement):
+    """This goes through Django's connection, as a job must join its caller's transaction."""
     with connection.cursor() as cursor:
-        cursor.execute("CREATE TABLE smallest (id bigserial PRIMARY KEY, name text)")
+        cursor.execute(*statement)
+        return cursor.fetchone()[0]
 
-        def insert():
-            for _ in range(count):
-                cursor.execute("INSERT INTO smallest (name) VALUES (%s) RETURNING id", ["job"])
 
-        return median(per_second(count, insert) for _ in range(rounds))
+def insert_rate(count, rounds):
+    """Commits a second, each of one job's row."""
+    insert = job_insert()
+    return median(per_second(count, lambda: [execute(*insert) for _ in range(count)]) for _ in range(rounds))
+
+
+def pick_up_seconds(count):
+    """The median time from a job's insert until another process has heard of it and claimed it."""
+    insert, (ours, theirs), times = job_insert(), multiprocessing.Pipe(), []
+    claimer = multiprocessing.get_context("fork").Process(target=claim_when_told, args=[theirs], daemon=True)
+    claimer.start()
+    ours.recv()
+    for began in now_and_then(count):
+        execute("SELECT pg_notify('bare', %s)", [str(execute(*insert))])
+        times.append(ours.recv() - began)
+    return median(times)
+
+
+def claim_when_told(pipe):
+    with connect() as listener, connect() as session:
+        listener.execute("LISTEN bare")
+        pipe.send(None)
+        for notification in listener.notifies():
+            session.execute(CLAIM, [int(notification.payload)] * 2).fetchall()
+            pipe.send(time.time())
 
 
 def claiming_seconds():

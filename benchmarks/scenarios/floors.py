@@ -8,7 +8,7 @@ BARE_SQL = "benchmarks.programs.bare_sql"
 
 @scenario("targets", "postgres")
 def floors(bench, database):
-    """The work of `enqueue`, `burst`, `limit`, `backlog` and `open-transaction` in plain SQL."""
+    """The work of `enqueue`, `wake`, `burst`, `limit`, `backlog` and `open-transaction` in plain SQL."""
     if database != "postgres":
         return
 
@@ -20,7 +20,9 @@ def floors(bench, database):
 
     many, few, rounds = bench.size(10_000), bench.size(2000), bench.size(300)
     rate = with_jobs(1, "insert_rate", count=bench.size(400), rounds=3)
-    yield Row("Plain SQL: insert a row of two columns and commit", "rows/s", rate)
+    yield Row("Plain SQL: insert a job's row and commit", "rows/s", rate)
+    seconds = with_jobs(1, "pick_up_seconds", count=5 if bench.options.quick else 31)
+    yield Row("Plain SQL: insert a job, notify, and claim it in another process", "ms", seconds * 1000)
     yield Row(f"Plain SQL: claim {many:,} jobs", "s", with_jobs(many, "claiming_seconds"))
     for at_once, count in ((10, many), (1, few)):
         rate = with_jobs(count, "turn_taking_rate", at_once=at_once)
