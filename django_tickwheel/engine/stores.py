@@ -15,7 +15,7 @@ from django_tickwheel.engine.records import (
     NodeProgress,
     StoredCalendar,
 )
-from django_tickwheel.engine.run import Outcome, Payload, Run, RunGroup
+from django_tickwheel.engine.run import BACKFILL, RUNNING, Outcome, Payload, Run, RunGroup
 from django_tickwheel.engine.task import Task, TaskCursor
 from django_tickwheel.instants import Micros
 from django_tickwheel.triggers import CalendarRules
@@ -147,6 +147,15 @@ class RunStore(ABC):
 
         A run that is being claimed at that moment appears in one state or the other.
         """
+
+    def next_in_line(self, task_ids: Collection[int], depth: int) -> list[Run]:
+        """The same, and the runs that go ahead of a backfill, though they lie behind it in their queues."""
+        heads, since = self.unfinished(task_ids, depth), dict[int, Micros]()
+        for run in heads:
+            if run.origin == BACKFILL and run.task_id and run.state != RUNNING:
+                since[run.task_id] = min(run.ready_at, since.get(run.task_id, run.ready_at))
+        known = {run.id for run in heads} if since else set()
+        return heads + [run for run in self.queued_after(since, depth) if run.id not in known]
 
     def lock_orphans(self) -> list[Run]:
         """Some blocked runs whose task is gone. Only a database can have any."""

@@ -110,8 +110,7 @@ def read_task_runs(
         by_depth[None if whole else _depth(cursor, definition)].append(cursor.id)
     runs: dict[int | None, list[Run]] = defaultdict(list)
     for depth, ids in by_depth.items():
-        heads = store.unfinished(ids, depth)
-        for run in heads + (_behind_backfills(store, heads, depth) if depth else []):
+        for run in store.next_in_line(ids, depth) if depth else store.unfinished(ids, None):
             runs[run.task_id].append(run)
     if not runs:
         return {}
@@ -150,16 +149,6 @@ def line_up_whole(changes: Changes, tasks: Collection[tuple[TaskCursor, Definiti
 def is_blocked_by_task(run: Run, cursor: TaskCursor) -> bool:
     """Whether the task's state keeps the run from starting. A pause lets those of `run_now` through."""
     return cursor.parked or (cursor.state == PAUSED and run.origin != MANUAL)
-
-
-def _behind_backfills(store: RunStore, heads: list[Run], depth: int) -> list[Run]:
-    """The runs that go ahead of a backfill, though they lie behind it in their queues."""
-    since: dict[int, Micros] = {}
-    for run in heads:
-        if run.origin == BACKFILL and run.task_id and run.state != RUNNING:
-            since[run.task_id] = min(run.ready_at, since.get(run.task_id, maxsize))
-    known = {run.id for run in heads} if since else set()
-    return [run for run in store.queued_after(since, depth) if run.id not in known] if since else []
 
 
 def _is_paused_or_parked(cursor: TaskCursor) -> bool:

@@ -163,7 +163,8 @@ class Supervisor:
     def _rest_before_reading(self) -> Micros:
         """While calls wait in the workers, more reports are about to come, and one read can take them all."""
         with self._lock:
-            sent = [each for pool in self._pools.values() for w in pool.workers for each in w.sent.values()]
+            pools = (pool for pool in self._pools.values() if pool.is_in_use)
+            sent = [each for pool in pools for worker in pool.workers for each in worker.sent.values()]
             for each in sent:
                 each.note_starts()
             if not (waiting := [each for each in sent if each.unstarted]):

@@ -6,7 +6,6 @@ from django.db import connections
 
 from django_tickwheel.engine.executor import Call
 from django_tickwheel.engine.run import (
-    BACKFILL,
     BLOCKED,
     JOB,
     LOST,
@@ -21,20 +20,17 @@ from django_tickwheel.engine.stores import Locking, RunStore
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import PeriodicTask, TaskRun
 from django_tickwheel.storage.database import isolation, run_rows
-from django_tickwheel.storage.database.dialects import number_array
 from django_tickwheel.storage.database.table import Table
+from django_tickwheel.storage.database.unfinished_runs import UnfinishedRuns, first_ids
 
-_IN_ORDER = "ORDER BY ready_at, id"
-_FEW_TASKS, _MOST_TASKS = 3, 5000
-_PAGE = 200
-_MOST_DEPTH = 16  # Down to here, one query reads the heads of many tasks' queues.
-_MOST_QUERIES = 200  # SQLite allows 500 in one union.
+_MOST_ORPHANS = 200
 
 
 class DatabaseRuns(RunStore):
     def __init__(self, alias: str) -> None:
         self._table = table = Table(TaskRun, alias)
         self._tasks = Table(PeriodicTask, alias)
+        self._unfinished = UnfinishedRuns(self, table, self._tasks)
         self._run = table.reading(*run_rows.READ)
         self._payload = table.reading("id", *Payload._fields)
         when_due = [f"CASE WHEN claimable_at <= %s THEN {column} END" for column in self._payload[1:]]
@@ -122,26 +118,21 @@ class DatabaseRuns(RunStore):
             self._table.query(sql)
 
     def unfinished(self, task_ids: Collection[int], depth: int | None) -> list[Run]:
-        ids = sorted(task_ids)
-        if isolation.reads_snapshot(self._table.alias):
-            return [run for run in self._past_snapshot(ids) if run.status in (QUEUED, RUNNING)]
-        parts = (ids[start : start + _MOST_TASKS] for start in range(0, len(ids), _MOST_TASKS))
-        return [run for part in parts for run in self._unfinished(part, depth)]
+        return self._unfinished.read(task_ids, depth)
+
+    def next_in_line(self, task_ids: Collection[int], depth: int) -> list[Run]:
+        if self._unfinished.reads_task_by_task:
+            return self._unfinished.next_in_line(task_ids, depth)
+        return super().next_in_line(task_ids, depth)
 
     def queued_after(self, since: Mapping[int, Micros], depth: int) -> list[Run]:
-        later = f"status = '{QUEUED}' AND origin <> '{BACKFILL}' AND ready_at > %s"
-        tasks, ids = list(since.items()), []
-        for start in range(0, len(tasks), _MOST_QUERIES):
-            part = tasks[start : start + _MOST_QUERIES]
-            wheres = [f"{later} AND task_id = %s {_IN_ORDER} LIMIT {depth:d}"] * len(part)
-            params = [each for i, at in part for each in (self._table.instant(at), i)]
-            ids += [run_id for (run_id,) in self._table.select_each(["id"], wheres, params)]
-        # There are seldom any, and asking for an id is much cheaper than asking for a run.
-        return [run for run in self.find(ids).values() if run.status in (QUEUED, RUNNING)]
+        return self._unfinished.queued_after(since, depth)
 
     def lock_orphans(self) -> list[Run]:
         of_task = f"SELECT 1 FROM {self._tasks.name} t WHERE t.id = task_id"
-        where = f"status = '{QUEUED}' AND claimable_at IS NULL AND NOT EXISTS ({of_task}) LIMIT {_PAGE}"
+        where = (
+            f"status = '{QUEUED}' AND claimable_at IS NULL AND NOT EXISTS ({of_task}) LIMIT {_MOST_ORPHANS}"
+        )
         # Only MySQL clears the task of a row that it cannot read. Elsewhere this can pass the jobs by.
         if connections[self._table.alias].vendor != "mysql":
             where = f"task_id IS NOT NULL AND {where}"
@@ -184,13 +175,13 @@ class DatabaseRuns(RunStore):
         return {run.task_id: run for run in self.find(self.latest_ids(task_ids)).values() if run.task_id}
 
     def latest_ids(self, task_ids: Collection[int]) -> list[int]:
-        return self._first_ids(task_ids, "ORDER BY task_id DESC, id DESC", 1)
+        return first_ids(self._table, self._tasks, task_ids, "ORDER BY task_id DESC, id DESC", 1)
 
     def instants(self, task_id: int, start: Micros, end: Micros, statuses: Collection[str]) -> set[Micros]:
         # Running rows are asked for apart, as PostgreSQL's timeline index lacks them.
         running = self.running([task_id]) if RUNNING in statuses else []
         if isolation.reads_snapshot(self._table.alias):
-            running = [run for run in self._past_snapshot([task_id]) if run.status in statuses]
+            running = [run for run in self._unfinished.past_snapshot([task_id]) if run.status in statuses]
         table, others = self._table, [status for status in statuses if status != RUNNING]
         marks = ", ".join(["%s"] * len(others))
         where = f"task_id = %s AND status IN ({marks}) AND scheduled_for BETWEEN %s AND %s"
@@ -217,75 +208,10 @@ class DatabaseRuns(RunStore):
         rest = f" AND status = '{QUEUED}' GROUP BY task_id"
         return dict(self._table.select_among(["task_id", "COUNT(*)"], "task_id", task_ids, rest))
 
-    def _past_snapshot(self, task_ids: list[int]) -> list[Run]:
-        """The locked tasks' runs that may have changed since MySQL took its snapshot, as they are now.
-
-        Only a locking read sees them, and it locks the gaps that it passes. In the index of open runs that
-        would hold up every task, so this reads only the end of each task's history.
-        """
-        table, ids = self._table, set[int]()
-        history = table.dialect.by_index(table.name, "tickwheel_run_history")
-        for start in range(0, len(task_ids), _MOST_QUERIES):
-            part = task_ids[start : start + _MOST_QUERIES]
-            seen = dict(table.select_among(["task_id", "MAX(id)"], "task_id", part, " GROUP BY task_id"))
-            newer = " OR ".join(f"task_id = {i:d} AND id > {seen.get(i, 0):d}" for i in part)
-            ids.update(
-                i for (i,) in table.query(f"SELECT id FROM {history} WHERE {newer} LOCK IN SHARE MODE")
-            )
-            ids.update(run.id for run in self._unfinished(part, None))
-        return list(self.find(ids, lock="wait").values())
-
-    def _unfinished(self, ids: list[int], depth: int | None) -> list[Run]:
-        if connections[self._table.alias].vendor == "postgresql":
-            return self._unfinished_task_by_task(ids, depth)
-        among, params = self._table.dialect.among("task_id", ids)
-        running, queued = (f"status = '{status}' AND {among}" for status in (RUNNING, QUEUED))
-        if depth is None:
-            return self._select_each([queued, running], params * 2)
-        if len(ids) <= _FEW_TASKS:
-            return self._select_each([*[_head(depth)] * len(ids), running], [*ids, *params])
-        # Most tasks have few queued runs or none, so one page for all of them together usually holds them.
-        runs = self._select_each([f"{queued} LIMIT {_PAGE}", running], params * 2)
-        if sum(run.state != RUNNING for run in runs) < _PAGE:
-            return runs
-        if depth <= _MOST_DEPTH:
-            runs = list(
-                self.find(self._first_ids(ids, f"AND status = '{QUEUED}' {_IN_ORDER}", depth)).values()
-            )
-        else:
-            runs = []
-            for start in range(0, len(ids), _MOST_QUERIES):
-                part = ids[start : start + _MOST_QUERIES]
-                runs += self._select_each([_head(depth)] * len(part), part)
-        # Running runs are read last, so that one which is being claimed is not missed in both states.
-        return list({run.id: run for run in runs + self.running(ids)}.values())
-
-    def _unfinished_task_by_task(self, ids: list[int], depth: int | None) -> list[Run]:
-        """Read task by task. Given a list, PostgreSQL may read every open run and every dead row."""
-        of_task = f"SELECT * FROM {self._table.name} WHERE task_id = wanted AND status ="
-        runs = f"({of_task} '{QUEUED}' {_IN_ORDER} LIMIT %s) UNION ALL ({of_task} '{RUNNING}' {_IN_ORDER})"
-        sql = f"SELECT {', '.join(self._run)} FROM unnest(%s::bigint[]) AS wanted, LATERAL ({runs}) AS runs"
-        return [run_rows.read(row) for row in self._table.query(sql, [number_array(ids), depth])]
-
-    def _first_ids(self, task_ids: Collection[int], rest: str, count: int) -> list[int]:
-        """The ids of each task's first runs by that condition and order. MariaDB has no lateral join."""
-        runs = f"SELECT id FROM {self._table.name} r WHERE task_id = {self._tasks.name}.id {rest}"
-        places = [f"({runs} LIMIT 1 OFFSET {place})" for place in range(count)]
-        return [
-            run_id for row in self._tasks.select_among(places, "id", task_ids) for run_id in row if run_id
-        ]
-
     def _select(self, where: str, params: Sequence[Any] = ()) -> list[Run]:
         return [run_rows.read(row) for row in self._table.select(self._run, where, params)]
-
-    def _select_each(self, wheres: Sequence[str], params: Sequence[Any] = ()) -> list[Run]:
-        return [run_rows.read(row) for row in self._table.select_each(self._run, wheres, params)]
 
 
 def _number(runs: Sequence[Run], ids: Sequence[int]) -> None:
     for run, run_id in zip(runs, ids, strict=True):
         run.id = run_id
-
-
-def _head(depth: int) -> str:
-    return f"status = '{QUEUED}' AND task_id = %s {_IN_ORDER} LIMIT {depth:d}"
