@@ -4,10 +4,10 @@ import logging
 
 from django_tickwheel.engine.definition import Definition
 from django_tickwheel.engine.events import Event, run_event
-from django_tickwheel.engine.loaded_task import LoadedTask
+from django_tickwheel.engine.loaded_task import LoadedTask, is_superseded
 from django_tickwheel.engine.middleware import Failure
 from django_tickwheel.engine.run import Run
-from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, OVERDUE_ALERT, TaskCursor
+from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, EARLIER_ALERT, OVERDUE_ALERT, TaskCursor
 from django_tickwheel.functions.secrets import is_sensitive
 from django_tickwheel.instants import MINUTE, Micros
 from django_tickwheel.triggers import BrokenTrigger
@@ -42,7 +42,7 @@ def count_failure(task: LoadedTask, cursor: TaskCursor, run: Run) -> list[Event]
     cursor.failures += 1
     events = [failed(run, cursor, task.definition)]
     if task.definition.critical and not cursor.alerts & CRITICAL_ALERT and _is_incident(task, cursor, run):
-        cursor.alerts |= CRITICAL_ALERT
+        cursor.alerts |= EARLIER_ALERT if is_superseded(run, task, cursor) else CRITICAL_ALERT
         events.append(_critical(run, cursor.failures))
     return events
 

@@ -17,6 +17,7 @@ RETIRED: Final = "retired"
 # The bits of `TaskCursor.alerts`: incidents that have been announced and are not over.
 CRITICAL_ALERT: Final = 1
 OVERDUE_ALERT: Final = 2
+EARLIER_ALERT: Final = 4  # It was about a one-off's earlier time, so it holds back no new alert.
 
 MAX_QUEUED: Final = 10_000
 MAX_CATCH_UP: Final = MAX_QUEUED  # A catch-up has to fit into its task's queue.

@@ -9,7 +9,8 @@ import pytest
 from django.core.mail.backends.locmem import EmailBackend
 
 from django_tickwheel import scheduler
-from django_tickwheel.models import Alert, Cluster
+from django_tickwheel.instants import as_project_time
+from django_tickwheel.models import Alert, Cluster, PeriodicTask
 from django_tickwheel.monitoring.health import check_health
 from django_tickwheel.testing import Simulation
 from tests.shop.tasks import failing, work
@@ -53,6 +54,55 @@ def test_only_critical_tasks_are_mailed_about(rig, mailoutbox, events, critical)
     rig.advance("1s")
     assert {"task_overdue", "task_recovered"} <= {name for name, _ in events}
     assert subjects(mailoutbox) == ["Task billing is overdue", "Task billing has recovered"] * critical
+
+
+@pytest.mark.parametrize("trigger", ["at", "interval"])
+def test_a_one_off_that_is_reset_and_fails_again_is_a_new_incident(rig, mailoutbox, trigger):
+    rig.scheduler.add("billing", work, at=rig.now, critical=True)
+    failing.add("billing")
+    rig.start_node()
+    rig.advance("1s")
+    rig.scheduler.reset("billing", work, critical=True, **{trigger: after("1m") if trigger == "at" else "1m"})
+    assert rig.scheduler.get("billing").alerting
+    rig.advance("4m")
+    rig.scheduler.run_now("billing")  # Another try with no new time belongs to the same incident.
+    rig.advance("1s")
+    assert subjects(mailoutbox) == ["Task billing is failing"] * 2
+    failing.clear()
+    rig.scheduler.reset("billing", work, at=after("5m"), critical=True)
+    rig.advance("1m")
+    assert subjects(mailoutbox)[2:] == ["Task billing has recovered"]
+    assert not rig.scheduler.get("billing").alerting
+
+
+def test_a_one_off_whose_next_run_is_moved_is_a_new_incident(db_rig, mailoutbox):
+    db_rig.scheduler.add("billing", work, kwargs={"fail": True}, at=db_rig.now, critical=True)
+    db_rig.start_node()
+    db_rig.advance("1s")
+    PeriodicTask.objects.update(next_run_at=as_project_time(after("1m")))
+    db_rig.advance("2m")
+    assert subjects(mailoutbox) == ["Task billing is failing"] * 2
+
+
+def test_a_one_off_that_is_reset_while_it_fails_has_an_incident_for_each_time(rig, mailoutbox):
+    options = {"kwargs": {"fail": True, "seconds": 5}, "critical": True}
+    rig.scheduler.add("billing", work, at=rig.now, **options)
+    rig.start_node()
+    rig.advance("1s")
+    rig.scheduler.reset("billing", work, at=after("1m"), **options)
+    rig.advance("2m")
+    assert subjects(mailoutbox) == ["Task billing is failing"] * 2
+
+
+def test_a_one_off_that_is_reset_can_be_overdue_again(rig, mailoutbox):
+    node = rig.start_node()
+    for _ in range(2):
+        rig.scheduler.reset("billing", work, kwargs={"fail": True}, at=rig.now, critical=True)
+        node.parts.remove("dispatcher")
+        rig.advance("80s")
+        node.parts.append("dispatcher")
+        rig.advance("10s")
+    assert subjects(mailoutbox) == ["Task billing is overdue", "Task billing is failing"] * 2
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,16 @@ from django_tickwheel.engine.editing.rescheduling import (
     schedule_before_edit,
 )
 from django_tickwheel.engine.run import CANCELLED, TASK_REMOVED
-from django_tickwheel.engine.task import ACTIVE, FINISHED, PAUSED, RETIRED, Task, TaskCursor
+from django_tickwheel.engine.task import (
+    ACTIVE,
+    EARLIER_ALERT,
+    FINISHED,
+    OVERDUE_ALERT,
+    PAUSED,
+    RETIRED,
+    Task,
+    TaskCursor,
+)
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import to_datetime
 from django_tickwheel.language import gettext_noop
@@ -84,6 +93,7 @@ def redefine(edit: Edit, task: Task, definition: Definition, *, deploying: bool 
         account_for_unserved(edit, task, "given another schedule")
         if "date" in (old.schedule.trigger, definition.schedule.trigger):
             edit.supersede(task)
+            _allow_new_alerts(edit, task)
     before = (
         schedule_before_edit(edit, task) if same_trigger and definition.schedule != old.schedule else None
     )
@@ -186,6 +196,12 @@ def _cancel_queued(edit: Edit, tasks: Sequence[Task], reason: str) -> None:
     for runs in edit.all_runs_of(tasks):
         for run in runs.queued:
             edit.runs.save(run.close(CANCELLED, reason, edit.now))
+
+
+def _allow_new_alerts(edit: Edit, task: Task) -> None:
+    """Trouble at a one-off's new time is a new incident. A run that still waits or hangs is not."""
+    if alerts := task.cursor.alerts:
+        task.cursor.alerts = EARLIER_ALERT | (alerts & OVERDUE_ALERT if _has_work(edit, task) else 0)
 
 
 def _has_work(edit: Edit, task: Task) -> bool:

@@ -3,13 +3,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.db import IntegrityError, models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils.translation import gettext as _
 
 from django_tickwheel.engine.records import DueRow
 from django_tickwheel.engine.run import MANUAL, QUEUED, RUNNING
 from django_tickwheel.engine.stores import Locking, RunStore, TaskStore
-from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, PAUSED, Task, TaskCursor
+from django_tickwheel.engine.task import ACTIVE, OVERDUE_ALERT, PAUSED, Task, TaskCursor
 from django_tickwheel.errors import InvalidTask, TaskExists
 from django_tickwheel.instants import Micros, to_datetime
 from django_tickwheel.models import PeriodicTask, TaskRun
@@ -171,7 +171,8 @@ class DatabaseTasks(TaskStore):
 
     def newly_overdue(self, now: Micros, limit: int) -> list[int]:
         overdue = PeriodicTask.objects.using(self._alias).overdue(to_datetime(now))
-        return list(overdue.filter(alerts__lte=CRITICAL_ALERT).values_list("pk", flat=True)[:limit])
+        new = overdue.alias(announced=F("alerts").bitand(OVERDUE_ALERT)).filter(announced=0)
+        return list(new.values_list("pk", flat=True)[:limit])
 
     def declared_keys(self) -> list[str]:
         return [key for (key,) in self._table.select(self._table.reading("key"), "declared_in > ''")]
