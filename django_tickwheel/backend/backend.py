@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django_tickwheel.api import scheduler
 from django_tickwheel.backend.ids import run_id_in
 from django_tickwheel.backend.packages import Package, package_of_backend, package_of_task, usual_package
-from django_tickwheel.backend.results import TaskJob, read_attempts, result_of, stored_arguments
+from django_tickwheel.backend.results import TaskJob, may_read, read_attempts, result_of, stored_arguments
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.definition import read_options
 from django_tickwheel.engine.jobs import define_job
@@ -73,7 +73,7 @@ class Backend(BaseTaskBackend):
     def get_result(self, result_id: str) -> Any:
         attempts = read_attempts(run_id) if (run_id := run_id_in(result_id)) else []
         function = registry.find_stored(attempts[0].group.function) if attempts else None
-        if not isinstance(function, TaskFunction):
+        if not isinstance(function, TaskFunction) or not may_read(attempts[0]):
             raise self._package.does_not_exist(result_id)
         return result_of(function, attempts, stored_arguments(attempts[0]))
 

@@ -81,6 +81,13 @@ def is_within_reach(meta: str | None) -> bool:
     return all(may_reach(json.loads(meta)) for may_reach in reach_checks())
 
 
+def is_tenant() -> bool:
+    """Whether some middleware that limits reach knows this caller as an owner of work."""
+    return any(
+        each.capture() for each in in_force() if hasattr(each, "may_reach") and hasattr(each, "capture")
+    )
+
+
 def reach_checks() -> list[Callable[[Any], bool]]:
     return [each.may_reach for each in in_force() if hasattr(each, "may_reach")]
 

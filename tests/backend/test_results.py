@@ -1,5 +1,6 @@
 import json
 import traceback
+from contextlib import suppress
 from datetime import date
 from importlib import import_module
 
@@ -116,6 +117,44 @@ def test_a_result_outlives_its_first_attempt_and_its_queue(depot, jobs, simulate
     stored = jobs.flaky.get_result(result.id)
     assert (stored.id, stored.return_value, stored.attempts) == (result.id, "kept", 2)
     assert stored.task.queue_name == "mail"
+
+
+class Owners:
+    """Middleware that keeps callers apart as tenants are. A caller with no name reaches everything."""
+
+    caller = None
+
+    def capture(self):
+        return {"owner": self.caller} if self.caller else {}
+
+    def may_reach(self, meta):
+        return not self.caller or meta.get("owner", self.caller) == self.caller
+
+
+def test_another_tenants_result_does_not_exist(depot, jobs, simulate, settings, monkeypatch):
+    settings.TICKWHEEL = {**settings.TICKWHEEL, "MIDDLEWARE": [f"{__name__}.Owners"]}
+    depot.configure(OPTIONS={"retries": 1, "retry_delay": 0})
+    jobs.errors.append(OSError())
+
+    def seen_by(caller, ids):
+        monkeypatch.setattr(Owners, "caller", caller)
+        seen = []
+        for each in ids:
+            with suppress(depot.exceptions.TaskResultDoesNotExist):
+                seen.append(depot.backend.get_result(each).return_value)
+        return seen
+
+    with simulate() as simulation:
+        ids = [jobs.echo.enqueue(1).id]
+        monkeypatch.setattr(Owners, "caller", "north")
+        scheduler.add("north", register(jobs.echo), args=[3], interval="1h")
+        ids += [jobs.flaky.enqueue(note=2).id, result_id(scheduler.run_now("north").id)]
+        simulation.advance()
+        assert seen_by("south", ids) == [1]
+        assert seen_by("north", ids) == seen_by(None, ids) == [1, 2, 3]
+        scheduler.remove("north")
+        assert seen_by("south", ids) == [1]
+        assert seen_by(None, ids) == ([1, 2, 3] if scheduler.mode == "database" else [1, 2])
 
 
 def test_signals(depot, jobs, simulate):

@@ -172,6 +172,30 @@ with transaction.atomic():
     transaction.set_rollback(True)
 """
 
+RESULTS = """
+from asgiref.sync import async_to_sync
+from django.db import transaction
+from django.test import override_settings
+from django_tasks.exceptions import TaskResultDoesNotExist
+from django_tenants.utils import schema_context
+from pytest import raises
+
+backends = {"default": {"BACKEND": "django_tickwheel.backend.Backend"}}
+with override_settings(TASKS=backends), transaction.atomic():
+    from shop.jobs import echo
+
+    with schema_context("north"):
+        result = echo.enqueue("own")
+        assert echo.get_result(result.id).args == ["own"]
+    with schema_context("south"):
+        for call in (echo.get_result, async_to_sync(echo.aget_result)):
+            raises(TaskResultDoesNotExist, call, result.id)
+    assert echo.get_result(result.id).args == ["own"]
+    transaction.set_rollback(True)
+"""
+
+JOBS = {"shop/jobs.py": "from django_tasks import task\n@task\ndef echo(text): ..."}
+
 IMPORT = """
 from django.db import connection, transaction
 from django_tenants.utils import schema_context
@@ -198,7 +222,9 @@ def site():
     require(Postgres)
     with (
         Postgres() as server,
-        Site(TASKS, settings=SETTINGS + ADMIN, files=FILES, database_url=server.url, migrate=False) as site,
+        Site(
+            TASKS, settings=SETTINGS + ADMIN, files=FILES | JOBS, database_url=server.url, migrate=False
+        ) as site,
     ):
         site.python(PREPARE)
         node = site.start_node("--processes", "1")
@@ -228,6 +254,7 @@ def test_threads_and_sends_have_the_tenant_of_the_run_that_uses_them(site):
 
 def test_one_tenant_cannot_reach_the_work_of_another(site):
     site.python(REACH)
+    site.python(RESULTS)
 
 
 def test_each_tenants_old_schedules_are_imported_for_that_tenant(site):
