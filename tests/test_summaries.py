@@ -186,6 +186,29 @@ def test_failures_can_stay_longer_and_then_skew_no_rate(db_rig, settings):
             ask()
 
 
+@pytest.mark.parametrize("kept", ["90d", None])
+def test_a_last_attempt_stays_as_long_as_the_failure_before_it(db_rig, settings, kept):
+    settings.TICKWHEEL = {"KEEP_FAILURES": kept}
+    db_rig.storage.config = get_config()
+    then = NOON - timedelta(60)
+    for first, *later in (
+        ["failed", "succeeded"],
+        ["deferred", "lost", "deferred", "succeeded"],
+        ["failed", "cancelled"],
+        ["failed", "failed"],
+        ["deferred", "succeeded"],
+    ):
+        (run := ended(then, first)).save(using="default")
+        runs.bulk_create(ended(then, s, attempt=n, first_attempt_id=run.pk) for n, s in enumerate(later, 2))
+    # Version 1.0 did not link its retries.
+    runs.bulk_create([ended(then, "failed", function=""), ended(then, function="", attempt=2)])
+    pruned = prune(db_rig)
+    summary = runs.failures("80d").summary()
+    assert (summary.failed, summary.failed_instants, pruned) == (6, 1, 4)
+    db_rig.clock.advance(micros("31d"))
+    assert prune(db_rig) == (10 if kept else 0)
+
+
 def test_counting_goes_on_when_ids_begin_again(db_rig, task):
     runs.all().delete()
     db_rig.clock.advance(micros("1h"))

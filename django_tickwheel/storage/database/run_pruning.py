@@ -1,9 +1,10 @@
 """Deletes old runs, once the summaries have them, and then old summaries."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
-from django_tickwheel.engine.run import FAILURES
+from django_tickwheel.engine.run import DEFERRED, FAILURES
 from django_tickwheel.engine.storage import Storage
 from django_tickwheel.instants import Micros
 from django_tickwheel.models import RunSummary, TaskRun
@@ -34,10 +35,12 @@ class RunPruning:
         self._table, self._runs = Table(TaskRun, self._alias), DatabaseRuns(self._alias)
         self._uncounted = UncountedIds(self._alias)
         self._has_warned_reports = False
+        self._failures_cutoff: Micros = 0
 
     def batches(self, now: Micros, since: Micros | None, *, thorough: bool) -> Iterator[int]:
         """With `since`, it prunes only the runs from then on. If `thorough`, it looks at all old runs."""
         storage, config = self._storage, self._storage.config
+        self._failures_cutoff = 0 if config.failures_kept is None else now - config.failures_kept
         with storage.editing():
             places = json.loads(storage.nodes.lock(_PLACES, "wait") or "{}")
         for status in ENDED:
@@ -60,7 +63,9 @@ class RunPruning:
     ) -> Generator[int, None, _Place]:
         """Prunes until it has passed over so many runs that stay. Returns the place to go on from."""
         table, passed = self._table, 0
-        columns = table.reading("scheduled_for", "id", "task_id", "finished_at")
+        columns = table.reading(
+            "scheduled_for", "id", "task_id", "finished_at", "attempt", "first_attempt_id"
+        )
         where = (
             "status = %s AND scheduled_for < %s AND scheduled_for >= %s AND (scheduled_for > %s OR id > %s)"
         )
@@ -69,13 +74,15 @@ class RunPruning:
             with self._storage.dispatching():  # Such a transaction keeps PostgreSQL to the indexes.
                 params = [status, end, start, start, place[1], _BATCH]
                 page = table.select(columns, f"{where} ORDER BY scheduled_for, id LIMIT %s", params)
-                latest = set(self._runs.latest_ids({task_id for _, _, task_id, _ in page if task_id}))
+                needed = set(self._runs.latest_ids({task_id for _, _, task_id, *_ in page if task_id}))
+                if status != DEFERRED and self._failures_cutoff < cutoff:
+                    needed |= self._retries_of_kept_failures(page)
             if not page:
                 return _BEGINNING
             old = {
                 run_id: (instant, instant, finished or instant)
-                for instant, run_id, _, finished in page
-                if run_id not in latest and (finished or 0) < cutoff and run_id not in self._uncounted
+                for instant, run_id, _, finished, *_ in page
+                if run_id not in needed and (finished or 0) < cutoff and run_id not in self._uncounted
             }
             if old:
                 self._warn_reports()
@@ -83,6 +90,20 @@ class RunPruning:
             yield table.delete(list(old))
             place, passed = (page[-1][0], page[-1][1]), passed + len(page) - len(old)
         return place
+
+    def _retries_of_kept_failures(self, page: Sequence[Any]) -> set[int]:
+        """Without the attempt that came last, a failure would pass for the outcome of its instant or job."""
+        retries = {
+            run_id: first
+            for _, run_id, _, finished, attempt, first in page
+            if attempt > 1 and (finished or 0) >= self._failures_cutoff
+        }
+        firsts, failed = set(retries.values()) - {None}, set()
+        for name in ("id", "first_attempt_id"):
+            attempts = self._table.select_among([name, "status"], name, firsts)
+            failed |= {first for first, status in attempts if status in FAILURES}
+        # Version 1.0 did not link its retries, and made them only after failures.
+        return {run_id for run_id, first in retries.items() if first is None or first in failed}
 
     def _warn_reports(self) -> None:
         """A report that is under way may still mean to read these runs. This makes it begin again."""
