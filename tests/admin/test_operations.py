@@ -1,6 +1,7 @@
 import pytest
 
 from django_tickwheel.admin.tasks import operations
+from django_tickwheel.errors import InvalidTask
 from django_tickwheel.models import AuditEntry, PeriodicTask, TaskRun
 from tests.admin.browsing import ROOT, overwrite, stored, text_of
 from tests.shop.tasks import work
@@ -121,6 +122,15 @@ def test_backfill_counts_first_and_queues_on_confirming(rig, staff, calls):
     assert [(at.day, at.hour) for _key, at, _attempt in calls] == [(20, 0), (21, 0), (22, 0)]
     assert "3 more are left out" in staff.read(path, **span)
     assert "3 instants to run" in staff.read(path, rerun="on", **span)
+
+
+def test_a_backfill_past_the_history_is_refused_in_the_callers_own_words(rig, staff):
+    pk = rig.scheduler.add("job", work, cron="0 9 * * *").id
+    span = {"start": "2026-12-01", "end": "2026-12-02"}
+    form = staff.get(f"periodictask/{pk}/backfill/", **span).context["form"]
+    assert form.errors["start"][0].endswith(f"may have run. To include them, tick “{form['force'].label}”.")
+    with pytest.raises(InvalidTask, match="To include them, add force=True"):
+        rig.scheduler.backfill("job", **span)
 
 
 def test_cancel_and_run_again(rig, staff):

@@ -112,7 +112,9 @@ def test_backfill_in_a_script_needs_yes(cli, monkeypatch):
 
 def test_backfill_past_the_history_needs_force(cli):
     old = ("backfill", "a", "2026-01-01", "2026-01-02", "--yes")
-    assert cli(*old).status == 2
+    refused = cli(*old)
+    assert refused.status == 2
+    assert "To include them, add --force." in refused.err
     assert cli(*old, "--force").out == "Queued 48.\n"
 
 

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from django.utils.translation import gettext as _
 
+from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
 from django_tickwheel.engine.middleware import is_within_reach
@@ -73,14 +74,20 @@ def backfill_instants(
         return [], 0  # A paused one-off runs on resuming.
     since = edit.history_since(None)
     if instants[0] < since and not force:
-        message = _("History is kept only since %(date)s, so earlier instants may have run. Force it.")
-        raise InvalidTask(
-            {"start": message % {"date": f"{to_datetime(since, schedule.zone):%Y-%m-%d %H:%M}"}}
-        )
+        message = _("History is kept only since %(date)s, so earlier instants may have run.")
+        date = f"{to_datetime(since, schedule.zone):%Y-%m-%d %H:%M}"
+        raise InvalidTask({"start": f"{message % {'date': date}} {_how_to_force()}"})
     statuses = (QUEUED, RUNNING) if rerun else (QUEUED, RUNNING, SUCCEEDED, SENT)
     done = edit.storage.runs.instants(task.cursor.id, instants[0], instants[-1], statuses)
     wanted = [instant for instant in instants if instant not in done]
     return wanted, len(instants) - len(wanted)
+
+
+def _how_to_force() -> str:
+    source = current_actor.get()[0]
+    if source == "admin":
+        return _("To include them, tick “%s”.") % _("Go back further than the kept history")
+    return _("To include them, add %s.") % ("--force" if source == "cli" else "force=True")
 
 
 def backfill(edit: Edit, task: Task, instants: Sequence[Micros]) -> None:
