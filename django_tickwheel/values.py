@@ -69,11 +69,13 @@ def limit(value: Any) -> int | None:
     return number if number > 0 else None
 
 
-def positive_limit(value: Any) -> int | None:
+def positive_limit(value: Any, refusal: str = "") -> int | None:
     """Like `limit`, but it refuses 0, by which people mean both "stop" and "no limit"."""
     number = limit(value)
     if number is None and re.search(r"\d", str(value)):
-        raise ValueError(_('Give at least 1. To start nothing, use "hold". To lift the limit, give "none".'))
+        raise ValueError(
+            refusal or _('Give at least 1. To start nothing, use "hold". To lift the limit, give "none".')
+        )
     return number
 
 

@@ -68,7 +68,9 @@ class Field(NamedTuple):
             if len(text) >= 3 and name.startswith(text):
                 return value
         if re.match(r"[hr]($|\()", text):
-            raise self.refusal(term, _("H and R are not supported; use jitter to spread the load"))
+            raise self.refusal(
+                term, _("H and R are not supported; use a random delay (jitter) to spread the load")
+            )
         if not text:
             raise self.refusal(term, _("a value is missing"))
         raise self.refusal(term, _("it is not a number or name that this field takes"))

@@ -210,12 +210,15 @@ def _check_policy(
         return
     if kind == "repeat_after":
         raise ValueError(
-            _("A repeat_after task has no fixed instants to move: it waits until the excluded time is over.")
+            _("A delay after each run has no fixed instants to move: the task waits out the excluded time.")
         )
     if policy == "recount":
         if kind != "rrule" or not parse_rule(config).bysetpos:
             raise ValueError(
-                _("Only a recurrence rule with BYSETPOS has days to recount. Use 'next' or 'previous'.")
+                _(
+                    "Only a recurrence rule with BYSETPOS has days to recount. "
+                    "Move the run to the next or previous working day instead."
+                )
             )
         if parse_rule(config).freq not in ("YEARLY", "MONTHLY", "WEEKLY"):
             raise ValueError(_("This rule's BYSETPOS counts within one day, so it has no days to recount."))

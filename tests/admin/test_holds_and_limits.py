@@ -96,8 +96,9 @@ def test_a_page_left_open_undoes_no_limit(rig, queues, staff):
 @pytest.mark.parametrize("typed", ["0", " -1 "])
 def test_a_limit_of_nothing_is_refused(rig, queues, staff, typed):
     rig.scheduler.set_max_concurrency(7)
-    assert 'use "hold"' in form(staff, "limit")(max_concurrency=typed)
-    assert 'use "hold"' in form(staff, "queue-limit", "payments")(limit=typed)
+    refusal = "Give at least 1, or leave the field empty for no limit. To start nothing, press Hold."
+    assert refusal in form(staff, "limit")(max_concurrency=typed)
+    assert refusal in form(staff, "queue-limit", "payments")(limit=typed)
     assert (rig.scheduler.stats().max_concurrency, rig.scheduler.queues()["payments"].limit) == (7, 2)
 
 

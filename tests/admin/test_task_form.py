@@ -167,3 +167,16 @@ def test_a_task_whose_code_is_gone_can_be_opened_and_mended(rig, staff):
     page = staff.submit(staff.edit_page(), function=WORK, _draft="")
     assert errors_of(staff.submit(page, trigger="cron", cron="@hourly")) == {}
     assert (stored().function, stored().args, stored().trigger) == (WORK, [], "cron")
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        ({"trigger": "repeat_after", "repeat_after": "5m", "on_excluded": "next"}, "A delay after each run"),
+        ({"trigger": "rrule", "rrule": "FREQ=DAILY", "on_excluded": "recount"}, "previous working day"),
+        ({"trigger": "cron", "cron": "H * * * *"}, "use a random delay"),
+    ],
+)
+def test_a_refused_schedule_is_told_in_the_forms_words(rig, staff, typed, words):
+    rig.scheduler.set_calendar("closed", dates=["12-25"])
+    assert words in " ".join(errors_of(staff.add_task(exclude=["closed"], **typed)).values())

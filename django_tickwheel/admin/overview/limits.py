@@ -82,8 +82,11 @@ class LimitControls(RecordAdmin):
 
 
 def _typed_limit(request: HttpRequest, name: str) -> int | None:
+    typed = request.POST.get(name, "").strip() or None
     try:
-        return values.positive_limit(request.POST.get(name, "").strip() or None)
+        return values.positive_limit(
+            typed, _("Give at least 1, or leave the field empty for no limit. To start nothing, press Hold.")
+        )
     except ValueError as error:
         raise InvalidTask({name: str(error)}) from None
 

@@ -59,7 +59,7 @@ def backfill_instants(
         if last < first:
             raise InvalidTask({"end": _("The end is before the start.")})
         if schedule.after_outcome:
-            raise InvalidTask({"key": _("A repeat_after task has no fixed instants to backfill.")})
+            raise InvalidTask({"key": _("A delay after each run has no fixed instants to backfill.")})
         if first > edit.now:
             raise InvalidTask({"start": _("Only past instants can be backfilled.")})
         # Instants from `next_at` on are still the scheduler's to serve.
