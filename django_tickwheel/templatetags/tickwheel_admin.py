@@ -19,7 +19,7 @@ from django_tickwheel.api import scheduler
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros, to_timedelta
-from django_tickwheel.models import Node, TaskRun
+from django_tickwheel.models import Alert, Node, TaskRun
 from django_tickwheel.storage.database.connections import write_alias
 from django_tickwheel.stored_sentences import translated
 
@@ -106,6 +106,17 @@ def status_badge(run: TaskRun) -> str:
     if run.status == TaskRun.Status.RUNNING and run.cancel_requested:
         return badge("skipped", _("Cancelling"))
     return badge(run.status, run.get_status_display())
+
+
+@register.filter
+def alert_badge(alert: Alert) -> str:
+    if alert.kind != Alert.Kind.OVERDUE:
+        return badge(
+            "succeeded" if alert.kind == Alert.Kind.RECOVERED else "failed", alert.get_kind_display()
+        )
+    # A stuck run's alert is stored as overdue. It names the run, or says that the run blocks others.
+    is_stuck = alert.run_id or alert.reason == "A run that does not end keeps the next ones from starting."
+    return badge("missed", _("Stuck") if is_stuck else alert.get_kind_display())
 
 
 @register.filter

@@ -3,6 +3,8 @@
 import re
 from datetime import timedelta
 
+import pytest
+
 from django_tickwheel.admin import PeriodicTaskAdmin
 from django_tickwheel.admin.overview import attention, incidents
 from django_tickwheel.instants import MINUTE, to_datetime
@@ -106,6 +108,22 @@ def test_a_stuck_run_shows_on_the_overview_and_on_its_tasks_page_and_its_own(rig
     for path in pages:
         assert "taking longer" not in staff.read(path)
     assert "The health check passes" in staff.read("cluster/")
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"warn_after": "10s"}, "has gone on for more than 10s. Stuck"),
+        ({}, "keeps the next ones from starting. Stuck"),
+        ({"queue": "mail"}, "serves the queue 'mail'. Overdue"),
+    ],
+)
+def test_an_alert_tells_a_stuck_run_from_overdue_work(rig, queues, staff, options, told):
+    rig.scheduler.add("job", work, kwargs={"seconds": 600}, interval="30s", **options)
+    rig.start_node(queues=["default"])
+    rig.advance("200s")
+    assert told in staff.read("cluster/").partition("Latest alerts")[2]
+    assert told in task_page(staff).partition("Latest alerts")[2]
 
 
 def test_faults_of_the_whole_cluster_are_worded(rig, staff, staff_with, monkeypatch):
