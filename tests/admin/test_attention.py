@@ -57,6 +57,22 @@ def test_a_task_that_failed_in_a_backfill_says_why(rig, staff, monkeypatch):
     assert re.search(r"It failed \d s ago . ValueError: It broke. See the run Last success", task_page(staff))
 
 
+def test_a_task_whose_only_successes_are_backfills_says_so(rig, staff, monkeypatch):
+    rig.scheduler.add("job", work, cron="* * * * *")
+    rig.start_node()
+    monkeypatch.setattr(tasks, "failing", {"job"})
+    rig.advance("65s")
+    assert "See the run No success on record" in task_page(staff)
+    monkeypatch.setattr(tasks, "failing", set())
+    now = to_datetime(rig.clock.now())
+    rig.scheduler.backfill("job", now - timedelta(minutes=32), now - timedelta(minutes=30))
+    rig.advance("5s")
+    for page in (task_page(staff), staff.read("cluster/")):
+        assert "See the run Only backfills have succeeded" in page
+    monkeypatch.setattr(incidents, "MOST_SEARCHED", 2)
+    assert "Only backfills succeeded in its last 2 runs" in task_page(staff)
+
+
 def test_a_renamed_task_keeps_its_alerts(rig, staff):
     rig.scheduler.add("old", work, kwargs={"fail": True}, interval="10s", critical=True, alert_after=1)
     rig.start_node()

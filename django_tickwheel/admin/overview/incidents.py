@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -79,6 +79,7 @@ class _Record:
     first_failure: TaskRun | None  # This is the first one after that success.
     last_failure: TaskRun | None
     has_older: bool
+    backfill_succeeded: bool
 
 
 def stuck_runs() -> QuerySet[Any]:
@@ -123,36 +124,41 @@ def explain(
     for incident in (each for some in found.values() for each in some):
         if record := records.get(incident.task.pk if incident.task else 0):
             incident.last_success = record.success
-            if record.has_older:
-                incident.no_success = _("No success in its last %s runs") % number(MOST_SEARCHED)
-            else:
-                incident.no_success = _("No success on record")
+            incident.no_success = _no_success(record)
     return found
+
+
+def _no_success(record: _Record) -> str:
+    if not record.has_older:
+        return _("Only backfills have succeeded") if record.backfill_succeeded else _("No success on record")
+    if record.backfill_succeeded:
+        return _("Only backfills succeeded in its last %s runs") % number(MOST_SEARCHED)
+    return _("No success in its last %s runs") % number(MOST_SEARCHED)
 
 
 def _records(tasks: Collection[int]) -> dict[int, _Record]:
     own = history(OuterRef("pk")).values("pk")
     floor = Coalesce(Subquery(own[MOST_SEARCHED - 1 : MOST_SEARCHED]), 0, output_field=TaskRun._meta.pk)
+    successes = own.filter(Q(status=Status.SUCCEEDED) | Q(status=Status.SENT), pk__gte=OuterRef("floor"))
     # Making up for an old instant ends no streak of failures, but a backfill that fails adds to it.
-    counted = own.exclude(origin=Origin.BACKFILL)
-    successes = counted.filter(Q(status=Status.SUCCEEDED) | Q(status=Status.SENT), pk__gte=OuterRef("floor"))
+    counted = successes.exclude(origin=Origin.BACKFILL)
     failures = own.filter(status__in=sorted(FAILURES))
     rows = list(
         all_tasks()
         .filter(pk__in=tasks)
-        .annotate(floor=floor, success=Subquery(successes[:1]))
+        .annotate(floor=floor, success=Subquery(counted[:1]))
         .annotate(after=Coalesce("success", "floor"))
         .values_list(
-            *("pk", "floor", "success"),
+            *("pk", "floor", Exists(successes.filter(origin=Origin.BACKFILL)), "success"),
             Subquery(failures.filter(pk__gte=OuterRef("after")).reverse()[:1]),
             Subquery(failures.filter(pk__gte=OuterRef("floor"))[:1]),
         )
     )
-    runs = brief(all_runs()).in_bulk({pk for row in rows for pk in row[2:] if pk})
+    runs = brief(all_runs()).in_bulk({pk for row in rows for pk in row[3:] if pk})
     scrub_failures(runs.values())
     return {
-        pk: _Record(runs.get(success), runs.get(first), runs.get(last), bool(floor))
-        for pk, floor, success, first, last in rows
+        pk: _Record(runs.get(success), runs.get(first), runs.get(last), bool(floor), backfilled)
+        for pk, floor, backfilled, success, first, last in rows
     }
 
 
