@@ -26,6 +26,7 @@ from django_tickwheel.stored_sentences import translated
 register = template.Library()
 register.filter(translated)
 NOTHING = "\N{EN DASH}"
+_DATE = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d(:\d\d)?)?")
 _STORED_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(\+00:00|Z)")
 
 
@@ -63,6 +64,11 @@ def _whole_units(seconds: int) -> str:
 def left_to_right(text: str) -> str:
     """In a right-to-left sentence, the year and the day of a date would change places."""
     return f"\N{LEFT-TO-RIGHT ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}" if get_language_bidi() else text
+
+
+def dates_in_order(sentence: str) -> str:
+    """This is for a sentence that comes with its dates already in it."""
+    return _DATE.sub(lambda found: left_to_right(found[0]), sentence)
 
 
 @register.filter

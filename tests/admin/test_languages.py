@@ -161,6 +161,23 @@ def test_a_date_keeps_its_order_in_a_right_to_left_sentence(settings):
         assert day_in_words(NOON).endswith(" \u20662027-03-01\u2069")
 
 
+def test_a_schedules_dates_keep_their_order_in_a_right_to_left_catalog(rig, staff, settings, tmp_path):
+    catalog = catalogs.read(catalogs.CATALOGS["de"])
+    catalog.find("en", msgctxt="the language of Tickwheel's catalog").msgstr = "he"
+    (tmp_path / "he/LC_MESSAGES").mkdir(parents=True)
+    catalog.save_as_mofile(tmp_path / "he/LC_MESSAGES/django.mo")
+    settings.LOCALE_PATHS = [tmp_path]
+    once = rig.scheduler.add("t1", work, at="2027-05-01 09:00").id
+    bounded = rig.scheduler.add("t2", work, interval="1h", end_time="2027-05-01 09:00").id
+    assert "\u2066" not in staff.read("periodictask/")
+    staff.client.defaults["HTTP_ACCEPT_LANGUAGE"] = "he"
+    for page in ("", f"{once}/", f"{once}/change/", f"{bounded}/"):
+        assert "\u20662027-05-01 09:00\u2069" in staff.read(f"periodictask/{page}"), page
+    rig.scheduler.add("t3", work, cron="0 9 * * *")
+    refused = staff.get(f"periodictask/{stored('t3').pk}/backfill/", start="2020-01-01", end="2020-01-02")
+    assert re.search("\u20662027-[-: 0-9]+\u2069", refused.context["form"].errors["start"][0])
+
+
 def test_a_chinese_site_stores_and_logs_english_and_mails_chinese(settings, request, caplog):
     settings.LANGUAGE_CODE = "zh-hans"
     request.getfixturevalue("trouble")

@@ -14,6 +14,7 @@ from django_tickwheel.forms.times import MomentInput
 from django_tickwheel.instants import to_micros
 from django_tickwheel.models import PeriodicTask
 from django_tickwheel.snapshots import Backfill
+from django_tickwheel.templatetags.tickwheel_admin import dates_in_order
 
 
 class BackfillForm(forms.Form):
@@ -59,5 +60,6 @@ class BackfillForm(forms.Form):
             return scheduler.backfill(self.task.key, **self.cleaned_data | options)
         except InvalidTask as error:
             for option, faults in error.message_dict.items():
-                self.add_error(option if option in self.fields else None, forms.ValidationError(faults))
+                shown = forms.ValidationError(list(map(dates_in_order, faults)))
+                self.add_error(option if option in self.fields else None, shown)
             return None

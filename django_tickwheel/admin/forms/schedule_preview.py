@@ -11,6 +11,7 @@ from django_tickwheel.engine.clock import current_time
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.instants import in_utc, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask
+from django_tickwheel.templatetags.tickwheel_admin import dates_in_order
 from django_tickwheel.triggers import (
     Excluded,
     describe,
@@ -37,7 +38,7 @@ class Preview:
 
         now = current_time()
         at = parse_moment(spec.trigger_config, parse_zone("UTC")) if spec.trigger == "date" else None
-        self.words = describe(spec)
+        self.words = dates_in_order(describe(spec))
         self.follows_runs = spec.trigger == "repeat_after"
         after = to_datetime(now if at is None else max(0, min(now, at - 1)))
         instants, excluded = preview_with_excluded(

@@ -125,7 +125,9 @@ class TimeFilter(admin.SimpleListFilter):
                 first, second = (wall.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
                 if in_utc(first) < in_utc(second):
                     remark = _("%(time)s happens twice in %(zone)s, as the clocks go back. Both are listed.")
-                    self.remarks.append(remark % {"time": f"{wall:%Y-%m-%d %H:%M}", "zone": zone})
+                    self.remarks.append(
+                        remark % {"time": left_to_right(f"{wall:%Y-%m-%d %H:%M}"), "zone": zone}
+                    )
                     return first if name == "since" else second
         self.remarks.append(problem)
         return None

@@ -21,7 +21,7 @@ from django_tickwheel.forms.builder import ADVANCED_KINDS, KINDS
 from django_tickwheel.functions import registry
 from django_tickwheel.instants import in_utc, span_to_micros, to_datetime, to_micros
 from django_tickwheel.models import PeriodicTask, TaskRun
-from django_tickwheel.templatetags.tickwheel_admin import badge, clock
+from django_tickwheel.templatetags.tickwheel_admin import badge, clock, dates_in_order
 from django_tickwheel.triggers import ScheduleSpec, describe, parse_moment, parse_zone, trigger_types
 
 STRIP_LENGTH = 10
@@ -36,11 +36,10 @@ def schedule_in_words(task: PeriodicTask) -> str:
     start, end = (moment and to_micros(in_utc(moment)) for moment in (task.start_time, task.end_time))
     exclude = tuple(map(str, task.exclude)) if isinstance(task.exclude, list) else ()
     jitter = span_to_micros(task.jitter)
-    return describe(
-        ScheduleSpec(
-            task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude, task.on_excluded
-        )
+    spec = ScheduleSpec(
+        task.trigger, task.trigger_config, start, end, task.timezone, jitter, exclude, task.on_excluded
     )
+    return dates_in_order(describe(spec))
 
 
 def trigger_as_written(task: PeriodicTask) -> str:
