@@ -60,7 +60,7 @@ TEMPLATES = [
 
 TICKWHEEL = {
     "ENVIRONMENT": "demo",
-    "SHUTDOWN_GRACE": 5,
+    "SHUTDOWN_GRACE": 1,  # One task hangs on purpose, so Ctrl-C waits for all of this.
     "QUEUES": {"labels": {"limit": 2}, "mail": {"rate": "20/m"}},
 }
 
