@@ -15,6 +15,7 @@ from django.db import (
 from django.db.transaction import TransactionManagementError
 
 from django_tickwheel.engine.clock import substitute_clock
+from django_tickwheel.engine.run import Outcome
 from django_tickwheel.models import Lock
 from django_tickwheel.storage.database import node_cursor as module
 from django_tickwheel.storage.database.connections import is_behind_pooler, node_cursor, private_connection
@@ -210,6 +211,26 @@ def test_a_lock_that_is_not_given_in_time_is_an_error_of_the_usual_kind(cursor, 
         cursor.hold("UPDATE tickwheel_lock SET state = %s", ["changed"])
     elsewhere.execute("ROLLBACK")
     assert Lock.objects.get().state == ""
+
+
+def test_a_large_batch_is_not_joined_into_one_query(own, node_rig):
+    """The server would end the transaction as idle while the node puts so long a query together."""
+    node_rig.scheduler.enqueue_many([{"function": work}] * 100)
+    storage, now = node_rig.storage, node_rig.clock.now()
+    (group,) = storage.runs.ready_groups()
+    sizes = []
+
+    def note(execute, sql, params, *rest):
+        sizes.append(len(str(params)))
+        return execute(sql, params, *rest)
+
+    with own.execute_wrapper(note), storage.dispatching():
+        runs = storage.runs.lock_ready(group, now, 100)
+        for run in runs:
+            run.claim("node", now, routine=False)
+            run.finish(Outcome("failed", now, now, output=f"{run.id:60000}"))
+        storage.runs.update(runs)
+    assert max(sizes) < 2_100_000 and sum(sizes) > 6_000_000
 
 
 def prepared(own):

@@ -18,6 +18,8 @@ _BEGIN, _COMMIT, _REPLAN = "BEGIN ISOLATION LEVEL READ COMMITTED", "COMMIT", "DI
 # A plan goes by the tables' sizes, and those can grow a thousandfold before the statistics are renewed.
 _PLAN_SECONDS = 5
 _MOST_PREPARED = 200
+# The server counts the time that a query takes to put together as idle, so large statements are not joined.
+_MOST_HELD_CHARACTERS = 100_000
 _IDLE = 0  # This is libpq's status for a session with no transaction.
 
 
@@ -60,7 +62,8 @@ class NodeCursor(CursorWrapper):
     def hold(self, sql: str, params: Sequence[Any] = ()) -> None:
         """Run a statement before the transaction's next one, which then raises any error."""
         self._held.append(_Statement(sql, params))
-        if not self.db.in_atomic_block:
+        size = sum(len(value) for value in params if isinstance(value, str))
+        if size > _MOST_HELD_CHARACTERS or not self.db.in_atomic_block:
             self._send()
 
     def hold_query(self, sql: str) -> Callable[[], Sequence[Any]]:
