@@ -233,6 +233,17 @@ def test_a_large_batch_is_not_joined_into_one_query(own, node_rig):
     assert max(sizes) < 2_100_000 and sum(sizes) > 6_000_000
 
 
+@pytest.mark.own_session
+def test_plans_are_renewed_whatever_the_default_isolation_level(cursor, monkeypatch):
+    with connection.cursor() as plain:
+        plain.execute("SET default_transaction_isolation = 'repeatable read'")
+    names(cursor)
+    monkeypatch.setattr(module, "_PLAN_SECONDS", -1)
+    with transaction.atomic():
+        cursor.execute("SELECT current_setting('transaction_isolation')")
+        assert cursor.fetchall() == [("read committed",)]
+
+
 def prepared(own):
     with own.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0")

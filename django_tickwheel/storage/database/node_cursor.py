@@ -87,7 +87,8 @@ class NodeCursor(CursorWrapper):
         statements, self._held = self._held, []
         if self._prepared and monotonic() > self._planned_at + _PLAN_SECONDS:
             self._planned_at = monotonic()
-            statements.insert(0, _Statement(_REPLAN))
+            # It takes a snapshot, after which BEGIN could no longer choose the isolation level.
+            statements.insert(1 if statements[0].sql == _BEGIN else 0, _Statement(_REPLAN))
         try:
             texts = self._prepare([each.sql for each in statements])
             self._run("; ".join(texts), [value for each in statements for value in each.params])
