@@ -244,6 +244,15 @@ def test_plans_are_renewed_whatever_the_default_isolation_level(cursor, monkeypa
         assert cursor.fetchall() == [("read committed",)]
 
 
+def test_the_projects_kind_of_cursor_is_not_used(monkeypatch, elsewhere):
+    """psycopg's plain cursor binds on the server, which then takes only one statement at a time."""
+    psycopg = pytest.importorskip("psycopg")
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"cursor_factory": psycopg.Cursor})
+    with private_connection("default", quick=True) as own, transaction.atomic():
+        node_cursor(own).hold(ADD, ["a"])
+    assert names(elsewhere) == ["a"]
+
+
 def prepared(own):
     with own.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0")

@@ -74,6 +74,7 @@ def private_connection(alias: str, *, quick: bool) -> Iterator[Any]:
     timeouts = {"read_timeout": seconds, "write_timeout": seconds} if vendor == "mysql" else {}
     options = _DEFAULT_OPTIONS.get(vendor, {}) | timeouts | settings["OPTIONS"] | _forced_options(vendor)
     options.pop("collation", None)  # On MySQL it may belong to another character set.
+    options.pop("cursor_factory", None)  # It may bind on the server, where statements cannot be joined.
     own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
     connection: Any = type(usual)(settings | own, alias)
     connection.make_debug_cursor = connection.make_cursor  # With DEBUG, Django would keep 9,000 batches.
