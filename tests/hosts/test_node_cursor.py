@@ -253,6 +253,22 @@ def test_the_projects_kind_of_cursor_is_not_used(monkeypatch, elsewhere):
     assert names(elsewhere) == ["a"]
 
 
+@pytest.mark.own_session
+def test_a_new_connection_works_before_its_session_is_set_up(own, cursor, elsewhere, monkeypatch):
+    """The project's receivers of `connection_created` may come first, and may use a transaction."""
+
+    def begin_with_a_transaction():
+        with transaction.atomic():
+            Lock.objects.count()
+
+    begin_with_a_transaction()
+    own.close()
+    monkeypatch.setattr(own, "init_connection_state", begin_with_a_transaction)
+    with transaction.atomic():
+        node_cursor(own).hold(ADD, ["a"])
+    assert names(elsewhere) == ["a"]
+
+
 def prepared(own):
     with own.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0")

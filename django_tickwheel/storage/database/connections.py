@@ -51,6 +51,7 @@ class _Private:
         self.latest_limits: TransactionLimits | None = None
         self.cursor: NodeCursor | None = None
         self.deadline = None
+        self._connect, connection.connect = connection.connect, self._connect_anew
         if connection.vendor == "postgresql":
             self.deadline = deadline = Deadline(connection, _QUICK_SECONDS if quick else _SLOW_SECONDS)
             connection.execute_wrappers.append(deadline.guard(lambda execute, *args: execute(*args)))
@@ -58,6 +59,13 @@ class _Private:
                 setattr(connection, name, deadline.guard(getattr(connection, name)))
             if quick:
                 self.cursor = NodeCursor(connection)
+
+    def _connect_anew(self) -> None:
+        """Forget the last session first, as the project's code may use the new one before `set_up`."""
+        self.session_limits = None
+        if self.cursor:
+            self.cursor.note_new_session()
+        self._connect()
 
 
 def write_alias() -> str:
@@ -211,9 +219,6 @@ def set_up(connection: Any, **kwargs: Any) -> None:
         if connection.vendor == "sqlite" and connection.alias == write_alias():
             _set_up_shared_sqlite(connection)
         return
-    connection.tickwheel.session_limits = None
-    if connection.tickwheel.cursor:
-        connection.tickwheel.cursor.note_new_session()
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -32000")
