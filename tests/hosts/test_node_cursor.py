@@ -269,6 +269,17 @@ def test_a_new_connection_works_before_its_session_is_set_up(own, cursor, elsewh
     assert names(elsewhere) == ["a"]
 
 
+@REFUSED
+def test_a_write_is_not_lost_quietly_when_its_error_is_swallowed(cursor, elsewhere, value, error):
+    with pytest.raises(TransactionManagementError), transaction.atomic():
+        cursor.execute(ADD, ["a"])
+        cursor.hold(ADD, [value])
+        with pytest.raises(error):
+            Lock.objects.count()
+        cursor.hold(ADD, ["b"])
+    assert names(elsewhere) == []
+
+
 def prepared(own):
     with own.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0")

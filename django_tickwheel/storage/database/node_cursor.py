@@ -61,6 +61,7 @@ class NodeCursor(CursorWrapper):
 
     def hold(self, sql: str, params: Sequence[Any] = ()) -> None:
         """Run a statement before the transaction's next one, which then raises any error."""
+        self.db.validate_no_broken_transaction()  # Django would roll such a transaction back with no error.
         self._held.append(_Statement(sql, params))
         size = sum(len(value) for value in params if isinstance(value, str))
         if size > _MOST_HELD_CHARACTERS or not self.db.in_atomic_block:
@@ -94,7 +95,7 @@ class NodeCursor(CursorWrapper):
             self._run("; ".join(texts), [value for each in statements for value in each.params])
         except BaseException:
             # The held statements may never have left, so the transaction must not go on without them.
-            if len(statements) > 1 and self.db.in_atomic_block:
+            if self.db.in_atomic_block:
                 self.db.needs_rollback = True
             if self._prepared:
                 self._prepared.clear()  # A migration may have spoilt one.
