@@ -19,6 +19,7 @@ from django_tickwheel.engine.run import Outcome
 from django_tickwheel.models import Lock
 from django_tickwheel.storage.database import node_cursor as module
 from django_tickwheel.storage.database.connections import is_behind_pooler, node_cursor, private_connection
+from django_tickwheel.storage.database.dialects import DIALECTS
 from tests.shop.tasks import work
 from tests.support.rig import Rig
 
@@ -213,12 +214,18 @@ def test_a_lock_that_is_not_given_in_time_is_an_error_of_the_usual_kind(cursor, 
     assert Lock.objects.get().state == ""
 
 
-def test_a_large_batch_is_not_joined_into_one_query(own, node_rig):
-    """The server would end the transaction as idle while the node puts so long a query together."""
+def test_a_large_batch_is_packed_and_sent_in_parts(own, node_rig, monkeypatch):
+    """The server would end the transaction as idle while the node puts the whole batch together."""
     node_rig.scheduler.enqueue_many([{"function": work}] * 100)
     storage, now = node_rig.storage, node_rig.clock.now()
     (group,) = storage.runs.ready_groups()
-    sizes = []
+    sizes, packed, pack = [], [], DIALECTS["postgresql"].pack
+
+    def note_packing(columns):
+        packed.append(len(columns[0][1]))
+        return pack(columns)
+
+    monkeypatch.setattr(DIALECTS["postgresql"], "pack", note_packing)
 
     def note(execute, sql, params, *rest):
         sizes.append(len(str(params)))
@@ -231,6 +238,7 @@ def test_a_large_batch_is_not_joined_into_one_query(own, node_rig):
             run.finish(Outcome("failed", now, now, output=f"{run.id:60000}"))
         storage.runs.update(runs)
     assert max(sizes) < 2_100_000 and sum(sizes) > 6_000_000
+    assert packed == [25] * 4
 
 
 @pytest.mark.own_session

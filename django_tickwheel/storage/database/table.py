@@ -5,6 +5,8 @@ A batch is given by column. One that is the same in every row is sent once, and 
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple
 
 from django.db import connections, models
@@ -24,6 +26,7 @@ _KINDS = {
     "DurationField": Kind.SPAN,
     "JSONField": Kind.JSON,
 }
+_TEXTS = (Kind.TEXT, Kind.JSON)
 _MOST_ROWS = 5000
 _MOST_CHARACTERS = 2_000_000  # Even escaped, this is under MariaDB's default packet limit.
 
@@ -161,21 +164,29 @@ class Table:
 
     def _split(self, columns: Columns, leading: str) -> Iterator[_Part]:
         """Split a batch into statements. `leading` names a column that has a value for every row."""
-        count, kinds = len(columns[leading]), self._kinds
-        if 0 < count <= _MOST_ROWS:
-            varying, batch = tuple[str, ...](), []
-            if count > 1:
-                differing = (n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v))
-                varying = (leading, *differing)
-                batch = self.dialect.pack([(kinds[name], columns[name]) for name in varying])
-            if sum(map(len, batch)) <= _MOST_CHARACTERS:
-                parameter = self.dialect.parameter
-                constants = {n: parameter(kinds[n], v[0]) for n, v in columns.items() if n not in varying}
-                yield _Part(columns, count, varying, batch, constants)
-                return
+        count = len(columns[leading])
+        if 0 < count <= _MOST_ROWS and (part := self._as_one_part(columns, leading, count)):
+            yield part
+            return
         size = min(_MOST_ROWS, (count + 1) // 2)
         for start in range(0, count, size or 1):
             yield from self._split({n: v[start : start + size] or v for n, v in columns.items()}, leading)
+
+    def _as_one_part(self, columns: Columns, leading: str, count: int) -> _Part | None:
+        kinds, varying, batch = self._kinds, tuple[str, ...](), []
+        if count > 1:
+            differing = (n for n, v in columns.items() if n != leading and v.count(v[0]) != len(v))
+            varying = (leading, *differing)
+            # Packing a huge batch only to measure it could outlast the limit on idle transactions.
+            texts = (columns[name] for name in varying if kinds[name] in _TEXTS)
+            if sum(map(length_hint, chain.from_iterable(texts))) > _MOST_CHARACTERS:
+                return None
+            batch = self.dialect.pack([(kinds[name], columns[name]) for name in varying])
+            if sum(map(len, batch)) > _MOST_CHARACTERS:
+                return None
+        parameter = self.dialect.parameter
+        constants = {n: parameter(kinds[n], v[0]) for n, v in columns.items() if n not in varying}
+        return _Part(columns, count, varying, batch, constants)
 
     def _build_insert(self, constant: tuple[str, ...], varying: tuple[str, ...]) -> str:
         into = f"INSERT INTO {self.name} ({', '.join(self.column[name] for name in constant + varying)})"
