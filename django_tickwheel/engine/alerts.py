@@ -10,7 +10,10 @@ from django_tickwheel.engine.run import Run
 from django_tickwheel.engine.task import ACTIVE, CRITICAL_ALERT, EARLIER_ALERT, OVERDUE_ALERT, TaskCursor
 from django_tickwheel.functions.secrets import is_sensitive
 from django_tickwheel.instants import MINUTE, Micros
+from django_tickwheel.language import gettext_noop
 from django_tickwheel.triggers import BrokenTrigger
+
+BLOCKED_BY_RUN = gettext_noop("A run that does not end keeps the next ones from starting.")
 
 _USUAL_FAILURES = 3
 _LONGEST_WAIT: Micros = 60 * MINUTE

@@ -17,6 +17,7 @@ from django.utils.translation import gettext as _
 
 from django_tickwheel.api import scheduler
 from django_tickwheel.conf import get_config
+from django_tickwheel.engine.alerts import BLOCKED_BY_RUN
 from django_tickwheel.engine.clock import current_time
 from django_tickwheel.instants import in_utc, to_datetime, to_micros, to_timedelta
 from django_tickwheel.models import Alert, Node, TaskRun
@@ -121,7 +122,7 @@ def alert_badge(alert: Alert) -> str:
             "succeeded" if alert.kind == Alert.Kind.RECOVERED else "failed", alert.get_kind_display()
         )
     # A stuck run's alert is stored as overdue. It names the run, or says that the run blocks others.
-    is_stuck = alert.run_id or alert.reason == "A run that does not end keeps the next ones from starting."
+    is_stuck = alert.run_id or alert.reason == BLOCKED_BY_RUN
     return badge("missed", _("Stuck") if is_stuck else alert.get_kind_display())
 
 

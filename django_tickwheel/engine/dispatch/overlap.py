@@ -110,8 +110,7 @@ class Overlap:
         except BrokenTrigger:
             return
         if second is not None and second < instant:
-            reason = gettext_noop("A run that does not end keeps the next ones from starting.")
-            changes.events += alerts.raise_overdue(task.definition, runs.cursor, reason)
+            changes.events += alerts.raise_overdue(task.definition, runs.cursor, alerts.BLOCKED_BY_RUN)
 
     @cached_property
     def _recorded_until(self) -> dict[str, Micros]:
