@@ -298,8 +298,13 @@ class CalendarStore(ABC):
     @abstractmethod
     def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]: ...
 
-    def lock(self, name: str) -> None:  # noqa: B027
-        """Lock the calendar, if there is one. Everyone takes it before the tasks that exclude it."""
+    def lock(self, name: str) -> bool:
+        """Lock the calendar, and say if there is one. Everyone takes it before the tasks that exclude it."""
+        return bool(self.stored([name]))
 
     @abstractmethod
-    def put(self, calendar: StoredCalendar) -> None: ...
+    def insert(self, calendar: StoredCalendar) -> None:
+        """A database raises `IntegrityError` if another process has added that name meanwhile."""
+
+    @abstractmethod
+    def update(self, calendar: StoredCalendar) -> None: ...

@@ -29,7 +29,7 @@ class CalendarWriter:
             for instance in new:
                 rules = instance.rules()
                 _refuse_if_taken(alias, rules.name)
-                calendar_edits.put(edit, StoredCalendar(rules))
+                calendar_edits.put(edit, StoredCalendar(rules), is_new=True)
                 if instance.id is not None:
                     _rows(alias).filter(name=rules.name).update(id=instance.id)
                 _fill(instance, _rows(alias).get(name=rules.name))
@@ -46,7 +46,8 @@ class CalendarWriter:
         """A new calendar gets no audit entry, as a dump brings its own trail."""
         rules = instance.rules()
         with editing_on(alias) as edit:
-            stored = _rows(alias).select_for_update().filter(name=rules.name).first()
+            found = edit.storage.calendars.lock(rules.name)
+            stored = _rows(alias).get(name=rules.name) if found else None
             if stored is None:
                 row = Calendar(free_id(Calendar, instance.id, alias), rules.name)
                 _fill(row, instance, but=["id", "name"])

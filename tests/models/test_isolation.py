@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import IntegrityError, OperationalError, connection, transaction
+from django.db.models import QuerySet
 
+from django_tickwheel import InvalidTask
 from django_tickwheel.models import Calendar, PeriodicTask, TaskRun
 from tests.shop.tasks import work
 from tests.support.waiting import wait_until
@@ -142,3 +144,22 @@ def test_calendars_are_added_and_edited_from_several_places_at_once(db_rig):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(edit, [True, False, True, False]))
     assert Calendar.objects.using("default").count() == 19
+
+
+def test_a_calendar_that_appears_meanwhile_is_not_overwritten(db_rig):
+    rows = QuerySet(Calendar, using="default")
+
+    def racing(name, add, refusal):
+        other = Calendar(name=name, dates="2031-01-01", declared_in="shop/tasks.py")
+
+        def declare_meanwhile(execute, sql, *args):
+            if sql.startswith(("INSERT", "UPDATE")) and Calendar._meta.db_table in sql and not other.pk:
+                in_thread(lambda: rows.bulk_create([other])).join()
+            return execute(sql, *args)
+
+        with connection.execute_wrapper(declare_meanwhile), pytest.raises(refusal):
+            add(name=name, dates="2031-02-02")
+        return rows.values_list("dates", "declared_in").get(name=name)
+
+    assert racing("created", Calendar.objects.create, IntegrityError) == ("2031-01-01", "shop/tasks.py")
+    assert racing("set", db_rig.scheduler.set_calendar, InvalidTask) == ("2031-01-01", "shop/tasks.py")

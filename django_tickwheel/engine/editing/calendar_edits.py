@@ -14,15 +14,17 @@ from django_tickwheel.triggers import CalendarRules
 _PARTS = ("holidays", "dates", "windows")
 
 
-def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> None:
+def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False, is_new: bool = False) -> None:
     storage, rules = edit.storage, calendar.rules
-    storage.calendars.lock(rules.name)
-    stored = next(iter(storage.calendars.stored([rules.name])), None)
+    # Only a row that was locked is overwritten. One that appears later makes the insert fail.
+    is_new = is_new or not storage.calendars.lock(rules.name)
+    write = storage.calendars.insert if is_new else storage.calendars.update
+    stored = None if is_new else next(iter(storage.calendars.stored([rules.name])), None)
     if stored and not deploying:
         _refuse_if_declared(stored.declared_in)
     old = stored.rules if stored else None
     if old == rules:
-        storage.calendars.put(calendar)
+        write(calendar)
         return
     tasks = storage.tasks.find(storage.tasks.keys_excluding(rules.name), lock="wait")
     schedules = [schedule_before_edit(edit, task) for task in tasks]
@@ -40,7 +42,7 @@ def put(edit: Edit, calendar: StoredCalendar, *, deploying: bool = False) -> Non
             task.problem = storable(problem)
         edit.save(task)
     edit.flush()  # A deploy reads these tasks again, and would write back where they stood before.
-    storage.calendars.put(calendar)
+    write(calendar)
     edit.audit("calendar", "", _changes(old, rules), rules.name)
 
 

@@ -80,7 +80,7 @@ def _reconcile_calendars(edit: Edit, live: dict[str, set[str]]) -> None:
             calendar_edits.put(edit, calendar, deploying=True)
     for name, calendar in stored.items():
         if calendar.declared_in and not live[CALENDAR + name]:  # Tasks may need it, so staff take over.
-            edit.storage.calendars.put(calendar._replace(declared_in=""))
+            edit.storage.calendars.update(calendar._replace(declared_in=""))
 
 
 def _adopt(mine: str, stored: Sequence[str], live: Iterable[str]) -> list[str] | None:

@@ -51,16 +51,20 @@ class DatabaseCalendars(CalendarStore):
             known = self._parsed[row.name] = texts, row.rules()
         return known[1]
 
-    def lock(self, name: str) -> None:
-        # Locking a name that is not there would, on MySQL, lock the gap in which others want to add theirs.
-        ids = list(self._rows.filter(name=name).values_list("id", flat=True))
-        list(self._rows.select_for_update().filter(id__in=ids).values_list("id"))
+    def lock(self, name: str) -> bool:
+        return bool(self._by_id(name).select_for_update().values_list("id"))
 
-    def put(self, calendar: StoredCalendar) -> None:
-        rules = calendar.rules
-        values: dict[str, Any] = {
-            part: "\n".join(getattr(rules, part)) for part in ("holidays", "dates", "windows")
-        }
-        values |= {"declared_in": calendar.declared_in, "fingerprints": list(calendar.fingerprints)}
-        if not self._rows.filter(name=rules.name).update(**values):
-            self._rows.bulk_create([Calendar(name=rules.name, **values)])
+    def insert(self, calendar: StoredCalendar) -> None:
+        self._rows.bulk_create([Calendar(name=calendar.rules.name, **_values(calendar))])
+
+    def update(self, calendar: StoredCalendar) -> None:
+        self._by_id(calendar.rules.name).update(**_values(calendar))
+
+    def _by_id(self, name: str) -> "QuerySet[Any]":
+        """MySQL would lock a name before its row, or the gap if it is not there, and either can deadlock."""
+        return self._rows.filter(id__in=list(self._rows.filter(name=name).values_list("id", flat=True)))
+
+
+def _values(calendar: StoredCalendar) -> dict[str, Any]:
+    texts = {part: "\n".join(getattr(calendar.rules, part)) for part in ("holidays", "dates", "windows")}
+    return texts | {"declared_in": calendar.declared_in, "fingerprints": list(calendar.fingerprints)}

@@ -102,8 +102,10 @@ class MemoryCalendars(CalendarStore):
     def stored(self, names: Collection[str] | None = None) -> list[StoredCalendar]:
         return [calendar for name, calendar in list(self._by_name.items()) if names is None or name in names]
 
-    def put(self, calendar: StoredCalendar) -> None:
+    def insert(self, calendar: StoredCalendar) -> None:
         self._by_name[calendar.rules.name] = calendar
+
+    update = insert
 
 
 class MemoryStorage(Storage):
