@@ -12,7 +12,7 @@ from django_tickwheel.backend.errors import exception_class_path
 from django_tickwheel.backend.ids import result_id
 from django_tickwheel.backend.packages import package_of_task
 from django_tickwheel.engine.jobs import Job
-from django_tickwheel.engine.middleware import is_tenant, is_within_reach, reach_checks
+from django_tickwheel.engine.middleware import is_run_within_reach, reach_checks
 from django_tickwheel.engine.run import DEFERRED, JOB, QUEUED, RUNNING, SUCCEEDED, Run
 from django_tickwheel.functions.django_tasks import TaskFunction
 from django_tickwheel.instants import Micros, as_project_time, to_datetime
@@ -42,13 +42,12 @@ def read_attempts(first_id: int) -> list[Run]:
 
 
 def may_read(run: Run) -> bool:
-    """A task's run belongs to the task's tenant. Once the task is removed, it could be any tenant's."""
-    if run.origin == JOB:
-        return is_within_reach(run.payload.meta if run.payload else None)
     if not reach_checks():
         return True
+    if run.origin == JOB:
+        return is_run_within_reach(run.payload)
     tasks = scheduler.storage.tasks.load([run.task_id] if run.task_id else [])
-    return is_within_reach(tasks[0].meta) if tasks else not is_tenant()
+    return is_run_within_reach(tasks[0] if tasks else None)
 
 
 def stored_arguments(run: Run) -> str:

@@ -13,7 +13,8 @@ from django.utils.module_loading import import_string
 
 from django_tickwheel.conf import get_config
 from django_tickwheel.engine.definition import Definition
-from django_tickwheel.engine.run import Run
+from django_tickwheel.engine.run import Payload, Run
+from django_tickwheel.engine.task import Task
 from django_tickwheel.errors import InvalidTask
 from django_tickwheel.functions.limits import json_text
 
@@ -81,9 +82,11 @@ def is_within_reach(meta: str | None) -> bool:
     return all(may_reach(json.loads(meta)) for may_reach in reach_checks())
 
 
-def is_tenant() -> bool:
-    """Whether some middleware that limits reach knows this caller as an owner of work."""
-    return any(
+def is_run_within_reach(owner: Task | Payload | None) -> bool:
+    """The same for a run of that task or job. A removed task's run could be any tenant's, so none gets it."""
+    if owner is not None:
+        return is_within_reach(owner.meta)
+    return not any(
         each.capture() for each in in_force() if hasattr(each, "may_reach") and hasattr(each, "capture")
     )
 

@@ -169,6 +169,11 @@ with transaction.atomic():
     assert len(admins) == 6 and all(each.has_module_permission(request) for each in admins)
     assert task.get().args == ["own"]
     scheduler.remove("north")
+    orphan = TaskRun.objects.get(task_key="north").id
+    with schema_context("south"):
+        for call in (scheduler.cancel, scheduler.run_again):
+            raises(RunNotFound, call, orphan)
+    assert scheduler.cancel(orphan).id == orphan
     transaction.set_rollback(True)
 """
 

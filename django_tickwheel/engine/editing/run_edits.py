@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django_tickwheel.engine.editing.actor import current_actor
 from django_tickwheel.engine.editing.edit import Edit
 from django_tickwheel.engine.editing.rescheduling import reschedule
-from django_tickwheel.engine.middleware import is_within_reach
+from django_tickwheel.engine.middleware import is_run_within_reach
 from django_tickwheel.engine.run import (
     BACKFILL,
     CANCELLED,
@@ -117,10 +117,11 @@ def find_run(edit: Edit, typed_id: object) -> tuple[Run, Task | None]:
     store = edit.storage.runs
     # A first attempt may have been pruned while a later one waits.
     run = store.find([run_id]).get(run_id) or next(reversed(store.attempts(run_id)), None)
-    jobs = store.payloads([run.id]).values() if run and run.origin == JOB else ()
-    if run is None or not all(is_within_reach(job.meta) for job in jobs):
+    job = store.payloads([run.id]).get(run.id) if run and run.origin == JOB else None
+    task = next(iter(edit.lock_ids([run.task_id] if run and run.task_id else [])), None)
+    if run is None or not is_run_within_reach(task or job):
         raise RunNotFound(_("There is no run %(id)s.") % {"id": text[:100]})
-    return run, next(iter(edit.lock_ids([run.task_id] if run.task_id else [])), None)
+    return run, task
 
 
 def cancel(edit: Edit, run: Run, task: Task | None) -> Run:
