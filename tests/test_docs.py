@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,6 +14,7 @@ from django_tickwheel.conf import READERS
 from django_tickwheel.engine.declared_calendars import declared_calendars
 from django_tickwheel.engine.definition import STORED_OPTIONS
 from django_tickwheel.functions import decorators, registry
+from django_tickwheel.testing import Simulation
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -51,6 +53,24 @@ def test_examples_run(page, shop_tasks):
             runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
             assert runner.run(session, clear_globs=False).failed == 0
             namespace.update(session.globs)
+
+
+@pytest.mark.django_db
+def test_the_fan_out_bills_each_night_under_its_own_key_when_the_clocks_change(shop_tasks, settings):
+    settings.TIME_ZONE = "Europe/Athens"  # Its 02:00 on 28 and on 29 March 2027 are both on the 28th in UTC.
+    for language, code in EXAMPLE.findall((ROOT / "docs/how-to/fan-out.md").read_text()):
+        if language == "python":
+            exec(code, vars(shop_tasks))
+    settings.TICKWHEEL = shop_tasks.TICKWHEEL
+    shop_tasks.Customer = Mock(**{"objects.values_list.return_value": [7]})
+    shop_tasks.gateway = Mock()
+
+    with Simulation("2027-03-27 12:00") as simulation:
+        scheduler.add("bill-everyone", shop_tasks.bill_everyone, cron="0 2 * * *")
+        simulation.advance("2d")
+
+    keys = [call.kwargs["idempotency_key"] for call in shop_tasks.gateway.charge.call_args_list]
+    assert keys == ["bill-7-2027-03-28", "bill-7-2027-03-29"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
