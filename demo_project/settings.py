@@ -64,6 +64,9 @@ TICKWHEEL = {
     "QUEUES": {"labels": {"limit": 2}, "mail": {"rate": "20/m"}},
 }
 
+# The demo sends no mail: its alerts show in the admin and on the console.
+SILENCED_SYSTEM_CHECKS = ["tickwheel.W006"]
+
 # Keep the login on the screen: log only requests that went wrong.
 LOGGING = {
     "version": 1,

@@ -41,6 +41,7 @@ def test_ctrl_c_cuts_off_the_hanging_task_and_leaves_no_process(tmp_path):
         assert process.wait(60) == 0
         wait_until(lambda: is_empty(process.pid))
         assert "Task catalogue lost" in log.read_text()
+        assert "System check identified" not in log.read_text()
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
