@@ -31,6 +31,11 @@ class ExactJSONField(JSONField):
             return super().get_db_prep_save(value, connection)
         return json.dumps(value, ensure_ascii=False)
 
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        if isinstance(value, list | dict | int | float):  # `raw()` has no cast, so psycopg has decoded it.
+            return value
+        return super().from_db_value(value, expression, connection)
+
     def get_col(self, alias: str, output_field: Any = None) -> Col:
         return _ComparableColumn(alias, self, output_field)
 

@@ -46,3 +46,11 @@ def test_they_can_be_queried_as_any_json(db_rig):
         assert tasks.filter(kwargs__in=tasks.filter(key="a").values("kwargs")).count() == 2
     of_task = Subquery(tasks.filter(key=OuterRef("task_key")).values("kwargs"))
     assert AuditEntry.objects.using("default").annotate(now=of_task).get(task_key="c").now == {"value": 1}
+
+
+def test_a_raw_query_reads_them(db_rig):
+    db_rig.scheduler.add("one", echo, args=[VALUE], interval="1h")
+    db_rig.scheduler.enqueue(echo, kwargs={"value": VALUE})
+    [task] = tasks.raw("SELECT * FROM tickwheel_periodictask")
+    [run] = runs.raw("SELECT * FROM tickwheel_taskrun")
+    assert repr((task.args, task.kwargs, run.kwargs)) == repr(([VALUE], {}, {"value": VALUE}))
