@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from .calendar_events import Event, parse_event
 from .calendar_lists import Entry
 from .calendar_syntax import parse_date, parse_window
-from .moments import parse_zone
+from .moments import LAST_YEAR, parse_zone
 from .wall_clock import to_day
 
 _ONE_DAY = timedelta(days=1)
@@ -76,7 +76,9 @@ def _entries(event: Any, replaced: list[Any]) -> Iterator[Entry]:
         if start.year < 1970 and "YEARLY" in rule and not re.search(r"COUNT|INTERVAL=(?!1\b)", rule):
             first = start.replace(year=1972)  # Exports date a yearly event as early as 1604.
         entry = parse_event(f"{_window(first, length)} RRULE:{rule}" + (f" TZID:{zone}" if zone else ""))
-        yield entry._replace(exceptions=frozenset(to_day(day) for day in exceptions if day.year >= 1970))
+        spared = frozenset(to_day(day) for day in exceptions if 1970 <= day.year <= LAST_YEAR)
+        # Nodes read the stored text, so an event whose text they would refuse is refused here.
+        yield parse_event(str(entry._replace(exceptions=spared))) if spared else entry
     singles = [] if rules else [(start, length)]
     for since, until in event.rdates:
         first = _on_clock(since, zone)

@@ -213,6 +213,22 @@ def test_an_event_that_cannot_be_used_is_named(event, says):
     assert says in refusal("dates", read, dates=ics(event))
 
 
+def test_an_exception_after_the_last_year_is_dropped():
+    yearly = "DTSTART;VALUE=DATE:20271224 RRULE:FREQ=YEARLY"
+    assert entries(dates=ics(f"{yearly} EXDATE;VALUE=DATE:99991224")) == entries(dates=ics(yearly))
+
+
+def test_an_event_too_long_to_be_read_back_is_refused():
+    days = ",".join(
+        f"{year}{month:02}{day}"
+        for year in range(2028, 2048)
+        for month in range(1, 13)
+        for day in range(10, 20)
+    )
+    event = f"DTSTART;VALUE=DATE:20271224 RRULE:FREQ=DAILY EXDATE;VALUE=DATE:{days}"
+    assert "'Closed' cannot be used: Too long" in refusal("dates", read, dates=ics(event))
+
+
 def test_a_zone_as_outlook_names_it():
     rules = "DTSTART:16010101T000000\r\nTZOFFSETFROM:+0900\r\nTZOFFSETTO:+0900"
     zone = f"TZID:Tokyo Standard Time\r\nBEGIN:STANDARD\r\n{rules}\r\nEND:STANDARD"
