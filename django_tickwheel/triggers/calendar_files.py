@@ -56,8 +56,11 @@ def read_file(text: str) -> Iterator[Entry]:
                 )
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             name = str(event.get("SUMMARY") or event.get("UID") or "")[:100]
+            reason = str(error)
+            if isinstance(error, TypeError | AttributeError) and not isinstance(error, ValueError):
+                reason = _("One of its fields is given twice, or has the wrong kind of value.")
             raise ValueError(
-                _("The event %(name)r cannot be used: %(reason)s") % {"name": name, "reason": error}
+                _("The event %(name)r cannot be used: %(reason)s") % {"name": name, "reason": reason}
             ) from error
 
 

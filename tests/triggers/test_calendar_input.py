@@ -207,6 +207,7 @@ def test_what_an_ics_file_leaves_out():
         ("DTSTART;VALUE=DATE:20271324", "'Closed' cannot be used"),
         ("DTSTART;VALUE=DATE:20271224 RRULE:FREQ=OFTEN", "'Closed' cannot be used"),
         ("DTSTART;VALUE=DATE:20271224 RDATE;VALUE=DATE:2028", "'Closed' cannot be used"),
+        ("DTSTART;VALUE=DATE:20271224 RDATE;VALUE=TIME:100000", "wrong kind of value"),
     ],
 )
 def test_an_event_that_cannot_be_used_is_named(event, says):
