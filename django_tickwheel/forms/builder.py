@@ -104,7 +104,7 @@ class ScheduleBuilder(forms.Form):
     @property
     def parts(self) -> tuple[str, ...]:
         """The fields of the chosen kind."""
-        return patterns.parts_of(self["trigger"].value())
+        return patterns.parts_of(self.typed("trigger"))
 
     @property
     def counts_working_days(self) -> bool:

@@ -99,3 +99,9 @@ def test_times_and_cities_as_people_type_them():
     }
     assert find_zone("mumbai") == ZoneInfo("Asia/Kolkata")
     assert all(find_zone(name).key == name for name, _cities in zone_choices())
+
+
+def test_space_around_the_kind_is_ignored():
+    form = submit(report__trigger="daily\n", report__time_of_day="7")
+    assert form.is_valid()
+    assert form.cleaned_data["report"]["cron"] == "0 7 * * *"
