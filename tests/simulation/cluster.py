@@ -218,8 +218,13 @@ class Cluster(Rig):
 
     def _update_flags(self, update_flags, runs):
         update_flags(runs)
+        # The oracle learns of a run that this transaction has made only when it commits.
+        uncommitted = {run.id: run for new, run in self.writes if new}
         for run in runs:
-            self.oracle.rows[run.id].cancel_asked |= run.cancel_requested
+            if run.id in uncommitted:
+                uncommitted[run.id].cancel_requested |= run.cancel_requested
+            else:
+                self.oracle.rows[run.id].cancel_asked |= run.cancel_requested
 
     def _find(self, find, ids, *, lock=None):
         """Another node may be claiming or recording a run at the moment when this one wants to lock it."""

@@ -45,7 +45,8 @@ class Row:
         self.claimed_at = self.written_at = self.kwargs = self.queue = None
         self.was_cut_off = False
         self.reached = 0  # the latest time of day that its claim has seen
-        self.started = self.cancel_asked = self.superseded = self.retried = False
+        self.cancel_asked = run.cancel_requested
+        self.started = self.superseded = self.retried = False
         self.outcome = self.released_at = None
 
     @property
