@@ -280,3 +280,35 @@ def test_migrating_changes_nothing_documented_and_waiting_work_runs_once(old_sit
     assert_waiting_work_runs_once(site, stored)
     instants = [start["instant"] for start in starts(site, "ticking")]
     assert {round(later - earlier, 3) for earlier, later in pairwise(instants)} == {0.5}
+
+
+MOVE_ONE_OFFS = """
+from datetime import datetime
+
+from django_tickwheel import scheduler
+from django_tickwheel.models import PeriodicTask
+from shop.tasks import work
+
+bounds = {"start_time": "2090-05-01 00:00Z", "end_time": "2090-07-01 00:00Z"}
+for key, day in {"sooner": "05-15", "later": "06-15", "before-start": "04-01", "after-end": "08-01"}.items():
+    scheduler.add(key, work, at="2090-06-01 00:00Z", **bounds)
+    PeriodicTask.objects.filter(key=key).update(next_run_at=datetime.fromisoformat(f"2090-{day}T00:00Z"))
+"""
+
+EDIT_AND_RUN = """
+from django_tickwheel.models import PeriodicTask, TaskRun
+from django_tickwheel.testing import Simulation
+
+with Simulation("2090-03-01") as simulation:
+    PeriodicTask.objects.filter(trigger="date").exclude(key="sooner").update(jitter="1s")
+    simulation.advance("200d")
+    runs = TaskRun.objects.filter(task__trigger="date")
+    print(*(f"{run.task_key}@{run.scheduled_for:%m-%d}" for run in runs))
+"""
+
+
+def test_a_one_off_that_was_moved_runs_only_at_its_new_time(released_code):
+    with scratch_database() as url, Site(TASKS, database_url=url, migrate=False) as site:
+        site.python(MIGRATE + MOVE_ONE_OFFS, env={"PYTHONPATH": str(released_code)})
+        runs = site.python(MIGRATE + EDIT_AND_RUN).splitlines()[-1].split()
+    assert sorted(runs) == ["after-end@08-01", "before-start@04-01", "later@06-15", "sooner@05-15"]

@@ -5,6 +5,7 @@ from django.db import migrations, models
 
 import django_tickwheel.models.fields
 import django_tickwheel.models.json_field
+from django_tickwheel.instants import in_utc, to_datetime
 from django_tickwheel.migrations._operations import AddColumn, AlterJSONColumn
 
 # Until this migration, a parked task had this as its `due_at`.
@@ -24,6 +25,20 @@ def count_waiting_runs(apps: Any, schema_editor: Any) -> None:
     for task_id, count in queued.values_list("task").annotate(models.Count("pk")):
         tasks.filter(pk=task_id).update(waiting=count, waiting_at=0)
     tasks.filter(parked=True).update(due_at=PARKED, waiting_at=None)
+
+
+def settle_moved_one_offs(apps: Any, schema_editor: Any) -> None:
+    """Moving `next_run_at` left a one-off's own time as it was, so it could run at both."""
+    tasks = apps.get_model("tickwheel", "PeriodicTask").objects.using(schema_editor.connection.alias)
+    waiting = tasks.filter(trigger="date", next_at__isnull=False)
+    for task in waiting.only("trigger_config", "next_at", "start_time", "end_time").iterator():
+        if task.trigger_config != (at := to_datetime(task.next_at)).isoformat():
+            start, end = task.start_time, task.end_time
+            tasks.filter(pk=task.pk).update(
+                trigger_config=at.isoformat(),
+                start_time=start and min(in_utc(start), at),
+                end_time=end and max(in_utc(end), at),
+            )
 
 
 class Migration(migrations.Migration):
@@ -494,6 +509,7 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["task_key", "level", "first_scheduled"], name="tickwheel_summary_key"),
         ),
         migrations.RunPython(mark_parked_tasks, count_waiting_runs),
+        migrations.RunPython(settle_moved_one_offs, migrations.RunPython.noop),
         migrations.RemoveField(
             model_name="periodictask",
             name="waiting",
