@@ -40,7 +40,8 @@ def read_file(text: str) -> Iterator[Entry]:
     try:
         files = icalendar.Calendar.from_ical(text.encode(), multiple=True)
     except Exception as error:  # The library has no one class for bad input.
-        raise ValueError(_("This .ics text cannot be read: %(reason)s") % {"reason": error}) from error
+        why = error.strerror if isinstance(error, OSError) else error  # Its full text has a server's path.
+        raise ValueError(_("This .ics text cannot be read: %(reason)s") % {"reason": why}) from error
     events = [event for each in files for event in each.walk("VEVENT")]
     if not events:
         raise ValueError(_("This .ics text holds no events."))

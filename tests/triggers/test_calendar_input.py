@@ -214,6 +214,12 @@ def test_an_event_that_cannot_be_used_is_named(event, says):
     assert says in refusal("dates", read, dates=ics(event))
 
 
+def test_a_zone_name_too_long_for_a_file_shows_no_path():
+    message = refusal("dates", read, dates=ics(f"DTSTART;TZID={'x' * 300}:20271224T100000"))
+    assert "too long" in message
+    assert "zoneinfo" not in message
+
+
 def test_an_exception_after_the_last_year_is_dropped():
     yearly = "DTSTART;VALUE=DATE:20271224 RRULE:FREQ=YEARLY"
     assert entries(dates=ics(f"{yearly} EXDATE;VALUE=DATE:99991224")) == entries(dates=ics(yearly))
