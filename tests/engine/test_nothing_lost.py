@@ -62,6 +62,19 @@ def test_a_one_off_keeps_its_retry_through_an_edit_of_something_else(rig, calls)
     assert rig.history("reminder") == [("failed", NOON), ("succeeded", NOON)]
 
 
+@pytest.mark.parametrize("bound", [{"start_time": NOON}, {"end_time": after("1d")}])
+def test_new_bounds_drop_neither_an_overdue_one_off_nor_its_retry(rig, bound):
+    options = {"at": after("1s"), "retries": 1, "retry_delay": "1m"}
+    rig.scheduler.add("reminder", work, kwargs={"fail": True}, **options)
+    rig.advance("10s")
+    rig.scheduler.reset("reminder", work, kwargs={"fail": True}, **options, **bound)
+    rig.start_node()
+    rig.advance("5s")
+    rig.scheduler.reset("reminder", work, **options)
+    rig.advance("2m")
+    assert rig.history("reminder") == [("failed", after("1s")), ("succeeded", after("1s"))]
+
+
 def test_a_debounced_one_off_waits_for_the_run_before_it(rig, calls):
     rig.start_node()
     for at in ("1s", "3s", "5s"):

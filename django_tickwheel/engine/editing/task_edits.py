@@ -209,8 +209,10 @@ def _has_work(edit: Edit, task: Task) -> bool:
 
 
 def _trigger_of(spec: ScheduleSpec) -> tuple[object, ...]:
-    """What fixes the instants themselves. A grid or a fixed time is the same in every zone."""
-    zone = "" if spec.trigger in ("interval", "repeat_after", "date") else spec.timezone
+    """What fixes the instants themselves. A grid is the same in every zone."""
+    if spec.trigger == "date":
+        return spec.trigger, spec.trigger_config
+    zone = "" if spec.trigger in ("interval", "repeat_after") else spec.timezone
     return spec.trigger, spec.trigger_config, spec.start_time, zone
 
 
