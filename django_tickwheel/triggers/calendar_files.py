@@ -40,8 +40,8 @@ def read_file(text: str) -> Iterator[Entry]:
     try:
         files = icalendar.Calendar.from_ical(text.encode(), multiple=True)
     except Exception as error:  # The library has no one class for bad input.
-        why = error.strerror if isinstance(error, OSError) else error  # Its full text has a server's path.
-        raise ValueError(_("This .ics text cannot be read: %(reason)s") % {"reason": why}) from error
+        reason = _reason(error)
+        raise ValueError(_("This .ics text cannot be read: %(reason)s") % {"reason": reason}) from error
     events = [event for each in files for event in each.walk("VEVENT")]
     if not events:
         raise ValueError(_("This .ics text holds no events."))
@@ -57,7 +57,7 @@ def read_file(text: str) -> Iterator[Entry]:
                 )
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             name = str(event.get("SUMMARY") or event.get("UID") or "")[:100]
-            reason = str(error)
+            reason = _reason(error)
             if isinstance(error, TypeError | AttributeError) and not isinstance(error, ValueError):
                 reason = _("One of its fields is given twice, or has the wrong kind of value.")
             raise ValueError(
@@ -65,10 +65,16 @@ def read_file(text: str) -> Iterator[Entry]:
             ) from error
 
 
+def _reason(error: Exception) -> str:
+    # A zone is looked up as a file, and the library may quote that error, with the server's path.
+    return re.sub(r"\[Errno \d+\] ([^:]+): .*", r"\1", str(error))
+
+
 def _entries(event: Any, replaced: list[Any]) -> Iterator[Entry]:
     """`replaced` has the RECURRENCE-ID of each occurrence that another event stands in for."""
     if "EXRULE" in event or any("RANGE" in each.params for each in replaced):
         raise ValueError(_("EXRULE and RANGE are not supported."))
+    _fill_in_zones(event)
     start = event.start
     zone = _zone_of(event["DTSTART"])
     start = _on_clock(start, zone)
@@ -97,14 +103,27 @@ def _entries(event: Any, replaced: list[Any]) -> Iterator[Entry]:
             yield Event(window, zone) if zone else window
 
 
+def _fill_in_zones(event: Any) -> None:
+    """The library drops a zone that it does not know, which would put that time on the start's clock."""
+    for name, field in event.property_items(recursive=False):
+        if name in ("DTEND", "EXDATE", "RDATE") and "TZID" in field.params:
+            for each in getattr(field, "dts", [field]):
+                if isinstance(each.dt, datetime) and not each.dt.tzinfo:
+                    each.dt = each.dt.replace(tzinfo=_named_zone(field.params["TZID"]))
+
+
 def _zone_of(start: Any) -> ZoneInfo | None:
     if not isinstance(start.dt, datetime) or not (start.dt.tzinfo or "TZID" in start.params):
         return None
     if isinstance(start.dt.tzinfo, ZoneInfo):
         return start.dt.tzinfo
+    return _named_zone(start.params.get("TZID", "UTC"))
+
+
+def _named_zone(name: str) -> ZoneInfo:
     from icalendar.timezone.windows_to_olson import WINDOWS_TO_OLSON
 
-    name = start.params.get("TZID", "UTC")  # Outlook gives zones the names that Windows has for them.
+    # Outlook gives zones the names that Windows has for them.
     return parse_zone(WINDOWS_TO_OLSON.get(name, name))
 
 

@@ -214,10 +214,23 @@ def test_an_event_that_cannot_be_used_is_named(event, says):
     assert says in refusal("dates", read, dates=ics(event))
 
 
-def test_a_zone_name_too_long_for_a_file_shows_no_path():
-    message = refusal("dates", read, dates=ics(f"DTSTART;TZID={'x' * 300}:20271224T100000"))
-    assert "too long" in message
-    assert "zoneinfo" not in message
+def event_with(field, zone):
+    fields = {"DTSTART": "DTSTART;TZID=Europe/Berlin:20271224T090000", "DTEND": "DURATION:PT20H"}
+    fields[field] = f"{field};TZID={zone}:20271224T230000"
+    return ics(" ".join([*fields.values(), "RRULE:FREQ=DAILY"]))
+
+
+@pytest.mark.parametrize("zone", ["x" * 300, "Europe", "Mars/Olympus"], ids=["long", "folder", "unknown"])
+@pytest.mark.parametrize("field", ["DTSTART", "DTEND", "EXDATE", "RDATE"])
+def test_a_bad_zone_is_refused_without_a_path(field, zone):
+    assert "zoneinfo" not in refusal("dates", read, dates=event_with(field, zone))
+
+
+@pytest.mark.parametrize("field", ["DTSTART", "DTEND", "EXDATE", "RDATE"])
+def test_each_time_keeps_its_own_zone_in_any_letter_case(field):
+    typed = entries(dates=event_with(field, "america/new_york"))
+    assert typed == entries(dates=event_with(field, "America/New_York"))
+    assert typed != entries(dates=event_with(field, "Europe/Berlin"))
 
 
 def test_an_exception_after_the_last_year_is_dropped():
