@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -30,11 +30,13 @@ class CalendarRules:
     holidays: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     windows: tuple[str, ...] = ()
+    # These are the dates and windows as they were parsed. Parsing them again would hold up a node.
+    entries: frozenset[Entry] = field(default=frozenset(), compare=False, repr=False)
 
     @cached_property
     def stretches(self) -> CalendarStretches:
-        """Raises ValueError if an entry cannot be read."""
-        return CalendarStretches(self.holidays, self.dates, self.windows)
+        """Raises ValueError if a region cannot be read."""
+        return CalendarStretches(self.holidays, self.entries)
 
 
 def normalize_calendar_name(text: object) -> str:
@@ -67,7 +69,9 @@ def read_calendar(
                 raise ValueError(
                     _("Too many recurring events: the limit is %(limit)s.") % {"limit": MOST_RULES}
                 )
-    return CalendarRules(name, regions, tuple(sorted(set(days))), tuple(sorted(set(stretches))))
+    return CalendarRules(
+        name, regions, tuple(sorted(set(days))), tuple(sorted(set(stretches))), frozenset(entries)
+    )
 
 
 def _read_regions(value: object) -> tuple[str, ...]:

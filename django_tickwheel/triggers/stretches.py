@@ -1,14 +1,15 @@
 """A calendar's entries as ranges of wall time that can be searched."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from functools import lru_cache
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
-from .calendar_events import is_event, parse_event
-from .calendar_syntax import Window, parse_date, parse_window
+from .calendar_events import Event
+from .calendar_lists import Entry
+from .calendar_syntax import Point, Window
 from .public_holidays import parse_region
 from .wall_clock import DAY_SECONDS, LEAP_YEAR, Wall, new_year, to_day
 
@@ -89,15 +90,15 @@ class JoinedStretches:
 class CalendarStretches:
     """What one calendar leaves out. Every combination of calendars, in every zone, shares it."""
 
-    def __init__(self, holidays: Sequence[str], dates: Sequence[str], windows: Sequence[str]) -> None:
-        entries = [Window(day, day) for day in map(parse_date, dates)]
-        entries += [parse_window(text) for text in windows if not is_event(text)]
-        self.events = [parse_event(text) for text in windows if is_event(text)]
+    def __init__(self, holidays: Sequence[str], entries: Collection[Entry]) -> None:
+        windows = [Window(each, each) for each in entries if isinstance(each, Point)]
+        windows += [each for each in entries if isinstance(each, Window)]
+        self.events = [each for each in entries if isinstance(each, Event)]
         self.zoned = any(event.zone for event in self.events)
         self.regions = frozenset(map(parse_region, holidays))
-        self.once = Stretches(entry.walls() for entry in entries if entry.start.repeats == "never")
-        self.daily = Stretches(_within_cycle(entries, "daily", DAY_SECONDS))
-        yearly = _within_cycle(entries, "yearly", 366 * DAY_SECONDS)
+        self.once = Stretches(each.walls() for each in windows if each.start.repeats == "never")
+        self.daily = Stretches(_within_cycle(windows, "daily", DAY_SECONDS))
+        yearly = _within_cycle(windows, "yearly", 366 * DAY_SECONDS)
         self.leap_year = Stretches(yearly)
         self.common_year = Stretches((_without_leap_day(a), _without_leap_day(b)) for a, b in yearly)
 

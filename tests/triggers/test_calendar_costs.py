@@ -3,7 +3,7 @@
 import random
 from datetime import date, timedelta
 from itertools import combinations
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -69,3 +69,10 @@ def test_joined_stretches_answer_as_merged_ones(seed):
     merged = Stretches(each for part in parts for each in part)
     for point in chance.choices(range(-2, 108), k=500):
         assert joined.remaining(point) == merged.remaining(point)
+
+
+def test_each_entry_is_parsed_once():
+    with patch.object(calendar_syntax, "parse_point", wraps=calendar_syntax.parse_point) as parse:
+        rules = read_calendar("c", dates="2027-12-24\n2027-12-31", windows="2027-08-01..2027-08-14")
+        assert rules.stretches.once
+    assert parse.call_count == 4

@@ -68,7 +68,8 @@ READABLE = [
 def entries(**parts):
     rules = read_calendar("c", **parts)
     stored = {part: "\n".join(getattr(rules, part)) for part in ("holidays", "dates", "windows")}
-    assert read_calendar("c", **stored) == rules
+    again = read_calendar("c", **stored)
+    assert (again, again.entries) == (rules, rules.entries)
     return [*rules.holidays, *rules.dates, *rules.windows]
 
 
