@@ -81,9 +81,12 @@ class Saas:
     @contextmanager
     def frozen(self, where):
         """Stop every process of the node that has the one running job, at that place in the job."""
-        self.set_trap(where)
+        ((name, attempt),) = self.site.sql(
+            "SELECT node, attempt FROM tickwheel_taskrun WHERE status = 'running'"
+        )
+        # An attempt that was just thawed is still finishing its batch, and must not take this trap.
+        self.set_trap(f"{where} {attempt}")
         with self.trapped():
-            ((name,),) = self.site.sql("SELECT node FROM tickwheel_taskrun WHERE status = 'running'")
             (node,) = [node for node in self.nodes if f":{node.pid}:" in name]
             family = [node, *descendants(node)]
             for process in family:

@@ -77,13 +77,14 @@ def stay_then_commit():
 
 
 def write_statement(customer):
-    Statement.objects.create(customer=customer.pk, attempt=current_run().attempt)
+    attempt = current_run().attempt
+    Statement.objects.create(customer=customer.pk, attempt=attempt)
     work()
-    if take("before the checkpoint"):
+    if take(f"before the checkpoint {attempt}"):
         stay()
-    elif take("after the checkpoint"):
+    elif take(f"after the checkpoint {attempt}"):
         connection.commit = stay_then_commit
-    elif take("between transactions"):
+    elif take(f"between transactions {attempt}"):
         transaction.on_commit(stay)
 
 
